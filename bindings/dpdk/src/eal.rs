@@ -1,0 +1,66 @@
+//! DPDK's environment, and the threads that poll in it.
+
+use std::ffi::{CString, c_int};
+use std::marker::PhantomData;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use dpdk_sys as sys;
+
+use crate::Error;
+use crate::error::{c_string, check, keep_log};
+
+/// Proof that DPDK has started.
+#[derive(Clone, Copy, Debug)]
+pub struct Eal(());
+
+impl Eal {
+    /// Starts DPDK with these command-line options, and **pins the calling thread** as they say.
+    /// A second call fails.
+    pub fn init(options: &[String]) -> Result<Self, Error> {
+        let words = std::iter::once("osmosis").chain(options.iter().map(String::as_str));
+        let mut argv = words
+            .map(|word| c_string(word).map(CString::into_raw))
+            .collect::<Result<Vec<_>, _>>()?;
+        let argc = argv.len() as c_int;
+        argv.push(std::ptr::null_mut());
+        // SAFETY: `argv` holds `argc` strings and a null. DPDK writes to them and keeps pointers
+        // into them, so they are leaked.
+        check(unsafe { sys::shim_init(argc, argv.leak().as_mut_ptr(), Some(keep_log)) })?;
+        Ok(Self(()))
+    }
+
+    /// Makes the calling thread one that polls ports. Pin it first. It is not the thread that
+    /// called [`Eal::init`].
+    pub fn enter(self) -> Result<Poller, Error> {
+        // SAFETY: the EAL is running.
+        check(unsafe { sys::shim_thread_enter() })?;
+        Ok(Poller(PhantomData))
+    }
+
+    /// DPDK's pools, rings and ports each need a name that no other has.
+    pub(crate) fn unique_name(self, kind: &str) -> Result<CString, Error> {
+        static NEXT: AtomicUsize = AtomicUsize::new(0);
+        c_string(&format!("{kind}{}", NEXT.fetch_add(1, Ordering::Relaxed)))
+    }
+}
+
+/// Gives its thread a buffer cache in each pool, and keeps a departed memif peer's memory mapped
+/// until the thread's next [`Poller::between_bursts`].
+#[derive(Debug)]
+pub struct Poller(PhantomData<*const ()>);
+
+impl Poller {
+    /// Call this in every pass of the polling loop: DPDK's interrupt thread may be waiting for it.
+    #[inline]
+    pub fn between_bursts(&self) {
+        // SAFETY: this thread has entered, since a `Poller` cannot leave its thread.
+        unsafe { sys::shim_thread_quiesce() }
+    }
+}
+
+impl Drop for Poller {
+    fn drop(&mut self) {
+        // SAFETY: as in `between_bursts`.
+        unsafe { sys::shim_thread_leave() }
+    }
+}

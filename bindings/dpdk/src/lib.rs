@@ -1,0 +1,18 @@
+//! Safe ports, pools and buffers over DPDK.
+//!
+//! [`Eal::init`] starts DPDK, once in a process. Pools live until the process ends, which is what
+//! lets an [`Mbuf`] be one word with no lifetime. A port closes when its last handle is dropped.
+
+#![allow(unsafe_code)]
+
+mod eal;
+mod error;
+mod mbuf;
+mod pool;
+mod port;
+
+pub use eal::{Eal, Poller};
+pub use error::{Error, take_log};
+pub use mbuf::Mbuf;
+pub use pool::Pool;
+pub use port::{Device, MAX_PORTS, Port, PortConfig, RxQueue, TxQueue};

@@ -1,0 +1,91 @@
+//! One reference to a packet buffer.
+
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use dpdk_sys as sys;
+
+/// A frame. It is one word, moves and is never cloned; dropping it gives the buffer back.
+/// Its bytes cannot be changed, since other references may share them.
+#[derive(Debug)]
+#[repr(transparent)]
+pub struct Mbuf(pub(crate) NonNull<sys::rte_mbuf>);
+
+// SAFETY: the reference count is atomic, any thread may free to a pool, and of what references
+// share only the stamp is written, atomically.
+unsafe impl Send for Mbuf {}
+
+impl Mbuf {
+    /// # Safety
+    /// `offset` is that of a field of type `T`.
+    #[inline]
+    unsafe fn field<T>(&self, offset: sys::shim_layout) -> &T {
+        // SAFETY: the header lives while this reference does; the rest is the caller's promise.
+        unsafe { self.0.byte_add(offset as usize).cast().as_ref() }
+    }
+
+    /// The first segment.
+    #[inline]
+    pub(crate) fn segment(&self) -> *mut [u8] {
+        // SAFETY: the shim asserts each field's size, and DPDK keeps the data within the buffer.
+        unsafe {
+            let buffer = *self.field::<*mut u8>(sys::SHIM_MBUF_BUF_ADDR);
+            let data = buffer.add((*self.field::<u16>(sys::SHIM_MBUF_DATA_OFF)).into());
+            std::ptr::slice_from_raw_parts_mut(
+                data,
+                (*self.field::<u16>(sys::SHIM_MBUF_DATA_LEN)).into(),
+            )
+        }
+    }
+
+    /// The frame's length. It exceeds that of [`as_ref`](AsRef::as_ref) if the driver chained
+    /// several buffers to hold it.
+    #[inline]
+    pub fn frame_len(&self) -> usize {
+        // SAFETY: the shim asserts the field's size.
+        unsafe { *self.field::<u32>(sys::SHIM_MBUF_PKT_LEN) as usize }
+    }
+
+    #[inline]
+    fn stamp_field(&self) -> &AtomicU64 {
+        // SAFETY: `Eal::init` claimed these eight aligned bytes in every buffer.
+        unsafe { self.field(sys::SHIM_MBUF_STAMP) }
+    }
+
+    /// What [`set_stamp`](Self::set_stamp) last stored in this buffer.
+    #[inline]
+    pub fn stamp(&self) -> u64 {
+        self.stamp_field().load(Ordering::Relaxed)
+    }
+
+    /// Stores a number that goes with the buffer, for all references to it.
+    #[inline]
+    pub fn set_stamp(&self, stamp: u64) {
+        self.stamp_field().store(stamp, Ordering::Relaxed);
+    }
+
+    /// Another reference to the same buffer. DPDK counts up to 65,535 of them.
+    #[inline]
+    #[must_use]
+    pub fn share(&self) -> Self {
+        // SAFETY: the buffer is live, and `Mbuf` is not `Sync`, so a count of one is ours alone.
+        unsafe { sys::shim_mbuf_share(self.0.as_ptr()) };
+        Self(self.0)
+    }
+}
+
+impl AsRef<[u8]> for Mbuf {
+    #[inline]
+    fn as_ref(&self) -> &[u8] {
+        // SAFETY: the bytes live while this reference does, and nobody writes to them.
+        unsafe { &*self.segment() }
+    }
+}
+
+impl Drop for Mbuf {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: this gives up the one reference that `self` is.
+        unsafe { sys::shim_mbuf_free(self.0.as_ptr()) }
+    }
+}

@@ -1,0 +1,71 @@
+//! A network interface of the calling thread's namespace.
+
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixDatagram;
+
+use crate::check;
+
+/// An interface as it was when it was looked up.
+#[derive(Clone, Debug)]
+pub struct Interface {
+    name: [libc::c_char; libc::IFNAMSIZ],
+    /// The kernel's number for it, which all of its names share.
+    pub index: i32,
+    /// Its MTU.
+    pub mtu: usize,
+    /// Whether its frames have Ethernet headers. Loopback and most tunnels do not count.
+    pub is_ethernet: bool,
+}
+
+impl Interface {
+    /// Looks an interface up, changing nothing.
+    pub fn find(name: &str) -> io::Result<Self> {
+        // The kernel would cut a name short at any of these, and so find another interface.
+        if name.len() >= libc::IFNAMSIZ || name.contains(['\0', ':']) {
+            return Err(io::Error::from_raw_os_error(libc::ENODEV));
+        }
+        let name = std::array::from_fn(|at| name.as_bytes().get(at).map_or(0, |&byte| byte as _));
+        let mut interface = Self { name, index: 0, mtu: 0, is_ethernet: false };
+        // SAFETY: each request fills in the member of the union that is then read.
+        unsafe {
+            interface.index = interface.ioctl(libc::SIOCGIFINDEX, 0)?.ifru_ifindex;
+            interface.mtu = interface.ioctl(libc::SIOCGIFMTU, 0)?.ifru_mtu as usize;
+            let hardware = interface.ioctl(libc::SIOCGIFHWADDR, 0)?.ifru_hwaddr.sa_family;
+            interface.is_ethernet = hardware == libc::ARPHRD_ETHER;
+        }
+        Ok(interface)
+    }
+
+    fn ioctl(&self, request: libc::Ioctl, flags: i16) -> io::Result<libc::__c_anonymous_ifr_ifru> {
+        let socket = UnixDatagram::unbound()?;
+        // SAFETY: all zeroes is a valid `ifreq`.
+        let mut argument: libc::ifreq = unsafe { std::mem::zeroed() };
+        argument.ifr_name = self.name;
+        argument.ifr_ifru.ifru_flags = flags;
+        // SAFETY: every request made here reads or writes one `ifreq` and nothing else.
+        check(unsafe { libc::ioctl(socket.as_raw_fd(), request, &mut argument) })?;
+        Ok(argument.ifr_ifru)
+    }
+
+    fn flags(&self) -> io::Result<i32> {
+        // SAFETY: the request fills in this member of the union.
+        Ok(unsafe { self.ioctl(libc::SIOCGIFFLAGS, 0)?.ifru_flags }.into())
+    }
+
+    /// Whether it is administratively up, now.
+    pub fn is_up(&self) -> io::Result<bool> {
+        Ok(self.flags()? & libc::IFF_UP != 0)
+    }
+
+    /// Whether it is up and has a carrier, now.
+    pub fn is_running(&self) -> io::Result<bool> {
+        Ok(self.flags()? & libc::IFF_RUNNING != 0)
+    }
+
+    /// Brings it up or down.
+    pub fn set_up(&self, up: bool) -> io::Result<()> {
+        let flags = self.flags()? & !libc::IFF_UP | if up { libc::IFF_UP } else { 0 };
+        self.ioctl(libc::SIOCSIFFLAGS, flags as i16).map(drop)
+    }
+}

@@ -1,0 +1,138 @@
+//! Receiving and sending whole frames on one interface. No call blocks.
+
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::zeroed;
+use std::ops::Range;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+
+use libc::{SOL_PACKET, SOL_SOCKET, c_int};
+
+use crate::{Interface, check};
+
+/// A receive buffer that holds the longest IP packet, its link headers and a restored tag.
+pub const BUFFER_LEN: usize = 66 * 1024;
+
+const ADDRESSES: usize = 12;
+const TAG: usize = 4;
+/// The kernel doubles it. That is above the largest TCP window that Linux opens by default.
+const QUEUE_BYTES: c_int = 8 << 20;
+
+/// `struct virtio_net_hdr`, which comes before every packet.
+const VNET_HEADER: usize = 10;
+const VNET_NEEDS_CHECKSUM: u8 = 1;
+
+/// What [`PacketSocket::receive`] put in the buffer.
+#[derive(Clone, Debug)]
+pub struct Packet {
+    /// Where its bytes are. It ends past the buffer if it did not fit.
+    pub bytes: Range<usize>,
+    /// Where an unfinished checksum starts in those bytes, and how far past that it belongs.
+    pub checksum: Option<(usize, usize)>,
+    /// The payload bytes for each frame, if the packet stands for several.
+    pub segment_size: Option<usize>,
+}
+
+/// A raw socket. Its interface is promiscuous until it closes, however the process ends.
+#[derive(Debug)]
+pub struct PacketSocket(OwnedFd);
+
+impl PacketSocket {
+    /// A socket that hears nothing until it is bound. Needs `CAP_NET_RAW`.
+    pub fn new() -> io::Result<Self> {
+        let kind = libc::SOCK_RAW | libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC;
+        // SAFETY: the descriptor is new, so nothing else owns it.
+        let socket =
+            Self(unsafe { OwnedFd::from_raw_fd(check(libc::socket(libc::AF_PACKET, kind, 0))?) });
+        for option in [libc::PACKET_VNET_HDR, libc::PACKET_AUXDATA, libc::PACKET_IGNORE_OUTGOING] {
+            socket.set(SOL_PACKET, option, 1 as c_int)?;
+        }
+        // Without CAP_NET_ADMIN, `net.core.rmem_max` caps the queue.
+        socket
+            .set(SOL_SOCKET, libc::SO_RCVBUFFORCE, QUEUE_BYTES)
+            .or_else(|_| socket.set(SOL_SOCKET, libc::SO_RCVBUF, QUEUE_BYTES))?;
+        Ok(socket)
+    }
+
+    fn set<T>(&self, level: c_int, option: c_int, value: T) -> io::Result<()> {
+        let (pointer, len) = ((&raw const value).cast(), size_of::<T>() as _);
+        // SAFETY: the kernel reads no more than `len` bytes.
+        check(unsafe { libc::setsockopt(self.0.as_raw_fd(), level, option, pointer, len) })
+            .map(drop)
+    }
+
+    /// Starts hearing every frame that arrives on `interface`.
+    pub fn bind(&self, interface: &Interface) -> io::Result<()> {
+        // SAFETY: all zeroes is valid for both, which are plain integers.
+        let (mut address, mut membership): (libc::sockaddr_ll, libc::packet_mreq) =
+            unsafe { zeroed() };
+        address.sll_family = libc::AF_PACKET as _;
+        address.sll_protocol = (libc::ETH_P_ALL as u16).to_be();
+        address.sll_ifindex = interface.index;
+        let len = size_of_val(&address) as _;
+        // SAFETY: the kernel reads no more than `len` bytes.
+        check(unsafe { libc::bind(self.0.as_raw_fd(), (&raw const address).cast(), len) })?;
+        membership.mr_ifindex = interface.index;
+        membership.mr_type = libc::PACKET_MR_PROMISC as _;
+        self.set(SOL_PACKET, libc::PACKET_ADD_MEMBERSHIP, membership)
+    }
+
+    /// Reads one packet, with its VLAN tag back in place.
+    pub fn receive(&self, buffer: &mut [u8; BUFFER_LEN]) -> io::Result<Packet> {
+        #[repr(C)]
+        struct Control(libc::cmsghdr, libc::tpacket_auxdata);
+
+        let mut vnet = [0; VNET_HEADER];
+        let mut parts = [IoSliceMut::new(&mut vnet), IoSliceMut::new(&mut buffer[TAG..])];
+        // SAFETY: all zeroes is valid for both, which are integers and raw pointers.
+        let (mut message, mut control): (libc::msghdr, Control) = unsafe { zeroed() };
+        (message.msg_iov, message.msg_iovlen) = (parts.as_mut_ptr().cast(), parts.len() as _);
+        (message.msg_control, message.msg_controllen) =
+            ((&raw mut control).cast(), size_of::<Control>() as _);
+        // SAFETY: `IoSliceMut` is an `iovec`, and all that `message` points to outlives the call.
+        let len =
+            check(unsafe { libc::recvmsg(self.0.as_raw_fd(), &mut message, libc::MSG_TRUNC) })?;
+
+        let Control(_, auxiliary) = control;
+        let mut start = TAG;
+        if auxiliary.tp_status & libc::TP_STATUS_VLAN_VALID != 0 {
+            start = 0;
+            buffer.copy_within(TAG..TAG + ADDRESSES, 0);
+            buffer[ADDRESSES..][..2].copy_from_slice(&auxiliary.tp_vlan_tpid.to_be_bytes());
+            buffer[ADDRESSES + 2..][..2].copy_from_slice(&auxiliary.tp_vlan_tci.to_be_bytes());
+        }
+        let field = |at: usize| usize::from(u16::from_ne_bytes([vnet[at], vnet[at + 1]]));
+        let (flags, segmentation) = (vnet[0], vnet[1]);
+        Ok(Packet {
+            bytes: start..TAG + (len as usize).saturating_sub(VNET_HEADER),
+            checksum: (flags & VNET_NEEDS_CHECKSUM != 0)
+                .then(|| (field(6) + TAG - start, field(8))),
+            segment_size: (segmentation != 0).then(|| field(4)),
+        })
+    }
+
+    /// Sends one finished frame.
+    pub fn send(&self, frame: &[u8]) -> io::Result<()> {
+        let parts = [IoSlice::new(&[0; VNET_HEADER]), IoSlice::new(frame)];
+        // SAFETY: `IoSlice` is an `iovec`, and the slices outlive the call.
+        check(unsafe { libc::writev(self.0.as_raw_fd(), parts.as_ptr().cast(), parts.len() as _) })
+            .map(drop)
+    }
+
+    /// Packets that found the socket's queue full since the last call.
+    pub fn take_overflows(&self) -> io::Result<u32> {
+        let mut stats = libc::tpacket_stats { tp_packets: 0, tp_drops: 0 };
+        let mut len = size_of_val(&stats) as _;
+        let pointer = (&raw mut stats).cast();
+        // SAFETY: the kernel writes no more than `len` bytes.
+        check(unsafe {
+            libc::getsockopt(
+                self.0.as_raw_fd(),
+                SOL_PACKET,
+                libc::PACKET_STATISTICS,
+                pointer,
+                &mut len,
+            )
+        })?;
+        Ok(stats.tp_drops)
+    }
+}

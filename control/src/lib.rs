@@ -1,0 +1,22 @@
+//! Who may send when. This crate never sees a frame.
+//!
+//! Adapters tell the [`Arbiter`] what has arrived ([`Request`]) and what has left ([`Freed`]).
+//! Each slot, it matches inputs to outputs and answers with [`Grant`]s. Nothing here does I/O,
+//! reads a clock or allocates after construction.
+
+#![forbid(unsafe_code)]
+
+mod age;
+mod arbiter;
+mod demand;
+mod matching;
+mod port;
+mod protocol;
+mod round_robin;
+mod units;
+
+pub use arbiter::{Arbiter, ArbiterConfig};
+pub use port::{MAX_PORTS, PerPort, PortId, PortSet};
+pub use protocol::{Freed, Grant, Lane, Request};
+pub use round_robin::Discipline;
+pub use units::{Cells, Instant, Slots};

@@ -1,0 +1,74 @@
+//! The adapters' settings, and the bounds on every queue that follow from them.
+
+use std::time::Duration;
+
+use control::{Cells, Lane};
+
+use crate::ethernet::MIN_FRAME;
+
+/// The most frames that may follow one [`Ingress::is_ready`](crate::Ingress::is_ready).
+/// Some drivers return nothing unless asked for a multiple of 8.
+pub const BURST: usize = 32;
+
+/// A train brings the frame that an earlier train began, and those that fit after it.
+const MOST_FRAMES_PER_CELL: usize = 1 + Cells::BYTES as usize / MIN_FRAME;
+
+/// What an input does when its budget is spent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum WhenFull {
+    /// Takes no more frames, so the sender waits.
+    #[default]
+    Pause,
+    /// Goes on taking frames, and drops those for its longest queues.
+    Drop,
+}
+
+/// Settings shared by all adapters of one crossbar.
+#[derive(Clone, Copy, Debug)]
+pub struct AdapterConfig {
+    /// Ports on the crossbar.
+    pub ports: usize,
+    /// Frames that one input may hold in each lane, at least [`BURST`].
+    pub queue_frames: usize,
+    /// Room for granted cells in each egress queue. The arbiter is told the same.
+    pub egress_cells: Cells,
+    /// Whether an empty VOQ may send without a grant.
+    pub speculation: bool,
+    /// How long an output may take nothing before its frames are dropped.
+    pub stall_timeout: Duration,
+    /// How long an output that is behind with flooded frames may hold their sender.
+    pub flood_patience: Duration,
+}
+
+impl AdapterConfig {
+    fn other_ports(&self) -> usize {
+        self.ports.saturating_sub(1).max(1)
+    }
+
+    /// Flooded copies that one input may hold for one output.
+    pub(crate) fn flood_frames(&self) -> usize {
+        (self.queue_frames / self.other_ports()).max(2 * BURST)
+    }
+
+    /// Egress space lent to each input in advance: at least a 1,522-byte frame or a burst of
+    /// small ones.
+    pub(crate) fn speculation_credit(&self) -> Cells {
+        let share = self.egress_cells.0 / (2 * self.other_ports() as u32);
+        if self.speculation { Cells(share.clamp(8, 32)) } else { Cells::ZERO }
+    }
+
+    /// The most frames that one input holds.
+    pub fn ingress_frames(&self) -> usize {
+        Lane::COUNT * self.queue_frames + self.other_ports() * self.flood_frames()
+    }
+
+    /// The most trains that are on their way to one output or in its queue.
+    pub fn egress_trains(&self) -> usize {
+        self.egress_cells.0 as usize + self.other_ports() * self.speculation_credit().0 as usize
+    }
+
+    /// The most frames in those trains.
+    pub fn egress_frames(&self) -> usize {
+        self.egress_trains() * MOST_FRAMES_PER_CELL
+    }
+}

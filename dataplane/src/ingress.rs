@@ -1,0 +1,157 @@
+//! The ingress adapter: holds items until they may cross, and speaks ΔRGP for them.
+
+use control::{Cells, Grant, Instant, Lane, PerPort, PortId, PortSet, Request};
+
+use crate::flood::FloodBudget;
+use crate::voq::{Charge, Voqs};
+use crate::{AdapterConfig, BURST, Credit, Crossbar, Mode, Train, WhenFull};
+
+/// One port's input side.
+///
+/// A driver asks [`is_ready`](Self::is_ready), enqueues up to [`BURST`] items, and calls
+/// [`announce`](Self::announce). Between such rounds it hands in grants and credits.
+#[derive(Debug)]
+pub struct Ingress<T> {
+    port: PortId,
+    when_full: WhenFull,
+    voqs: Voqs<T>,
+    queued: usize,
+    lane_room: [usize; Lane::COUNT],
+    flood: FloodBudget,
+    /// For each lane, the outputs whose VOQ has grown since the last announcement.
+    unannounced: [PortSet; Lane::COUNT],
+    credit: PerPort<Cells>,
+    crossed: [u64; Mode::ALL.len()],
+}
+
+impl<T> Ingress<T> {
+    /// An empty adapter for `port`.
+    pub fn new(port: PortId, when_full: WhenFull, config: &AdapterConfig) -> Self {
+        Self {
+            port,
+            when_full,
+            voqs: Voqs::new(config.ingress_frames()),
+            queued: 0,
+            lane_room: [config.queue_frames; Lane::COUNT],
+            flood: FloodBudget::new(port, config),
+            unannounced: Default::default(),
+            credit: PerPort::from_fn(|_| config.speculation_credit()),
+            crossed: Default::default(),
+        }
+    }
+
+    /// The port that this adapter serves.
+    #[inline]
+    pub fn port(&self) -> PortId {
+        self.port
+    }
+
+    /// Items in all VOQs.
+    #[inline]
+    pub fn queued(&self) -> usize {
+        self.queued
+    }
+
+    /// Cells sent so far in `mode`.
+    pub fn crossed(&self, mode: Mode) -> u64 {
+        self.crossed[mode as usize]
+    }
+
+    /// Whether to take another burst from the port. When not, the sender is being held.
+    #[inline]
+    pub fn is_ready(&mut self, now: Instant) -> bool {
+        self.when_full == WhenFull::Drop
+            || (!self.flood.holds_input(now) && self.lane_room.iter().all(|&room| room >= BURST))
+    }
+
+    /// Queues an item of `len` bytes, or gives it back if there is no room.
+    #[inline]
+    pub fn enqueue(&mut self, output: PortId, lane: Lane, item: T, len: usize) -> Result<(), T> {
+        // When dropping, a VOQ may hold no more than it leaves free for the others.
+        let reserved = match self.when_full {
+            WhenFull::Pause => 0,
+            WhenFull::Drop => self.voqs.get(output, lane).items as usize,
+        };
+        if self.lane_room[lane.index()] <= reserved {
+            return Err(item);
+        }
+        self.lane_room[lane.index()] -= 1;
+        self.push(output, lane, item, len, Charge::Lane);
+        Ok(())
+    }
+
+    /// Queues a flooded copy in the same VOQ as unicast, so that neither overtakes the other.
+    pub(crate) fn enqueue_copy(
+        &mut self,
+        output: PortId,
+        lane: Lane,
+        item: T,
+        len: usize,
+    ) -> Result<(), T> {
+        if !self.flood.charge(output) {
+            return Err(item);
+        }
+        self.push(output, lane, item, len, Charge::Flood);
+        Ok(())
+    }
+
+    #[inline]
+    fn push(&mut self, output: PortId, lane: Lane, item: T, len: usize, charge: Charge) {
+        self.voqs.push(output, lane, item, len, charge);
+        self.queued += 1;
+        self.unannounced[lane.index()].insert(output);
+    }
+
+    /// Requests the cells that have arrived, or sends them at once if their VOQ was empty and
+    /// its credit covers them.
+    #[inline]
+    pub fn announce(&mut self, crossbar: &mut impl Crossbar<T>) {
+        for lane in Lane::ALL.into_iter().rev() {
+            for output in std::mem::take(&mut self.unannounced[lane.index()]) {
+                let voq = self.voqs.get(output, lane);
+                let cells = voq.unrequested();
+                if cells == Cells::ZERO {
+                    // They fit in the last cell requested.
+                } else if voq.requested == Cells::ZERO && cells <= self.credit[output] {
+                    self.credit[output] -= cells;
+                    self.send(output, lane, cells, Mode::Speculative, crossbar);
+                } else {
+                    voq.requested += cells;
+                    crossbar.request(Request { input: self.port, output, lane, cells });
+                }
+            }
+        }
+    }
+
+    /// Sends the granted train.
+    #[inline]
+    pub fn handle_grant(&mut self, grant: Grant, crossbar: &mut impl Crossbar<T>) {
+        self.voqs.get(grant.output, grant.lane).requested -= grant.cells;
+        self.send(grant.output, grant.lane, grant.cells, Mode::Granted, crossbar);
+    }
+
+    /// Takes back speculation credit.
+    #[inline]
+    pub fn handle_credit(&mut self, credit: Credit) {
+        self.credit[credit.output] += credit.cells;
+    }
+
+    #[inline]
+    fn send(
+        &mut self,
+        output: PortId,
+        lane: Lane,
+        cells: Cells,
+        mode: Mode,
+        crossbar: &mut impl Crossbar<T>,
+    ) {
+        let mut release = self.voqs.release(output, lane, cells);
+        crossbar.cross(Train { input: self.port, output, mode, cells }, &mut release);
+        self.crossed[mode as usize] += u64::from(cells.0);
+        self.queued -= release.items;
+        self.lane_room[lane.index()] += release.items - release.flooded;
+        if release.flooded > 0 {
+            self.flood.refund(output, release.flooded);
+        }
+    }
+}

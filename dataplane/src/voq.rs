@@ -1,0 +1,132 @@
+//! One input's virtual output queues: linked lists in one pool of descriptors.
+//!
+//! A VOQ is a stream of bytes cut into cells, which are requested and granted without regard to
+//! where frames begin. So shares are fair in bytes, and a jumbo frame fits any length of train.
+
+use control::{Cells, Lane, PerPort, PortId};
+
+use crate::ethernet::MIN_FRAME;
+
+type Link = u32;
+
+/// Which of its input's budgets an item is charged to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Charge {
+    Lane,
+    Flood,
+}
+
+#[derive(Debug)]
+struct Descriptor<T> {
+    item: Option<T>,
+    /// The next in its queue, or in the free list. Stale at the tail of either.
+    next: Link,
+    bytes: u16,
+    charge: Charge,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Voq {
+    head: Link,
+    tail: Link,
+    pub items: u32,
+    bytes: u32,
+    /// Bytes that have been let across towards the head item, which has not left yet.
+    deficit: u32,
+    /// Cells requested and not yet granted.
+    pub requested: Cells,
+}
+
+impl Voq {
+    /// Cells that are queued and not yet requested.
+    #[inline]
+    pub fn unrequested(&self) -> Cells {
+        Cells::covering(self.bytes - self.deficit) - self.requested
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Voqs<T> {
+    queues: PerPort<[Voq; Lane::COUNT]>,
+    pool: Box<[Descriptor<T>]>,
+    free: Link,
+}
+
+impl<T> Voqs<T> {
+    pub fn new(capacity: usize) -> Self {
+        let vacant = |next| Descriptor { item: None, next, bytes: 0, charge: Charge::Lane };
+        Self {
+            queues: PerPort::default(),
+            pool: (1..=capacity as Link).map(vacant).collect(),
+            free: 0,
+        }
+    }
+
+    #[inline]
+    pub fn get(&mut self, output: PortId, lane: Lane) -> &mut Voq {
+        &mut self.queues[output][lane.index()]
+    }
+
+    /// The caller's budgets keep the pool from running out.
+    #[inline]
+    pub fn push(&mut self, output: PortId, lane: Lane, item: T, len: usize, charge: Charge) {
+        // A short frame costs what it would on a wire, which bounds the frames in a train.
+        let bytes = u16::try_from(len.max(MIN_FRAME)).expect("an item is under 64 KiB");
+        let link = self.free;
+        let descriptor = &mut self.pool[link as usize];
+        self.free = descriptor.next;
+        (descriptor.item, descriptor.bytes, descriptor.charge) = (Some(item), bytes, charge);
+
+        let voq = &mut self.queues[output][lane.index()];
+        if voq.items == 0 {
+            voq.head = link;
+        } else {
+            self.pool[voq.tail as usize].next = link;
+        }
+        voq.tail = link;
+        voq.items += 1;
+        voq.bytes += u32::from(bytes);
+    }
+
+    /// Lets `cells` across, and yields the items whose last byte is among them.
+    #[inline]
+    pub fn release(&mut self, output: PortId, lane: Lane, cells: Cells) -> Release<'_, T> {
+        let voq = &mut self.queues[output][lane.index()];
+        // What is left of the last cell is padding, not credit towards later items.
+        voq.deficit = (voq.deficit + cells.bytes()).min(voq.bytes);
+        Release { voq, pool: &mut self.pool, free: &mut self.free, items: 0, flooded: 0 }
+    }
+}
+
+/// The items of one train.
+pub(crate) struct Release<'a, T> {
+    voq: &'a mut Voq,
+    pool: &'a mut [Descriptor<T>],
+    free: &'a mut Link,
+    /// Items yielded so far.
+    pub items: usize,
+    /// How many of them were charged to [`Charge::Flood`].
+    pub flooded: usize,
+}
+
+impl<T> Iterator for Release<'_, T> {
+    type Item = T;
+
+    #[inline]
+    fn next(&mut self) -> Option<T> {
+        if self.voq.deficit == 0 {
+            return None;
+        }
+        let link = self.voq.head;
+        let descriptor = &mut self.pool[link as usize];
+        let bytes = u32::from(descriptor.bytes);
+        self.voq.deficit = self.voq.deficit.checked_sub(bytes)?;
+        self.voq.bytes -= bytes;
+        self.voq.items -= 1;
+        self.voq.head = std::mem::replace(&mut descriptor.next, *self.free);
+        *self.free = link;
+        self.items += 1;
+        self.flooded += usize::from(descriptor.charge == Charge::Flood);
+        descriptor.item.take()
+    }
+}

@@ -1,0 +1,112 @@
+//! Slow, stopped and trickling readers.
+
+use control::PortId;
+use dataplane::{BURST, DropReason, Mode, WhenFull};
+
+use crate::model::{BROADCAST, Frame, Model, Setup, frame, host};
+
+/// A burst from `input` that goes round `destinations`.
+fn burst(input: usize, destinations: &[[u8; 6]], len: usize) -> impl Iterator<Item = Frame> {
+    destinations
+        .iter()
+        .cycle()
+        .take(BURST)
+        .map(move |&destination| frame(destination, host(input), &[], len))
+}
+
+#[test]
+fn senders_of_small_and_large_frames_get_equal_bytes() {
+    for slot_cells in [1, 32] {
+        let mut model = Model::acquainted(Setup { delay: 0.2, ..Setup::new(5, slot_cells) });
+        for _ in 0..20_000 {
+            model.offer(1, burst(1, &[host(0)], 64));
+            model.offer(2, burst(2, &[host(0)], 9000));
+            model.offer(3, burst(3, &[host(0), host(4)], 1500));
+            model.step(|port| if port == 0 { 1 } else { usize::MAX });
+        }
+        let bytes = [1, 2, 3].map(|input| {
+            model.delivered[0]
+                .iter()
+                .filter(|frame| frame[11] == input)
+                .map(|frame| frame.len())
+                .sum::<usize>()
+        });
+        let (least, most) = (bytes.iter().min().unwrap(), bytes.iter().max().unwrap());
+        assert!(most - least < most / 25, "{bytes:?} with trains of {slot_cells}");
+    }
+}
+
+#[test]
+fn an_idle_switch_speculates_and_a_congested_one_does_not() {
+    let mut model = Model::acquainted(Setup::new(3, 32));
+    model.step(|_| 0);
+    let cells = |model: &Model| Mode::ALL.map(|mode| model.inputs[1].crossed(mode));
+    assert_eq!(cells(&model), [0, 2]);
+    let [early, late] = [100, 1000].map(|steps| {
+        for _ in 0..steps {
+            model.offer(1, burst(1, &[host(0)], 64));
+            model.step(|_| 2);
+        }
+        cells(&model)
+    });
+    assert!(late[0] > early[0] + 400 && late[1] == early[1], "{early:?}, then {late:?}");
+}
+
+#[test]
+fn a_stopped_reader_holds_its_sender_until_the_timeout_and_then_recovers() {
+    let mut model = Model::acquainted(Setup::new(3, 32));
+    let run = |model: &mut Model, steps, appetite| {
+        model.delivered.iter_mut().for_each(Vec::clear);
+        for _ in 0..steps {
+            model.offer(0, burst(0, &[host(1), host(2)], 64));
+            model.step(|port| if port == 1 { appetite } else { usize::MAX });
+        }
+        (model.delivered[1].len(), model.delivered[2].len(), model.total().all_dropped())
+    };
+    run(&mut model, 1000, 0);
+    assert_eq!(run(&mut model, 3990, 0), (0, 0, 0));
+    let (_, bystander, dropped) = run(&mut model, 100, 0);
+    assert!(model.outputs[1].is_stalled() && bystander > 1000);
+    assert_eq!(model.ledger[PortId::new(1)].dropped(DropReason::Stalled), dropped);
+    let (recovered, _, dropped_later) = run(&mut model, 100, usize::MAX);
+    assert!(!model.outputs[1].is_stalled() && recovered > 1000 && dropped_later == dropped);
+}
+
+#[test]
+fn a_trickling_reader_holds_a_broadcaster_only_for_the_flood_patience() {
+    let mut model = Model::acquainted(Setup::new(4, 32));
+    let mut held = 0;
+    for step in 0..10_000 {
+        held += usize::from(!model.offer(0, burst(0, &[BROADCAST], 64)));
+        model.step(|port| if port == 1 { usize::from(step % 100 == 0) } else { usize::MAX });
+    }
+    model.drain();
+    assert!((900..1200).contains(&held), "held for {held} steps");
+    assert_eq!(model.delivered[2].len(), (10_000 - held) * BURST);
+    let shed = model.ledger[PortId::new(1)].dropped(DropReason::FloodBacklog);
+    assert!(shed > 0 && shed == model.total().all_dropped());
+}
+
+#[test]
+fn equally_slow_readers_lose_no_broadcasts() {
+    for ports in [2, 4] {
+        let mut model = Model::acquainted(Setup::new(ports, 8));
+        for _ in 0..10_000 {
+            model.offer(0, burst(0, &[BROADCAST], 64));
+            model.step(|_| 1);
+        }
+        assert_eq!((model.delivered[1].len(), model.total().all_dropped()), (10_000, 0));
+    }
+}
+
+#[test]
+fn a_dropping_input_spares_frames_for_idle_outputs() {
+    let mut model = Model::acquainted(Setup { when_full: WhenFull::Drop, ..Setup::new(3, 32) });
+    for _ in 0..1000 {
+        assert!(model.offer(0, burst(0, &[host(1), host(2)], 64)));
+        model.step(|port| if port == 1 { 1 } else { usize::MAX });
+    }
+    model.drain();
+    assert_eq!(model.delivered[2].len(), 1000 * BURST / 2);
+    assert!(model.total().dropped(DropReason::QueueFull) > 10_000);
+}

@@ -1,0 +1,6 @@
+//! The bridge, the adapters and the arbiter together, in virtual time.
+
+mod bridging;
+mod congestion;
+mod invariants;
+mod model;

@@ -1,0 +1,133 @@
+//! Finished frames are compared with those that an independent packet builder makes.
+
+use dataplane::DropReason;
+use dataplane::offload::{Finisher, Offloads};
+use etherparse::{IpHeaders, IpNumber, Ipv4Header, PacketBuilder, PacketBuilderStep, VlanId};
+
+const SIZE: usize = 1000;
+
+#[derive(Clone, Copy, Debug)]
+struct Shape {
+    v6: bool,
+    tcp: bool,
+    tagged: bool,
+    vxlan: bool,
+}
+
+fn shapes() -> impl Iterator<Item = Shape> + Clone {
+    (0..16).map(|bits| Shape {
+        v6: bits & 1 > 0,
+        tcp: bits & 2 > 0,
+        tagged: bits & 4 > 0,
+        vxlan: bits & 8 > 0,
+    })
+}
+
+fn ip(v6: bool, tagged: bool, index: usize) -> PacketBuilderStep<IpHeaders> {
+    let ethernet = PacketBuilder::ethernet2([2; 6], [4; 6]);
+    let mut v4 = Ipv4Header::new(0, 64, IpNumber::UDP, [192, 0, 2, 1], [192, 0, 2, 2]).unwrap();
+    v4.identification = 0xfffe_u16.wrapping_add(index as u16);
+    let v4 = IpHeaders::Ipv4(v4, Default::default());
+    let vlan = VlanId::try_new(7).unwrap();
+    match (v6, tagged) {
+        (false, false) => ethernet.ip(v4),
+        (false, true) => ethernet.single_vlan(vlan).ip(v4),
+        (true, false) => ethernet.ipv6([1; 16], [2; 16], 64),
+        (true, true) => ethernet.single_vlan(vlan).ipv6([1; 16], [2; 16], 64),
+    }
+}
+
+/// Segment `index` as it should be on a wire.
+fn build(shape: Shape, index: usize, is_last: bool, payload: &[u8]) -> Vec<u8> {
+    let mut frame = Vec::new();
+    let step = ip(shape.v6, shape.tagged, index);
+    if shape.tcp {
+        let tcp = step.tcp(1, 2, (u32::MAX - 1500).wrapping_add((index * SIZE) as u32), 99).ack(5);
+        let tcp = if index == 0 { tcp.cwr() } else { tcp };
+        let tcp = if is_last { tcp.fin().psh() } else { tcp };
+        tcp.write(&mut frame, payload).unwrap();
+    } else {
+        step.udp(1, 2).write(&mut frame, payload).unwrap();
+    }
+    if shape.vxlan {
+        let inner = [&[8, 0, 0, 0, 0, 0, 9, 0], &std::mem::take(&mut frame)[..]].concat();
+        ip(!shape.v6, false, index).udp(3, 4789).write(&mut frame, &inner).unwrap();
+    }
+    frame
+}
+
+/// One large packet as Linux hands it over, with rubbish for a checksum.
+fn unfinished(shape: Shape, payload: &[u8]) -> (Vec<u8>, Offloads) {
+    let mut packet = build(shape, 0, true, payload);
+    let (header, offset) = if shape.tcp { (20, 16) } else { (8, 6) };
+    let start = packet.len() - payload.len() - header;
+    packet[start + offset] ^= 0x55;
+    (packet, Offloads { checksum: Some((start, offset)), segment_size: Some(SIZE) })
+}
+
+fn finish(packet: &[u8], offloads: Offloads) -> Result<Vec<Vec<u8>>, DropReason> {
+    let finisher = Finisher::new(packet, offloads)?;
+    let frame = |index| {
+        let mut frame = vec![0; finisher.frame_len(packet, index)];
+        let allocations = allocation_counter::measure(|| finisher.write(packet, index, &mut frame));
+        assert_eq!(allocations.count_total, 0);
+        frame
+    };
+    Ok((0..finisher.frames(packet)).map(frame).collect())
+}
+
+#[test]
+fn large_sends_are_cut_into_the_frames_a_nic_would_send() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    for shape in shapes() {
+        for len in [1, SIZE, SIZE + 1, 3 * SIZE, 60_001] {
+            let payload: Vec<u8> = (0..len).map(|_| rng.u8(..)).collect();
+            let (packet, offloads) = unfinished(shape, &payload);
+            let last = (len - 1) / SIZE;
+            let chunks = payload.chunks(SIZE).enumerate();
+            let expected: Vec<_> =
+                chunks.map(|(index, chunk)| build(shape, index, index == last, chunk)).collect();
+            assert!(finish(&packet, offloads).unwrap() == expected, "{shape:?}, {len} bytes");
+        }
+    }
+}
+
+#[test]
+fn a_partial_checksum_is_completed() {
+    let expected = build(shapes().next().unwrap(), 0, true, b"hello");
+    let mut packet = expected.clone();
+    let pseudo_header = [&packet[26..34], &[0, 17, 0, 13]].concat();
+    packet[40..42].copy_from_slice(&internet_checksum::checksum(&pseudo_header).map(|byte| !byte));
+    let offloads = Offloads { checksum: Some((34, 6)), segment_size: None };
+    assert_eq!(finish(&packet, offloads), Ok(vec![expected]));
+}
+
+#[test]
+fn sctp_gets_a_crc32c() {
+    // RFC 3720, B.4: the CRC of 32 zero bytes.
+    let frames =
+        finish(&[0; 66], Offloads { checksum: Some((34, 8)), segment_size: None }).unwrap();
+    assert_eq!(frames[0][42..46], [0xaa, 0x36, 0x91, 0x8a]);
+}
+
+#[test]
+fn damaged_headers_and_offsets_are_refused_or_finished_but_never_panic() {
+    let mut rng = fastrand::Rng::with_seed(2);
+    let mut outcomes = [0; 2];
+    for shape in shapes().cycle().take(100_000) {
+        let (mut packet, mut offloads) = unfinished(shape, &[0x45; 40]);
+        for _ in 0..rng.usize(..4) {
+            let at = rng.usize(..packet.len());
+            packet[at] = [rng.u8(..), 0, 0x60, 0x4f][rng.usize(..4)];
+        }
+        match rng.u8(..6) {
+            0 => packet.truncate(rng.usize(..packet.len())),
+            1 => offloads.checksum = Some((rng.usize(..200), rng.usize(..20))),
+            2 => offloads.checksum = None,
+            _ => {}
+        }
+        offloads.segment_size = (rng.u8(..4) > 0).then(|| rng.usize(..50));
+        outcomes[usize::from(finish(&packet, offloads).is_ok())] += 1;
+    }
+    assert!(outcomes.iter().all(|&count| count > 5000), "{outcomes:?}");
+}
