@@ -1,1 +1,5 @@
-fn main() {}
+//! The `osmosis` command.
+
+fn main() -> std::process::ExitCode {
+    osmosis::main()
+}

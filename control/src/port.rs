@@ -75,6 +75,12 @@ impl PortSet {
         *self = self.without(port);
     }
 
+    /// Adds `port` or takes it out.
+    #[inline]
+    pub const fn set(&mut self, port: PortId, is_member: bool) {
+        self.0 = self.without(port).0 | (is_member as u64) << port.index();
+    }
+
     /// This set less `port`.
     #[inline]
     pub const fn without(self, port: PortId) -> Self {

@@ -15,6 +15,7 @@
 #include <rte_malloc.h>
 #include <rte_mbuf.h>
 #include <rte_mbuf_dyn.h>
+#include <rte_mbuf_pool_ops.h>
 #include <rte_rcu_qsbr.h>
 
 #define FIELD_IS(field, type) \
@@ -95,11 +96,46 @@ int munmap(void *address, size_t len)
 	return syscall(SYS_munmap, address, len);
 }
 
+/*
+ * Without hugepages DPDK keeps each buffer within a 4 KiB page. That nearly doubles the memory and
+ * puts every header in the same cache set. Devices that use virtual addresses have no such need,
+ * so their buffers are packed.
+ */
+static int populate(struct rte_mempool *pool)
+{
+	size_t stride = pool->header_size + pool->elt_size + pool->trailer_size;
+	size_t len = (pool->size + 1) * stride;
+	char *memory;
+
+	if (!(pool->flags & RTE_MEMPOOL_F_NO_IOVA_CONTIG))
+		return rte_mempool_populate_default(pool);
+	memory = rte_malloc(NULL, len, RTE_CACHE_LINE_SIZE);
+	if (memory == NULL)
+		return -ENOMEM;
+	return rte_mempool_populate_iova(pool, memory, (uintptr_t)memory, len, NULL, NULL);
+}
+
 int shim_pool_create(const char *name, uint32_t buffers, uint16_t room, struct rte_mempool **pool)
 {
-	*pool = rte_pktmbuf_pool_create(name, buffers, SHIM_POOL_CACHE, 0,
-					RTE_PKTMBUF_HEADROOM + room, SOCKET_ID_ANY);
-	return *pool != NULL ? 0 : last_error();
+	struct rte_pktmbuf_pool_private layout = {.mbuf_data_room_size = RTE_PKTMBUF_HEADROOM + room};
+	bool is_packed = !rte_eal_has_hugepages() && rte_eal_iova_mode() == RTE_IOVA_VA;
+	int result;
+
+	*pool = rte_mempool_create_empty(name, buffers, SHIM_MBUF_OVERHEAD + room, SHIM_POOL_CACHE,
+					 sizeof(layout), SOCKET_ID_ANY,
+					 is_packed ? RTE_MEMPOOL_F_NO_IOVA_CONTIG : 0);
+	if (*pool == NULL)
+		return last_error();
+	rte_pktmbuf_pool_init(*pool, &layout);
+	result = rte_mempool_set_ops_byname(*pool, rte_mbuf_best_mempool_ops(), NULL);
+	if (result == 0)
+		result = populate(*pool);
+	if (result < 0) {
+		rte_mempool_free(*pool);
+		return result;
+	}
+	rte_mempool_obj_iter(*pool, rte_pktmbuf_init, NULL);
+	return 0;
 }
 
 uint32_t shim_pool_in_use(const struct rte_mempool *pool)

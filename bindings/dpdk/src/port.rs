@@ -130,11 +130,12 @@ pub struct RxQueue {
 }
 
 impl RxQueue {
-    /// Appends frames to `burst`, up to its capacity. Some drivers need room for 8 to return any.
+    /// Appends up to `most` frames to `burst`, within its capacity. Some drivers return none
+    /// unless asked for 8.
     #[inline]
-    pub fn receive(&mut self, burst: &mut Vec<Mbuf>) {
+    pub fn receive(&mut self, burst: &mut Vec<Mbuf>, most: usize) {
         let spare = burst.spare_capacity_mut();
-        let room = u16::try_from(spare.len()).unwrap_or(u16::MAX);
+        let room = u16::try_from(spare.len().min(most)).unwrap_or(u16::MAX);
         // SAFETY: the queue is started and ours alone. An `Mbuf` is a pointer, and the driver
         // writes as many as it returns, `room` at most, each a reference that it gives up.
         unsafe {

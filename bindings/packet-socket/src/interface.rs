@@ -6,6 +6,11 @@ use std::os::unix::net::UnixDatagram;
 
 use crate::check;
 
+type Argument = libc::__c_anonymous_ifr_ifru;
+
+// SAFETY: every member of the union is integers or a raw pointer.
+const ZERO: Argument = unsafe { std::mem::zeroed() };
+
 /// An interface as it was when it was looked up.
 #[derive(Clone, Debug)]
 pub struct Interface {
@@ -29,20 +34,17 @@ impl Interface {
         let mut interface = Self { name, index: 0, mtu: 0, is_ethernet: false };
         // SAFETY: each request fills in the member of the union that is then read.
         unsafe {
-            interface.index = interface.ioctl(libc::SIOCGIFINDEX, 0)?.ifru_ifindex;
-            interface.mtu = interface.ioctl(libc::SIOCGIFMTU, 0)?.ifru_mtu as usize;
-            let hardware = interface.ioctl(libc::SIOCGIFHWADDR, 0)?.ifru_hwaddr.sa_family;
+            interface.index = interface.ioctl(libc::SIOCGIFINDEX, ZERO)?.ifru_ifindex;
+            interface.mtu = interface.ioctl(libc::SIOCGIFMTU, ZERO)?.ifru_mtu as usize;
+            let hardware = interface.ioctl(libc::SIOCGIFHWADDR, ZERO)?.ifru_hwaddr.sa_family;
             interface.is_ethernet = hardware == libc::ARPHRD_ETHER;
         }
         Ok(interface)
     }
 
-    fn ioctl(&self, request: libc::Ioctl, flags: i16) -> io::Result<libc::__c_anonymous_ifr_ifru> {
+    fn ioctl(&self, request: libc::Ioctl, argument: Argument) -> io::Result<Argument> {
         let socket = UnixDatagram::unbound()?;
-        // SAFETY: all zeroes is a valid `ifreq`.
-        let mut argument: libc::ifreq = unsafe { std::mem::zeroed() };
-        argument.ifr_name = self.name;
-        argument.ifr_ifru.ifru_flags = flags;
+        let mut argument = libc::ifreq { ifr_name: self.name, ifr_ifru: argument };
         // SAFETY: every request made here reads or writes one `ifreq` and nothing else.
         check(unsafe { libc::ioctl(socket.as_raw_fd(), request, &mut argument) })?;
         Ok(argument.ifr_ifru)
@@ -50,7 +52,7 @@ impl Interface {
 
     fn flags(&self) -> io::Result<i32> {
         // SAFETY: the request fills in this member of the union.
-        Ok(unsafe { self.ioctl(libc::SIOCGIFFLAGS, 0)?.ifru_flags }.into())
+        Ok(unsafe { self.ioctl(libc::SIOCGIFFLAGS, ZERO)?.ifru_flags }.into())
     }
 
     /// Whether it is administratively up, now.
@@ -66,6 +68,15 @@ impl Interface {
     /// Brings it up or down.
     pub fn set_up(&self, up: bool) -> io::Result<()> {
         let flags = self.flags()? & !libc::IFF_UP | if up { libc::IFF_UP } else { 0 };
-        self.ioctl(libc::SIOCSIFFLAGS, flags as i16).map(drop)
+        let mut argument = ZERO;
+        argument.ifru_flags = flags as i16;
+        self.ioctl(libc::SIOCSIFFLAGS, argument).map(drop)
+    }
+
+    /// Changes its MTU. The field keeps the value that was looked up.
+    pub fn set_mtu(&self, mtu: usize) -> io::Result<()> {
+        let mut argument = ZERO;
+        argument.ifru_mtu = mtu as _;
+        self.ioctl(libc::SIOCSIFMTU, argument).map(drop)
     }
 }

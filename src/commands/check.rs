@@ -1,0 +1,43 @@
+//! `osmosis check`. It does not look for the devices, so it can check a file for another host.
+
+use std::path::PathBuf;
+
+use serde_json::json;
+
+use super::print;
+use crate::config::Config;
+use crate::error::Result;
+use crate::live::Footprint;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The TOML file
+    file: PathBuf,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn check(arguments: &Arguments) -> Result<()> {
+    let mut config = Config::load(&arguments.file)?;
+    config.settle().map_err(|error| error.about(arguments.file.display()))?;
+    let need = Footprint::new(&config, 0);
+    if arguments.json {
+        return print(json!({
+            "settings": config,
+            "memory_mb": need.total(),
+            "hugepage_mb": need.dpdk,
+            "buffers": need.buffers,
+            "buffer_bytes": need.room,
+        }));
+    }
+    let settings =
+        toml::to_string(&config).expect("settings that were read from TOML can be written as TOML");
+    print(format_args!(
+        "{settings}\n# Memory needed: {}, of which {} goes in hugepages if that much is free.\n# {} buffers of {} bytes.",
+        need.total(),
+        need.dpdk,
+        need.buffers,
+        need.room
+    ))
+}

@@ -1,0 +1,168 @@
+//! `osmosis demo`: the switch of `osmosis run`, joined to a tester by cables in memory.
+
+use std::time::Duration;
+
+use dpdk::{Device, Eal, Pool};
+use serde::Serialize;
+
+use super::print;
+use crate::config::{ArbiterCore, Config, Cpu, Overflow, PortSettings};
+use crate::error::{Error, Result, failure};
+use crate::host::{Cpus, Placement, pin, start_dpdk};
+use crate::live::{Footprint, Port, Switch};
+use crate::table::Table;
+use crate::traffic::{Load, Pace, Tester, fairness};
+
+const PORTS: usize = 4;
+const FRAME_LEN: usize = 64;
+const CABLE_FRAMES: u32 = 256;
+const SLOW_READER: Pace = Pace::BytesPerSecond(1_000_000 * FRAME_LEN as u64);
+const WARM_UP: Duration = Duration::from_millis(100);
+const MEASURED: Duration = Duration::from_secs(1);
+/// After this much silence, a frame that has not arrived is lost.
+const PATIENCE: Duration = Duration::from_millis(500);
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Print one JSON object for each case
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Outcome {
+    case: &'static str,
+    sent: u64,
+    delivered: u64,
+    lost: u64,
+    /// Reordered, corrupt or sent to the wrong port.
+    damaged: u64,
+    fairness: f64,
+    mpps: f64,
+    median_latency_us: f64,
+    p99_latency_us: f64,
+}
+
+struct Bench {
+    eal: Eal,
+    pool: Pool,
+    config: Config,
+    placement: Placement,
+    tester_cpu: Cpu,
+}
+
+pub fn demo(arguments: &Arguments) -> Result<()> {
+    let bench = Bench::new()?;
+    let incast = Load::incast(PORTS, FRAME_LEN, SLOW_READER);
+    let cases = [
+        ("all-to-all", Load::all_to_all(PORTS, FRAME_LEN), Overflow::Pause, 0..PORTS),
+        ("incast, pause", incast.clone(), Overflow::Pause, 1..PORTS),
+        ("incast, drop", incast, Overflow::Drop, 1..PORTS),
+    ];
+    let mut table = Table::new(&[
+        "case",
+        "sent",
+        "delivered",
+        "lost",
+        "damaged",
+        "fairness",
+        "Mpps",
+        "median us",
+        "p99 us",
+    ]);
+    for (case, load, when_full, senders) in cases {
+        tracing::info!("running {case}");
+        let outcome = bench.run(case, &load, when_full, senders)?;
+        let Outcome { sent, delivered, lost, damaged, fairness, mpps, .. } = outcome;
+        let [fairness, mpps] = [format!("{fairness:.4}"), format!("{mpps:.2}")];
+        let [median, p99] =
+            [outcome.median_latency_us, outcome.p99_latency_us].map(|us| format!("{us:.0}"));
+        table.row(&[&case, &sent, &delivered, &lost, &damaged, &fairness, &mpps, &median, &p99]);
+        if arguments.json {
+            print(serde_json::json!(outcome))?;
+        }
+    }
+    if arguments.json {
+        return Ok(());
+    }
+    print(format_args!(
+        "{PORTS} ports, {FRAME_LEN}-byte frames, senders at full speed. \
+         In incast, three send to one that reads 1 Mpps.\n\n{table}\n\
+         Latency is from sender to reader, and so includes the wait in full queues."
+    ))
+}
+
+fn refused(error: dpdk::Error) -> Error {
+    failure!("cannot make the in-memory ports. {error}")
+}
+
+impl Bench {
+    fn new() -> Result<Self> {
+        let port = |index| {
+            PortSettings::new(format!("net_ring{index}").parse().expect("this names a device"))
+        };
+        let mut config = Config { ports: (0..PORTS).map(port).collect(), ..Config::default() };
+        config.arbiter.core = Some(ArbiterCore::Inline);
+        config.settle()?;
+        let cpus = Cpus::allowed()?;
+        let placement = cpus.place(&config)?;
+        let spare = cpus.housekeeping(&placement);
+        let need = Footprint::new(&config, Pool::CACHED + PORTS * Tester::BUFFERS_PER_STATION);
+        let eal = start_dpdk(&config, &need, &spare, &["--no-huge".into()])?;
+        Ok(Self {
+            eal,
+            pool: need.make_pool(eal)?,
+            config,
+            placement,
+            tester_cpu: spare[spare.len() - 1],
+        })
+    }
+
+    fn run(
+        &self,
+        case: &'static str,
+        load: &Load,
+        when_full: Overflow,
+        senders: std::ops::Range<usize>,
+    ) -> Result<Outcome> {
+        let mut config = self.config.clone();
+        config.ports.iter_mut().for_each(|port| port.when_full = when_full);
+        let (mut ports, mut stations) = (Vec::new(), Vec::new());
+        for port in &config.ports {
+            let [near, far] = Device::cable(self.eal, CABLE_FRAMES).map_err(refused)?;
+            ports.push(Port::from_device(near, self.pool, port.mtu() as u16).map_err(refused)?);
+            stations.push(far);
+        }
+        let switch = Switch::start(self.eal, &config, &self.placement, ports)?;
+        let test = || {
+            pin(self.tester_cpu)?;
+            let mut tester = Tester::new(self.eal, self.pool, stations).map_err(refused)?;
+            if !tester.introduce(10 * PATIENCE) {
+                return Err(failure!("the switch did not pass the first broadcasts"));
+            }
+            Ok([tester.run(load, WARM_UP), tester.run(load, MEASURED), tester.drain(PATIENCE)])
+        };
+        let tallies = std::thread::scope(|scope| scope.spawn(test).join())
+            .expect("the tester does not panic")?;
+        switch.drain();
+
+        let [_, measured, _] = &tallies;
+        let sent: u64 = tallies.iter().map(|tally| tally.sent).sum();
+        let delivered = tallies.iter().map(|tally| tally.delivered()).sum();
+        let micros = |quantile| measured.latency(quantile).as_secs_f64() * 1e6;
+        Ok(Outcome {
+            case,
+            sent,
+            delivered,
+            lost: sent.saturating_sub(delivered),
+            damaged: tallies
+                .iter()
+                .map(|tally| tally.reordered + tally.corrupt + tally.strays)
+                .sum(),
+            fairness: fairness(&measured.shares(senders, None)),
+            mpps: measured.mpps(),
+            median_latency_us: micros(0.5),
+            p99_latency_us: micros(0.99),
+        })
+    }
+}

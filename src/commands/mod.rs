@@ -1,0 +1,61 @@
+//! The command line. Results go to standard output, and logs to standard error.
+
+mod check;
+mod demo;
+mod run;
+mod totals;
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::error::{Result, failure};
+
+/// A lossless Ethernet switch in userspace, on DPDK
+#[derive(Parser)]
+#[command(name = "osmosis", version, max_term_width = 100)]
+struct Call {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Switch frames between ports until SIGINT or SIGTERM
+    Run(run::Arguments),
+    /// Validate a file, and print the settings in force and the memory needed
+    Check(check::Arguments),
+    /// Load the real switch on in-memory ports: no NIC, hugepages or root
+    Demo(demo::Arguments),
+}
+
+/// Runs the command that the process was called with.
+pub fn main() -> ExitCode {
+    let Call { command } = Call::parse();
+    tracing_subscriber::fmt()
+        .with_writer(io::stderr)
+        .with_target(false)
+        .log_internal_errors(false)
+        .init();
+    let outcome = match command {
+        Command::Run(arguments) => run::run(arguments),
+        Command::Check(arguments) => check::check(&arguments),
+        Command::Demo(arguments) => demo::demo(&arguments),
+    };
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    _ = writeln!(io::stderr(), "error: {error}");
+    error.exit_code()
+}
+
+/// Writes a result. A reader that has seen enough, as `head` does, is no failure.
+fn print(result: impl Display) -> Result<()> {
+    let text = result.to_string();
+    match writeln!(io::stdout(), "{}", text.trim_end()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(failure!("cannot write the result: {error}"))
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,71 @@
+//! The ledger of a switch that has stopped.
+
+use dataplane::{Account, DropReason, Mode};
+use serde_json::{Map, Value, json};
+
+use crate::live::Status;
+use crate::table::Table;
+
+#[derive(Clone, Copy)]
+pub struct Buffers {
+    pub total: usize,
+    pub in_use: usize,
+}
+
+fn drops(account: Account) -> impl Iterator<Item = (&'static str, u64)> {
+    let counts =
+        DropReason::ALL.into_iter().map(move |reason| (reason.name(), account.dropped(reason)));
+    counts.filter(|(_, frames)| *frames > 0)
+}
+
+pub fn text(status: &Status, buffers: Buffers) -> String {
+    let mut table = Table::new(&["port", "received", "copies", "sent", "dropped", "missed"]);
+    let mut reasons = String::new();
+    for port in &status.ports {
+        let account = status.report.ledger[port.id];
+        let Account { rx_frames, flood_copies, tx_frames, .. } = account;
+        table.row(&[
+            &port.name,
+            &rx_frames,
+            &flood_copies,
+            &tx_frames,
+            &account.all_dropped(),
+            &port.missed,
+        ]);
+        reasons.extend(
+            drops(account)
+                .map(|(reason, frames)| format!("{}: {frames} dropped as {reason}\n", port.name)),
+        );
+    }
+    let unaccounted = status.report.total().balance();
+    let Buffers { total, in_use } = buffers;
+    format!(
+        "{table}{reasons}{unaccounted} frames unaccounted for; {} of {total} buffers back",
+        total - in_use
+    )
+}
+
+pub fn json(status: &Status, buffers: Buffers) -> Value {
+    let ports = status.ports.iter().map(|port| {
+        let account = status.report.ledger[port.id];
+        json!({
+            "name": port.name,
+            "rx_frames": account.rx_frames,
+            "rx_bytes": account.rx_bytes,
+            "flood_copies": account.flood_copies,
+            "tx_frames": account.tx_frames,
+            "tx_bytes": account.tx_bytes,
+            "missed_frames": port.missed,
+            "dropped_frames": Map::from_iter(drops(account).map(|(reason, frames)| (reason.into(), frames.into()))),
+        })
+    });
+    let cells =
+        Mode::ALL.map(|mode| (mode.name().into(), status.report.cells[mode as usize].into()));
+    json!({
+        "ports": ports.collect::<Value>(),
+        "crossbar_cells": Map::from_iter(cells),
+        "unaccounted_frames": status.report.total().balance(),
+        "buffers": buffers.total,
+        "buffers_in_use": buffers.in_use,
+    })
+}

@@ -1,0 +1,142 @@
+//! Values that check themselves as they are read, so that an error can name its line.
+
+use std::fmt;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::str::FromStr;
+use std::time::Duration;
+
+use serde::de::{self, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
+
+/// Reads and writes a type as a string, through `FromStr` and `Display`.
+macro_rules! as_text {
+    ($type:ty, $expecting:literal $(, const $parameter:ident: $kind:ty)?) => {
+        impl<'de $(, const $parameter: $kind)?> serde::Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(from: D) -> std::result::Result<Self, D::Error> {
+                from.deserialize_str($crate::config::values::Text($expecting, Self::from_str))
+            }
+        }
+
+        impl$(<const $parameter: $kind>)? serde::Serialize for $type {
+            fn serialize<S: serde::Serializer>(&self, to: S) -> std::result::Result<S::Ok, S::Error> {
+                to.collect_str(self)
+            }
+        }
+    };
+}
+pub(super) use as_text;
+
+/// What is expected, and how to parse it.
+pub(super) struct Text<T>(pub &'static str, pub fn(&str) -> Result<T, String>);
+
+impl<T> Visitor<'_> for Text<T> {
+    type Value = T;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.0)
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<T, E> {
+        self.1(text).map_err(E::custom)
+    }
+}
+
+/// A whole number from `MIN` to `MAX`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct Bounded<const MIN: usize, const MAX: usize>(pub usize);
+
+/// A CPU, as the kernel numbers them.
+pub type Cpu = Bounded<0, 1023>;
+
+impl<const MIN: usize, const MAX: usize> FromStr for Bounded<MIN, MAX> {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let number = text.trim().parse().ok().filter(|number| (MIN..=MAX).contains(number));
+        number.map(Self).ok_or_else(|| format!("expected a whole number from {MIN} to {MAX}"))
+    }
+}
+
+impl<const MIN: usize, const MAX: usize> fmt::Display for Bounded<MIN, MAX> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl<const MIN: usize, const MAX: usize> Visitor<'_> for Bounded<MIN, MAX> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "a whole number from {MIN} to {MAX}")
+    }
+
+    fn visit_i64<E: de::Error>(self, number: i64) -> Result<Self, E> {
+        number.to_string().parse().map_err(E::custom)
+    }
+}
+
+impl<'de, const MIN: usize, const MAX: usize> Deserialize<'de> for Bounded<MIN, MAX> {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        from.deserialize_i64(Self(MIN))
+    }
+}
+
+/// A duration from `MIN_MILLIS` to a week.
+#[derive(Clone, Copy, Debug)]
+pub struct Period<const MIN_MILLIS: u64>(pub Duration);
+
+as_text!(Period<MIN_MILLIS>, "a duration in quotes, such as \"500ms\"", const MIN_MILLIS: u64);
+
+impl<const MIN_MILLIS: u64> FromStr for Period<MIN_MILLIS> {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let range = Duration::from_millis(MIN_MILLIS)..=Duration::from_hours(7 * 24);
+        let duration = humantime::parse_duration(text).ok().filter(|value| range.contains(value));
+        let [least, most] = [*range.start(), *range.end()].map(Self);
+        duration.map(Self).ok_or_else(|| {
+            format!("expected a duration with its unit, from \"{least}\" to \"{most}\"")
+        })
+    }
+}
+
+impl<const MIN_MILLIS: u64> fmt::Display for Period<MIN_MILLIS> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        humantime::format_duration(self.0).fmt(f)
+    }
+}
+
+/// Where `/metrics` is served, if anywhere.
+#[derive(Clone, Copy, Debug)]
+pub struct MetricsAddress(pub Option<SocketAddr>);
+
+as_text!(MetricsAddress, "an address in quotes, such as \"127.0.0.1:9464\", or \"off\"");
+
+impl Default for MetricsAddress {
+    fn default() -> Self {
+        Self(Some((Ipv4Addr::LOCALHOST, 9464).into()))
+    }
+}
+
+impl FromStr for MetricsAddress {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let address = match text.strip_prefix("localhost:") {
+            _ if text == "off" => return Ok(Self(None)),
+            Some(port) => port.parse().ok().map(|port| (Ipv4Addr::LOCALHOST, port).into()),
+            None => text.parse().ok(),
+        };
+        let expected = "expected an IP address and a port, such as 127.0.0.1:9464, or `off`";
+        address.map(|address| Self(Some(address))).ok_or_else(|| expected.into())
+    }
+}
+
+impl fmt::Display for MetricsAddress {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self.0 {
+            Some(address) => address.fmt(f),
+            None => f.write_str("off"),
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! The options that DPDK is started with.
+
+use dpdk::Eal;
+
+use super::{Megabytes, cpus, memory};
+use crate::config::{Config, Cpu, Device};
+use crate::error::{Result, failure, usage};
+use crate::live::Footprint;
+
+/// The options that the user gave after `--`. Each replaces ours on the same subject.
+struct Given<'a>(&'a [String]);
+
+impl Given<'_> {
+    fn has(&self, options: &[&str]) -> bool {
+        self.0.iter().any(|word| options.iter().any(|option| word.starts_with(option)))
+    }
+}
+
+fn options(
+    config: &Config,
+    pool: Megabytes,
+    hugepages: bool,
+    cpu: Cpu,
+    given: &Given,
+) -> Vec<String> {
+    let mut options = Vec::new();
+    let mut add = |unless: &[&str], words: &[&str]| {
+        if !given.has(unless) && !given.has(&words[..1]) {
+            options.extend(words.iter().map(ToString::to_string));
+        }
+    };
+    add(&["-l", "-c", "--main-lcore"], &["--lcores", &format!("0@{cpu}")]);
+    add(&["--telemetry"], &["--no-telemetry"]);
+    // Neither way leaves files behind, so switches run side by side.
+    if hugepages {
+        let in_files =
+            ["--huge-dir", "--huge-unlink", "--file-prefix", "--legacy-mem", "--no-shconf"];
+        add(&in_files, &["--in-memory"]);
+        add(&in_files, &["--single-file-segments"]);
+    } else {
+        add(&[], &["--no-huge"]);
+        add(&[], &["--no-shconf"]);
+        add(&[], &["-m", &pool.0.to_string()]);
+        // Ordinary pages move, so they have no physical address that a device could keep.
+        add(&[], &["--iova-mode", "va"]);
+    }
+    // Unless it is told which, DPDK takes every device that it can.
+    let pci = config.ports.iter().filter(|port| matches!(port.device, Device::Pci(_)));
+    let allowed: Vec<_> = pci.flat_map(|port| ["-a".into(), port.device_string()]).collect();
+    if allowed.is_empty() {
+        add(&["-a", "--allow", "-b", "--block"], &["--no-pci"]);
+    }
+    options.extend(allowed);
+    options.push("--log-level=*:warning".into());
+    options.extend_from_slice(given.0);
+    options
+}
+
+/// Starts DPDK, on hugepages if enough are free, and leaves this thread on `housekeeping`.
+pub fn start_dpdk(
+    config: &Config,
+    need: &Footprint,
+    housekeeping: &[Cpu],
+    given: &[String],
+) -> Result<Eal> {
+    let given = Given(given);
+    let free = memory::free_hugepages();
+    let insists =
+        given.has(&["--huge-", "--in-memory", "--socket-mem", "--socket-limit", "--single-file"]);
+    let hugepages = !given.has(&["--no-huge"]) && (insists || free >= need.dpdk);
+    let ordinary = if hugepages { need.heap } else { need.total() };
+    if let Some(available) = memory::available().filter(|&available| available < ordinary) {
+        return Err(failure!(
+            "too little memory: the switch needs {ordinary}, and {available} is available. \
+             Lower `queue_frames` or `mtu`, or use fewer ports"
+        ));
+    }
+    if hugepages {
+        tracing::info!("using {} of hugepages", need.dpdk);
+    } else {
+        tracing::info!("using {} of ordinary memory; {free} of hugepages is free", need.dpdk);
+    }
+
+    cpus::confine(housekeeping)?;
+    let options = options(config, need.dpdk, hugepages, housekeeping[0], &given);
+    let eal = Eal::init(&options).map_err(|error| {
+        let problem = format!("DPDK did not start with `{}`. {error}", options.join(" "));
+        match given.0 {
+            [] if hugepages => failure!("{problem}. To do without hugepages, add `-- --no-huge`"),
+            [] => failure!("{problem}"),
+            _ => usage!("{problem}. Check the options after `--`"),
+        }
+    })?;
+    cpus::confine(housekeeping)?;
+    Ok(eal)
+}

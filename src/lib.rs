@@ -1,0 +1,17 @@
+//! The program: the only place with threads, clocks, files and sockets.
+//!
+//! `live` turns the state machines of the `control` and `dataplane` crates on DPDK ports, as
+//! `config` describes them and as `host` allows. [`traffic`] loads and checks a switch from
+//! outside, for the demo, the tests and the benchmarks.
+
+mod clock;
+mod commands;
+mod config;
+mod error;
+mod host;
+mod live;
+mod metrics;
+mod table;
+pub mod traffic;
+
+pub use commands::main;

@@ -1,0 +1,187 @@
+//! A Linux interface as a port. Its peer leaves checksums and segmentation to a NIC that is not
+//! there, so each packet is finished into the frames that a NIC would have sent.
+
+use std::io::{self, ErrorKind};
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use dataplane::offload::{Finisher, Offloads};
+use dataplane::{Account, BURST, DropReason};
+use dpdk::{Mbuf, Pool};
+use packet_socket::{BUFFER_LEN, Interface, Packet, PacketSocket};
+use rustix::thread::{CapabilitySet, capabilities};
+
+use crate::error::{Result, failure, nearest, usage};
+
+/// An interface and a socket for it. Dropping it puts back what [`start`](Self::start) changed.
+pub struct Attachment {
+    pub interface: Interface,
+    socket: PacketSocket,
+    mtu: usize,
+    was_up: bool,
+    is_started: bool,
+    missed: AtomicU64,
+}
+
+pub enum Sent {
+    Yes,
+    NotNow,
+    Never,
+}
+
+fn missing(name: &str) -> crate::error::Error {
+    let listing = std::fs::read_to_string("/proc/self/net/dev").unwrap_or_default();
+    let names = listing.lines().filter_map(|line| Some(line.split_once(':')?.0.trim()));
+    match nearest(name, names) {
+        Some(other) => {
+            usage!("there is no such interface. Did you mean {other}? `ip link` lists them")
+        }
+        None => usage!("there is no such interface. `ip link` lists them"),
+    }
+}
+
+impl Attachment {
+    /// Checks that `name` can be a port with this MTU. Touches nothing.
+    pub fn prepare(name: &str, mtu: usize) -> Result<Self> {
+        let interface = Interface::find(name).map_err(|_| missing(name))?;
+        if !interface.is_ethernet {
+            return Err(usage!("it does not carry Ethernet frames. Use a NIC, a veth or a tap"));
+        }
+        let socket = PacketSocket::new().map_err(|error| match error.kind() {
+            ErrorKind::PermissionDenied => {
+                failure!("no permission to open a packet socket. Run as root, or with CAP_NET_RAW")
+            }
+            _ => failure!("cannot open a packet socket: {error}"),
+        })?;
+        let was_up = interface.is_up().map_err(|_| missing(name))?;
+        let may_change =
+            capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::NET_ADMIN));
+        if !may_change && (!was_up || mtu > interface.mtu) {
+            return Err(failure!(
+                "no permission to bring it up with MTU {mtu}. Run with CAP_NET_ADMIN, or set it with `ip link` first"
+            ));
+        }
+        Ok(Self { interface, socket, mtu, was_up, is_started: false, missed: AtomicU64::new(0) })
+    }
+
+    /// Raises the MTU if it is too low, brings the interface up, and starts to listen.
+    pub fn start(&mut self) -> Result<()> {
+        self.is_started = true;
+        if self.mtu > self.interface.mtu {
+            let refused = |error| usage!("it does not take MTU {}: {error}. Lower `mtu`", self.mtu);
+            self.interface.set_mtu(self.mtu).map_err(refused)?;
+        }
+        if !self.was_up {
+            self.interface.set_up(true).map_err(|error| failure!("cannot bring it up: {error}"))?;
+        }
+        self.socket.bind(&self.interface).map_err(|error| failure!("cannot listen on it: {error}"))
+    }
+
+    fn restore(&self) -> io::Result<()> {
+        if !self.was_up {
+            self.interface.set_up(false)?;
+        }
+        if self.mtu > self.interface.mtu {
+            self.interface.set_mtu(self.interface.mtu)
+        } else {
+            Ok(())
+        }
+    }
+
+    pub fn send(&self, frame: &[u8]) -> Sent {
+        match self.socket.send(frame).map_err(|error| error.raw_os_error()) {
+            Ok(()) => Sent::Yes,
+            // A full queue and a link that is down are for the stall watchdog to judge.
+            Err(Some(
+                libc::EAGAIN | libc::ENOBUFS | libc::EINTR | libc::ENETDOWN | libc::ENXIO,
+            )) => Sent::NotNow,
+            Err(_) => Sent::Never,
+        }
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.interface.is_running().unwrap_or(false)
+    }
+
+    pub fn missed(&self) -> u64 {
+        let more = self.socket.take_overflows().unwrap_or(0).into();
+        self.missed.fetch_add(more, Ordering::Relaxed) + more
+    }
+}
+
+impl Drop for Attachment {
+    fn drop(&mut self) {
+        if self.is_started
+            && let Err(error) = self.restore()
+            && error.raw_os_error() != Some(libc::ENODEV)
+        {
+            tracing::warn!("cannot put interface {} back as it was: {error}", self.interface.index);
+        }
+    }
+}
+
+/// The packet in the buffer, and which of its frames are still to be made.
+struct Unfinished {
+    bytes: Range<usize>,
+    finisher: Finisher,
+    frames: Range<usize>,
+}
+
+pub struct InterfaceReader {
+    attachment: Arc<Attachment>,
+    pool: Pool,
+    max_frame: usize,
+    buffer: [u8; BUFFER_LEN],
+    unfinished: Option<Unfinished>,
+}
+
+impl InterfaceReader {
+    pub fn new(attachment: Arc<Attachment>, pool: Pool, max_frame: usize) -> Self {
+        Self { attachment, pool, max_frame, buffer: [0; BUFFER_LEN], unfinished: None }
+    }
+
+    pub fn receive(&mut self, burst: &mut Vec<Mbuf>, account: &mut Account) {
+        for _ in 0..BURST {
+            let Some(mut packet) = self.unfinished.take().or_else(|| self.read(account)) else {
+                return;
+            };
+            let bytes = &self.buffer[packet.bytes.clone()];
+            let index = packet.frames.start;
+            let len = packet.finisher.frame_len(bytes, index);
+            if len > self.max_frame {
+                account.record_rejected(DropReason::Oversized, len);
+                packet.frames.start += 1;
+            } else if let Some(frame) =
+                self.pool.alloc(len, |frame| packet.finisher.write(bytes, index, frame))
+            {
+                burst.push(frame);
+                packet.frames.start += 1;
+            }
+            self.unfinished = Some(packet).filter(|packet| !packet.frames.is_empty());
+        }
+    }
+
+    fn read(&mut self, account: &mut Account) -> Option<Unfinished> {
+        let (reason, len) = match self.attachment.socket.receive(&mut self.buffer) {
+            Ok(Packet { bytes, checksum, segment_size }) => match self.buffer.get(bytes.clone()) {
+                None => (DropReason::Oversized, bytes.len()),
+                Some(packet) => match Finisher::new(packet, Offloads { checksum, segment_size }) {
+                    Ok(finisher) => {
+                        return Some(Unfinished {
+                            bytes,
+                            finisher,
+                            frames: 0..finisher.frames(packet),
+                        });
+                    }
+                    Err(reason) => (reason, bytes.len()),
+                },
+            },
+            // The kernel has discarded a packet whose offloads it cannot describe.
+            Err(error) if error.kind() == ErrorKind::InvalidInput => (DropReason::Malformed, 0),
+            Err(_) => return None,
+        };
+        account.record_rejected(reason, len);
+        None
+    }
+}

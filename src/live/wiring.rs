@@ -1,0 +1,164 @@
+//! The crossbar in shared memory, as one worker sees it. A frame crosses as a pointer: straight
+//! into the egress queue if the same worker has both ports, or else through a ring.
+
+use control::{PerPort, PortId, Request};
+use dataplane::{AdapterConfig, Credit, Crossbar, Egress, Train};
+use dpdk::Mbuf;
+
+use super::arbiter::{ArbiterLink, Notice};
+use super::ring::{Inbox, Outbox, ring};
+
+/// The worker that has a port, and the port's place among that worker's.
+#[derive(Clone, Copy, Debug)]
+pub struct Home {
+    worker: u8,
+    place: u8,
+}
+
+impl Home {
+    /// Deals ports out to workers in turn.
+    pub fn deal(workers: usize) -> PerPort<Self> {
+        PerPort::from_fn(|port| Self {
+            worker: (port.index() % workers) as u8,
+            place: (port.index() / workers) as u8,
+        })
+    }
+
+    #[inline]
+    pub fn worker(self) -> usize {
+        self.worker.into()
+    }
+
+    #[inline]
+    pub fn place(self) -> usize {
+        self.place.into()
+    }
+}
+
+/// Worker to worker.
+pub enum Mail {
+    /// Belongs to the next train.
+    Frame(Mbuf),
+    Train(Train),
+    Credit(Credit),
+}
+
+/// The most mail on its way to a worker with `ports` from another: what fits those ports' egress
+/// queues, and a credit for each speculative train that they have sent.
+pub fn most_mail(config: &AdapterConfig, ports: usize) -> usize {
+    ports * (config.egress_frames() + 2 * config.egress_trains())
+}
+
+struct Mailbox {
+    inbox: Inbox<Mail>,
+    /// Frames whose train has not arrived yet.
+    frames: Vec<Mbuf>,
+}
+
+pub struct Wiring {
+    homes: PerPort<Home>,
+    pub arbiter: ArbiterLink,
+    /// This worker's outputs, by place.
+    pub outputs: Vec<Egress<Mbuf>>,
+    /// By worker. This one has none.
+    outboxes: Vec<Option<Outbox<Mail>>>,
+    mailboxes: Vec<Mailbox>,
+}
+
+impl Wiring {
+    /// Joins every worker to every other. `links` has each one's way to the arbiter.
+    pub fn mesh(
+        config: &AdapterConfig,
+        homes: &PerPort<Home>,
+        links: Vec<ArbiterLink>,
+    ) -> Vec<Self> {
+        let workers = links.len();
+        let unjoined = |(worker, arbiter)| {
+            let ports =
+                (0..config.ports).map(PortId::new).filter(|&port| homes[port].worker() == worker);
+            let outputs = ports.map(|port| Egress::new(port, config)).collect();
+            Self {
+                homes: homes.clone(),
+                arbiter,
+                outputs,
+                outboxes: Vec::new(),
+                mailboxes: Vec::new(),
+            }
+        };
+        let mut mesh: Vec<_> = links.into_iter().enumerate().map(unjoined).collect();
+        for from in 0..workers {
+            for to in 0..workers {
+                let outbox = (from != to).then(|| {
+                    let (outbox, inbox) = ring(most_mail(config, config.ports.div_ceil(workers)));
+                    let frames = Vec::with_capacity(config.egress_frames());
+                    mesh[to].mailboxes.push(Mailbox { inbox, frames });
+                    outbox
+                });
+                mesh[from].outboxes.push(outbox);
+            }
+        }
+        mesh
+    }
+
+    #[inline]
+    pub fn place(&self, port: PortId) -> usize {
+        self.homes[port].place()
+    }
+
+    /// Queues the trains that other workers have sent, and hands their credits to `credit` with
+    /// the input's place. Says whether there was any mail.
+    #[inline]
+    pub fn collect_mail(&mut self, mut credit: impl FnMut(usize, Credit)) -> bool {
+        let mut was_busy = false;
+        for Mailbox { inbox, frames } in &mut self.mailboxes {
+            was_busy |= inbox.receive(|mail| match mail {
+                Mail::Frame(frame) => frames.push(frame),
+                Mail::Train(train) => {
+                    self.outputs[self.homes[train.output].place()].accept(train, frames.drain(..))
+                }
+                Mail::Credit(lent) => credit(self.homes[lent.input].place(), lent),
+            });
+        }
+        was_busy
+    }
+
+    /// Gives back the room that an output has freed. `credit` is as for `collect_mail`.
+    #[inline]
+    pub fn return_room(&mut self, place: usize, mut credit: impl FnMut(usize, Credit)) {
+        let freed = self.outputs[place].poll_room(|lent| {
+            let home = self.homes[lent.input];
+            match &mut self.outboxes[home.worker()] {
+                Some(outbox) => outbox.send(Mail::Credit(lent)),
+                None => credit(home.place(), lent),
+            }
+        });
+        if let Some(freed) = freed {
+            self.arbiter.tell(Notice::Freed(freed));
+        }
+    }
+
+    #[inline]
+    pub fn flush(&mut self) {
+        self.outboxes.iter_mut().flatten().for_each(Outbox::flush);
+        self.arbiter.flush();
+    }
+}
+
+impl Crossbar<Mbuf> for Wiring {
+    #[inline]
+    fn request(&mut self, request: Request) {
+        self.arbiter.tell(Notice::Request(request));
+    }
+
+    #[inline]
+    fn cross(&mut self, train: Train, frames: impl Iterator<Item = Mbuf>) {
+        let home = self.homes[train.output];
+        match &mut self.outboxes[home.worker()] {
+            None => self.outputs[home.place()].accept(train, frames),
+            Some(outbox) => {
+                frames.for_each(|frame| outbox.send(Mail::Frame(frame)));
+                outbox.send(Mail::Train(train));
+            }
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! The polling loop's body: receive, arbitrate, transmit. It takes no lock and allocates nothing.
+
+use control::{Grant, Instant, PortId};
+use dataplane::{BURST, Bridge, DropReason, Ingress, Ledger};
+use dpdk::Mbuf;
+
+use super::arbiter::most_grants;
+use super::port::{Receiver, Transmitter};
+use super::wiring::Wiring;
+use super::{Latency, Report};
+use crate::clock::Clock;
+use crate::config::Config;
+
+/// A busy port is read several times before its cells are announced, so that trains are longer.
+/// A quiet one is not kept waiting for that.
+const BURSTS_PER_PASS: usize = 4;
+
+struct Adapter {
+    receiver: Receiver,
+    ingress: Ingress<Mbuf>,
+    transmitter: Transmitter,
+    is_paused: bool,
+}
+
+pub struct Worker {
+    clock: Clock,
+    bridge: Bridge,
+    /// By place, as are the wiring's outputs.
+    adapters: Vec<Adapter>,
+    wiring: Wiring,
+    is_receiving: bool,
+    burst: Vec<Mbuf>,
+    grants: Vec<Grant>,
+    ledger: Ledger,
+    latency: Latency,
+}
+
+impl Worker {
+    pub fn new(config: &Config, clock: Clock, bridge: Bridge, wiring: Wiring) -> Self {
+        Self {
+            clock,
+            bridge,
+            adapters: Vec::new(),
+            wiring,
+            is_receiving: true,
+            burst: Vec::with_capacity(BURST),
+            grants: Vec::with_capacity(most_grants(&config.adapters())),
+            ledger: Ledger::default(),
+            latency: Latency::default(),
+        }
+    }
+
+    /// Takes charge of a port. Call it in the order of the ports' places.
+    pub fn attach(
+        &mut self,
+        port: PortId,
+        config: &Config,
+        receiver: Receiver,
+        transmitter: Transmitter,
+    ) {
+        let ingress =
+            Ingress::new(port, config.ports[port.index()].when_full.into(), &config.adapters());
+        self.adapters.push(Adapter { receiver, ingress, transmitter, is_paused: false });
+    }
+
+    /// From now on, passes only move what is already in the switch.
+    pub fn close_inputs(&mut self) {
+        self.is_receiving = false;
+    }
+
+    /// Says whether anything moved.
+    #[inline]
+    pub fn pass(&mut self, now: Instant) -> bool {
+        let received = self.is_receiving && self.receive(now);
+        let granted = self.send_granted();
+        let mailed = self.collect_mail();
+        self.wiring.flush();
+        let transmitted = self.transmit();
+        self.wiring.flush();
+        received || granted || mailed || transmitted
+    }
+
+    #[inline]
+    fn receive(&mut self, now: Instant) -> bool {
+        let mut was_busy = false;
+        for Adapter { receiver, ingress, is_paused, .. } in &mut self.adapters {
+            let port = ingress.port();
+            for _ in 0..BURSTS_PER_PASS {
+                *is_paused = !ingress.is_ready(now);
+                if *is_paused {
+                    break;
+                }
+                receiver.receive(&mut self.burst, &mut self.ledger[port]);
+                let received = self.burst.len();
+                was_busy |= received > 0;
+                for frame in self.burst.drain(..) {
+                    // A driver chains buffers only for a frame that is longer than any MTU here.
+                    if frame.frame_len() != frame.as_ref().len() {
+                        self.ledger[port].record_rejected(DropReason::Oversized, frame.frame_len());
+                        continue;
+                    }
+                    frame.set_stamp(now.as_nanos());
+                    self.bridge.forward(frame, Mbuf::share, ingress, &mut self.ledger);
+                }
+                if received < BURST {
+                    break;
+                }
+            }
+            ingress.announce(&mut self.wiring);
+        }
+        was_busy
+    }
+
+    #[inline]
+    fn send_granted(&mut self) -> bool {
+        let was_busy = self.wiring.arbiter.poll_grants(&mut self.grants);
+        for grant in self.grants.drain(..) {
+            self.adapters[self.wiring.place(grant.input)]
+                .ingress
+                .handle_grant(grant, &mut self.wiring);
+        }
+        was_busy
+    }
+
+    #[inline]
+    fn collect_mail(&mut self) -> bool {
+        self.wiring.collect_mail(|place, credit| self.adapters[place].ingress.handle_credit(credit))
+    }
+
+    #[inline]
+    fn transmit(&mut self) -> bool {
+        let (mut was_busy, mut now) = (false, None);
+        for place in 0..self.adapters.len() {
+            let egress = &mut self.wiring.outputs[place];
+            let queued = egress.queued();
+            if queued > 0 {
+                let now = *now.get_or_insert_with(|| self.clock.now());
+                let Adapter { transmitter, ingress, .. } = &mut self.adapters[place];
+                let account = &mut self.ledger[ingress.port()];
+                let stalled = egress.transmit(now, |queue| {
+                    transmitter.transmit(queue, now, account, &mut self.latency)
+                });
+                account.record_drops(DropReason::Stalled, stalled);
+                was_busy |= egress.queued() < queued;
+            }
+            self.wiring.return_room(place, |place, credit| {
+                self.adapters[place].ingress.handle_credit(credit)
+            });
+        }
+        was_busy
+    }
+
+    #[cold]
+    pub fn report(&self) -> Report {
+        let mut report =
+            Report { ledger: self.ledger.clone(), latency: self.latency, ..Report::default() };
+        for (Adapter { ingress, is_paused, .. }, egress) in
+            self.adapters.iter().zip(&self.wiring.outputs)
+        {
+            let port = ingress.port();
+            report.queued[port] = ingress.queued() + egress.queued();
+            report.stalled.set(port, egress.is_stalled());
+            report.paused.set(port, *is_paused);
+            report.closed.set(port, !self.is_receiving);
+            for mode in dataplane::Mode::ALL {
+                report.cells[mode as usize] += ingress.crossed(mode);
+            }
+        }
+        report
+    }
+
+    /// The last report, in which what is still queued is dropped. Every worker has stopped.
+    pub fn finish(mut self) -> Report {
+        self.collect_mail();
+        let mut report = self.report();
+        for port in self.adapters.iter().map(|adapter| adapter.ingress.port()) {
+            report.ledger[port]
+                .record_drops(DropReason::Shutdown, std::mem::take(&mut report.queued[port]));
+        }
+        report
+    }
+}

@@ -1,0 +1,12 @@
+//! A traffic generator and checker that knows nothing of the switch it loads.
+//!
+//! A [`Tester`] has a station on each port. Stations send numbered frames as fast as the port
+//! takes them, each regardless of the others, and check every byte that comes back.
+
+mod probe;
+mod tally;
+mod tester;
+
+pub use self::probe::{Destination, address};
+pub use self::tally::{Tally, fairness};
+pub use self::tester::{Load, Pace, Tester};
