@@ -1,6 +1,7 @@
 //! The polling loop's body: receive, arbitrate, transmit. It takes no lock and allocates nothing.
 
 use control::{Grant, Instant, PortId};
+use dataplane::ethernet::MIN_FRAME;
 use dataplane::{BURST, Bridge, DropReason, Ingress, Ledger};
 use dpdk::Mbuf;
 
@@ -11,15 +12,17 @@ use super::{Latency, Report};
 use crate::clock::Clock;
 use crate::config::Config;
 
-/// A busy port is read several times before its cells are announced, so that trains are longer.
-/// A quiet one is not kept waiting for that.
-const BURSTS_PER_PASS: usize = 4;
+/// What a busy port may bring in each pass: several bursts of short frames, so that trains are
+/// long. Counting bytes keeps shares fair when the worker itself is the bottleneck.
+const BYTES_PER_PASS: isize = 8192;
 
 struct Adapter {
     receiver: Receiver,
     ingress: Ingress<Mbuf>,
     transmitter: Transmitter,
     is_paused: bool,
+    /// Bytes that may still be received. A burst of long frames overdraws it.
+    allowance: isize,
 }
 
 pub struct Worker {
@@ -60,7 +63,13 @@ impl Worker {
     ) {
         let ingress =
             Ingress::new(port, config.ports[port.index()].when_full.into(), &config.adapters());
-        self.adapters.push(Adapter { receiver, ingress, transmitter, is_paused: false });
+        self.adapters.push(Adapter {
+            receiver,
+            ingress,
+            transmitter,
+            is_paused: false,
+            allowance: 0,
+        });
     }
 
     /// From now on, passes only move what is already in the switch.
@@ -83,9 +92,10 @@ impl Worker {
     #[inline]
     fn receive(&mut self, now: Instant) -> bool {
         let mut was_busy = false;
-        for Adapter { receiver, ingress, is_paused, .. } in &mut self.adapters {
+        for Adapter { receiver, ingress, is_paused, allowance, .. } in &mut self.adapters {
             let port = ingress.port();
-            for _ in 0..BURSTS_PER_PASS {
+            *allowance = (*allowance).min(0) + BYTES_PER_PASS;
+            while *allowance > 0 {
                 *is_paused = !ingress.is_ready(now);
                 if *is_paused {
                     break;
@@ -94,6 +104,7 @@ impl Worker {
                 let received = self.burst.len();
                 was_busy |= received > 0;
                 for frame in self.burst.drain(..) {
+                    *allowance -= frame.frame_len().max(MIN_FRAME) as isize;
                     // A driver chains buffers only for a frame that is longer than any MTU here.
                     if frame.frame_len() != frame.as_ref().len() {
                         self.ledger[port].record_rejected(DropReason::Oversized, frame.frame_len());
@@ -107,6 +118,10 @@ impl Worker {
                 }
             }
             ingress.announce(&mut self.wiring);
+        }
+        if !was_busy {
+            // Nobody else wants the time.
+            self.adapters.iter_mut().for_each(|adapter| adapter.allowance = 0);
         }
         was_busy
     }

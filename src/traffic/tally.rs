@@ -66,6 +66,23 @@ impl Tally {
     }
 }
 
+impl std::ops::AddAssign for Tally {
+    fn add_assign(&mut self, later: Self) {
+        for (mine, theirs) in [(&mut self.frames, later.frames), (&mut self.bytes, later.bytes)] {
+            mine.iter_mut()
+                .flatten()
+                .zip(theirs.concat())
+                .for_each(|(mine, theirs)| *mine += theirs);
+        }
+        self.sent += later.sent;
+        self.reordered += later.reordered;
+        self.corrupt += later.corrupt;
+        self.strays += later.strays;
+        self.elapsed += later.elapsed;
+        self.latency += later.latency;
+    }
+}
+
 /// Jain's index: 1 if all shares are equal, and 1/n if one of n has everything.
 pub fn fairness(shares: &[u64]) -> f64 {
     let (sum, squares) =

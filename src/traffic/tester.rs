@@ -97,6 +97,8 @@ struct Station {
 
 /// Loads a switch through one DPDK port for each station. It stays on the thread that made it.
 pub struct Tester {
+    /// Dropped first: closing a port may wait for a thread that waits for the pollers.
+    poller: Poller,
     stations: Vec<Station>,
     pool: Pool,
     clock: Clock,
@@ -104,7 +106,6 @@ pub struct Tester {
     tally: Tally,
     /// Sent and not delivered, since the start.
     in_flight: u64,
-    poller: Poller,
 }
 
 impl Tester {
@@ -144,6 +145,8 @@ impl Tester {
             self.poller.between_bursts();
             std::thread::sleep(Duration::from_millis(1));
         }
+        // A memif client offers the switch no room until it has polled once.
+        self.pass(&Load::default());
         for station in 0..self.stations.len() {
             self.generate(station, &[Destination::Broadcast], MIN_FRAME, 1, self.clock.now());
         }

@@ -9,13 +9,18 @@ const KEPT_LINES: usize = 256;
 
 static LOG: Mutex<VecDeque<String>> = Mutex::new(VecDeque::new());
 
+/// Some drivers warn that they cannot reach secondary processes, of which there are none.
+fn is_news(line: &str) -> bool {
+    !line.is_empty() && !line.contains("mp action callback")
+}
+
 /// # Safety
 /// `text` points to `len` readable bytes.
 pub(crate) unsafe extern "C" fn keep_log(text: *const c_char, len: usize) {
     // SAFETY: the caller's promise.
     let text = unsafe { std::slice::from_raw_parts(text.cast(), len) };
     let mut log = LOG.lock().unwrap_or_else(PoisonError::into_inner);
-    for line in String::from_utf8_lossy(text).lines().filter(|line| !line.is_empty()) {
+    for line in String::from_utf8_lossy(text).lines().filter(|line| is_news(line)) {
         if log.len() == KEPT_LINES {
             log.pop_front();
         }

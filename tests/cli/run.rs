@@ -1,0 +1,68 @@
+//! What `osmosis run` refuses.
+
+use std::net::TcpListener;
+use std::process::Command;
+
+use testbed::{Namespace, has};
+
+use crate::{OSMOSIS, assert_refused, osmosis};
+
+#[test]
+fn a_wrong_call_exits_with_2() {
+    for (arguments, words) in [
+        ("", "there are no ports"),
+        ("nosuchnic0", "port p0 (nosuchnic0): there is no such interface"),
+        ("lo", "does not carry Ethernet frames"),
+        ("eth1,eth2", "Separate devices with spaces"),
+        ("ffff:ff:1f.7", "there is no such PCI device"),
+        ("net_null0 net_nosuch0", "port p1 (net_nosuch0): no driver took it"),
+        ("net_memif0,role=nobody", "no driver took it"),
+        ("--workers 1023 net_null0", "CPU 1023 is not available"),
+        ("--arbiter-core 1023 net_null0", "CPU 1023 is not available"),
+        ("--workers one net_null0", "a whole number from 0 to 1023"),
+        ("net_null0 -- --no-such-option", "Check the options after `--`"),
+    ] {
+        assert_refused(&mut osmosis(&format!("run --metrics off {arguments}")), 2, words);
+    }
+}
+
+#[test]
+fn a_host_that_cannot_do_it_exits_with_1() {
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let line = format!("run --metrics {} net_null0", taken.local_addr().unwrap());
+    assert_refused(&mut osmosis(&line), 1, "Choose another address with --metrics");
+    assert_refused(
+        &mut osmosis("run --metrics off net_null0 -- --no-huge -m 8"),
+        1,
+        "too little memory",
+    );
+    let limited = "ulimit -v 80000; exec \"$0\" run --metrics off net_null0 net_null1 -- --no-huge";
+    assert_refused(
+        Command::new("sh").args(["-c", limited, OSMOSIS]),
+        1,
+        "too little memory: the switch needs",
+    );
+}
+
+#[test]
+fn a_refusal_leaves_the_interfaces_alone() {
+    if !has(&["root", "ip", "setpriv"]) {
+        return;
+    }
+    let namespace = Namespace::create();
+    namespace.run("ip link add veth1 type veth peer name veth2");
+    namespace.run("ip link property add dev veth1 altname left");
+    let run = |capabilities: &str, arguments: &str| {
+        let mut command = namespace.command("setpriv");
+        command.args(["--bounding-set", capabilities, OSMOSIS, "run"]).args(arguments.split(' '));
+        command
+    };
+    let before = namespace.run("ip -details link");
+    assert_refused(&mut run("-net_raw", "veth1 veth2"), 1, "Run as root, or with CAP_NET_RAW");
+    assert_refused(&mut run("-net_admin", "veth1 veth2"), 1, "CAP_NET_ADMIN");
+    assert_refused(&mut run("-mknod", "veth1 vteh2"), 2, "Did you mean veth2?");
+    assert_refused(&mut run("-mknod", "veth1 left"), 2, "are one interface");
+    assert_refused(&mut run("-mknod", "veth1 net_nosuch0"), 2, "no driver took it");
+    assert_refused(&mut run("-mknod", "--metrics 10.0.0.1:9464 veth1"), 2, "cannot serve metrics");
+    assert_eq!(namespace.run("ip -details link"), before);
+}

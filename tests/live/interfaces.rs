@@ -1,0 +1,137 @@
+//! Hosts in namespaces, on veths whose offloads are as the kernel leaves them.
+
+use std::hash::{DefaultHasher, Hasher};
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpListener, TcpStream, UdpSocket};
+
+use testbed::{Exclusive, Namespace, PATIENCE, Switch, has};
+
+use crate::{OSMOSIS, PATIENT};
+
+pub struct Network {
+    pub switch: Switch,
+    /// Host `n` is 10.0.0.`n + 1`.
+    pub hosts: Vec<Namespace>,
+    pub middle: Namespace,
+    _turn: Exclusive,
+}
+
+impl Network {
+    pub fn start(config: &str, devices: &[&str]) -> Option<Self> {
+        has(&["root", "ip", "ping"]).then(|| {
+            let (turn, middle) = (Exclusive::acquire(), Namespace::create());
+            let hosts = (1..=3)
+                .map(|n| middle.add_host(&format!("veth{n}"), &format!("10.0.0.{n}/24")))
+                .collect();
+            let switch =
+                Switch::start(middle.command(OSMOSIS), &format!("{PATIENT}{config}"), devices);
+            Self { switch, hosts, middle, _turn: turn }
+        })
+    }
+}
+
+/// Waits for the first reply, and then wants three more.
+pub fn ping(host: &Namespace, arguments: &str) {
+    let mut once = host.command("ping");
+    once.args(["-c1", "-W1"]).args(arguments.split(' '));
+    testbed::wait_for("a first reply", || once.output().unwrap().status.success().then_some(()));
+    assert!(host.run(&format!("ping -c 3 -W 20 -i 0.01 {arguments}")).contains(" 3 received"));
+}
+
+/// Sends `megabytes` of noise, and compares the hashes of what was sent and what arrived.
+pub fn transfer(from: &Namespace, to: &Namespace, address: &str, megabytes: usize) {
+    let listener = to.enter(|| TcpListener::bind((address, 0)).unwrap());
+    let mut sender = from
+        .enter(|| TcpStream::connect_timeout(&listener.local_addr().unwrap(), PATIENCE).unwrap());
+    let mut reader = listener.accept().unwrap().0;
+    reader.set_read_timeout(Some(PATIENCE)).unwrap();
+    let hash_of = move |mut step: Box<dyn FnMut(&mut [u8]) + Send>| {
+        let (mut hash, mut block) = (DefaultHasher::new(), vec![0; 1 << 20]);
+        for _ in 0..megabytes {
+            step(&mut block);
+            hash.write(&block);
+        }
+        hash.finish()
+    };
+    let mut rng = fastrand::Rng::with_seed(1);
+    let send = move |block: &mut [u8]| {
+        rng.fill(block);
+        sender.write_all(block).unwrap();
+    };
+    let sent = std::thread::spawn(move || hash_of(Box::new(send)));
+    let arrived = hash_of(Box::new(move |block| reader.read_exact(block).unwrap()));
+    assert_eq!(arrived, sent.join().unwrap());
+}
+
+#[test]
+fn ping_tcp_and_broadcast_between_three_hosts() {
+    let Some(Network { switch, hosts, middle: _middle, _turn }) =
+        Network::start("", &["veth1", "veth2", "veth3"])
+    else {
+        return;
+    };
+    for from in 0..3 {
+        let to = (from + 1) % 3;
+        let address = format!("10.0.0.{}", to + 1);
+        ping(&hosts[from], &address);
+        ping(&hosts[from], &format!("-s 3000 {address}"));
+        transfer(&hosts[from], &hosts[to], &address, 32);
+    }
+
+    let sockets: Vec<_> =
+        hosts.iter().map(|host| host.enter(|| UdpSocket::bind("0.0.0.0:7000").unwrap())).collect();
+    sockets[0].set_broadcast(true).unwrap();
+    sockets[0].send_to(b"to everyone", "10.0.0.255:7000").unwrap();
+    for socket in &sockets[1..] {
+        let mut message = [0; 32];
+        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        let (len, from) = socket.recv_from(&mut message).unwrap();
+        assert_eq!(
+            (&message[..len], from),
+            (&b"to everyone"[..], SocketAddr::from(([10, 0, 0, 1], 7000)))
+        );
+    }
+    let totals = switch.stop();
+    assert_eq!((totals.drops(), totals.sum("missed_frames")), (vec![], 0));
+}
+
+#[test]
+fn tcp_over_ipv6() {
+    let Some(network) = Network::start("", &["veth1", "veth2"]) else { return };
+    for (index, host) in network.hosts[..2].iter().enumerate() {
+        host.enter(|| std::fs::write("/proc/sys/net/ipv6/conf/eth0/disable_ipv6", "0").unwrap());
+        host.run(&format!("ip address add fd00::{}/64 dev eth0 nodad", index + 1));
+    }
+    ping(&network.hosts[0], "-s 3000 fd00::2");
+    transfer(&network.hosts[0], &network.hosts[1], "fd00::2", 16);
+    assert_eq!(network.switch.stop().drops(), []);
+}
+
+#[test]
+fn jumbo_frames_pass_and_the_interfaces_are_put_back() {
+    let config = "port = [{ device = 'veth1', mtu = 9000 }, { device = 'veth2', mtu = 9000 }]";
+    let Some(network) = Network::start(config, &[]) else { return };
+    network.hosts.iter().for_each(|host| _ = host.run("ip link set eth0 mtu 9000"));
+    ping(&network.hosts[0], "-M do -s 8972 10.0.0.2");
+    transfer(&network.hosts[0], &network.hosts[1], "10.0.0.2", 16);
+
+    let state = |name| {
+        let link = network.middle.run(&format!("ip -details -json link show {name}"));
+        let link: serde_json::Value = serde_json::from_str(&link).unwrap();
+        ["flags", "mtu", "promiscuity"].map(|field| link[0][field].to_string())
+    };
+    // The switch never had veth3.
+    assert!(state("veth1").iter().zip(state("veth3")).all(|(used, unused)| *used != unused));
+    assert_eq!(network.switch.stop().drops(), []);
+    assert_eq!([state("veth1"), state("veth2")], [state("veth3"), state("veth3")]);
+}
+
+#[test]
+fn an_interface_may_be_deleted_under_the_switch() {
+    let Some(mut network) = Network::start("", &["veth1", "veth2", "veth3"]) else { return };
+    ping(&network.hosts[0], "10.0.0.3");
+    network.middle.run("ip link delete veth3");
+    network.switch.process.wait_for_output("port p2: link down");
+    ping(&network.hosts[0], "10.0.0.2");
+    network.switch.stop();
+}

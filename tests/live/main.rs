@@ -1,0 +1,30 @@
+//! The real binary, on real ports. Each switch that a test stops must exit with 0, a balanced
+//! ledger and every buffer back.
+
+mod bad_frames;
+mod congestion;
+mod fairness;
+mod interfaces;
+mod lifecycle;
+mod lossless;
+mod metrics;
+mod pci;
+
+use testbed::MemifRig;
+
+const OSMOSIS: &str = env!("CARGO_BIN_EXE_osmosis");
+/// So that a reader that the kernel pauses is not taken for one that has stopped.
+const PATIENT: &str = "stall_timeout = '60s'\nflood_patience = '60s'\n";
+
+/// The keys for `workers` workers, and an arbiter that is inline or has its own thread.
+fn threads(workers: usize, is_inline: bool) -> String {
+    let [first, last] = testbed::cpus();
+    let workers: Vec<_> = [last, first].into_iter().cycle().take(workers).collect();
+    let core = if is_inline { "'inline'".into() } else { first.to_string() };
+    format!("workers = {workers:?}\n[arbiter]\ncore = {core}\n")
+}
+
+/// `ports` memif ports with default settings, on one worker.
+fn rig(config: &str, ports: usize) -> MemifRig {
+    MemifRig::start(OSMOSIS, &format!("{config}\n{}", threads(1, true)), &vec![""; ports])
+}

@@ -1,0 +1,98 @@
+//! `/metrics`, as Prometheus and worse clients see it.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::process::Command;
+
+use osmosis::traffic::Load;
+use testbed::{MemifRig, Process, has, http, tempdir, wait_for};
+
+use crate::interfaces::{Network, ping};
+use crate::{OSMOSIS, PATIENT, rig, threads};
+
+#[test]
+fn prometheus_scrapes_the_switch() {
+    let Some(network) =
+        has(&["prometheus"]).then(|| Network::start("", &["veth1", "veth2"])).flatten()
+    else {
+        return;
+    };
+    ping(&network.hosts[0], "10.0.0.2");
+    let directory = tempdir().unwrap();
+    let job = format!(
+        "{{job_name: switch, scrape_interval: 1s, static_configs: [targets: ['{}']]}}",
+        network.switch.address
+    );
+    std::fs::write(directory.path().join("prometheus.yml"), format!("scrape_configs: [{job}]"))
+        .unwrap();
+    let arguments = [
+        "--config.file=prometheus.yml",
+        "--storage.tsdb.path=data",
+        "--web.listen-address=127.0.0.1:9090",
+    ];
+    let _server = Process::spawn(
+        network.middle.command("prometheus").args(arguments).current_dir(directory.path()),
+    );
+
+    let scraped = |query: &str| {
+        let page =
+            http(([127, 0, 0, 1], 9090).into(), &format!("/api/v1/query?query={query}")).ok()?;
+        let reply: serde_json::Value = serde_json::from_str(&page).unwrap();
+        reply["data"]["result"][0]["value"][1].as_str()?.parse::<u64>().ok()
+    };
+    network.middle.enter(|| {
+        wait_for("Prometheus to agree with the switch", || {
+            let sent = network.switch.metrics().sum("tx_frames_total", &[]);
+            let queries = ["sum(osmosis_tx_frames_total)", "osmosis_latency_seconds_count"];
+            (sent >= 8 && queries.map(scraped) == [Some(sent); 2]).then_some(())
+        });
+    });
+    network.switch.stop();
+}
+
+#[test]
+fn the_page_is_clean_whatever_the_ports_are_called() {
+    if !has(&["promtool"]) {
+        return;
+    }
+    let config = format!("{PATIENT}{}", threads(1, true));
+    let mut rig = MemifRig::start(OSMOSIS, &config, &[r#"name = 'a"} 1 \n{ü'"#, ""]);
+    rig.run_until(&Load::all_to_all(2, 64), |tally, _| tally.delivered() > 1000);
+    let page = rig.switch.metrics();
+    assert!(
+        page.sum("rx_bytes_total", &[r#"a\"} 1 \\n{ü"#]) > 0
+            && page.sum("arbiter_slots_total", &[]) > 0
+    );
+
+    testbed::run(Command::new("promtool").args(["check", "metrics"]).stdin(file_with(&page.0)));
+    rig.finish_without_loss();
+}
+
+fn file_with(text: &str) -> std::fs::File {
+    let directory = tempdir().unwrap();
+    std::fs::write(directory.path().join("page"), text).unwrap();
+    std::fs::File::open(directory.path().join("page")).unwrap()
+}
+
+#[test]
+fn silent_and_confused_clients_hold_up_nobody() {
+    let mut rig = rig(PATIENT, 2);
+    let address = rig.switch.address;
+    let _silent: Vec<_> = (0..8).map(|_| TcpStream::connect(address).unwrap()).collect();
+    let long = format!("GET /{}", "x".repeat(8192 - 5));
+    for (request, status) in [
+        ("GET / HTTP/1.1\r\n\r\n", 404),
+        ("POST /metrics HTTP/1.1\r\n\r\n", 405),
+        ("\x16\x03\x01", 400),
+        (&long, 431),
+    ] {
+        let (mut stream, mut reply) = (TcpStream::connect(address).unwrap(), String::new());
+        stream.write_all(request.as_bytes()).unwrap();
+        stream.read_to_string(&mut reply).unwrap();
+        assert!(reply.starts_with(&format!("HTTP/1.1 {status} ")), "{reply}");
+    }
+    rig.run_until(&Load::all_to_all(2, 64), |_, switch| {
+        switch.metrics().sum("tx_frames_total", &[]) > 100_000
+    });
+    rig.finish_without_loss();
+}

@@ -1,0 +1,19 @@
+//! Switch processes, namespaces and memif peers for the tests and benchmarks.
+//! Everything here panics when it fails, and cleans up when it is dropped.
+
+mod guest;
+mod machine;
+mod memif;
+mod metrics;
+mod namespace;
+mod process;
+mod switch;
+
+pub use guest::Guest;
+pub use machine::{Exclusive, cpus, has, run, wait_for};
+pub use memif::{MemifRig, PATIENCE};
+pub use metrics::{Metrics, http};
+pub use namespace::Namespace;
+pub use process::Process;
+pub use switch::{Switch, Totals};
+pub use tempfile::{TempDir, tempdir};

@@ -1,0 +1,143 @@
+//! A switch in its own process, with this process as the memif peer on every port.
+
+use std::process::Command;
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use dpdk::{Device, Eal, Pool};
+use osmosis::traffic::{Load, Tally, Tester};
+
+use crate::{Exclusive, Switch, Totals, cpus, wait_for};
+
+/// After this much silence, a frame that has not arrived is lost.
+pub const PATIENCE: Duration = Duration::from_secs(20);
+const ROOM: u16 = 10 * 1024;
+
+static DPDK: LazyLock<(Eal, Pool)> = LazyLock::new(|| {
+    let options = format!(
+        "--no-huge --no-shconf --no-telemetry --no-pci --iova-mode va -m 128 --lcores 0@{}",
+        cpus()[0]
+    );
+    // Starting DPDK pins the thread, and a test's children would inherit that.
+    let start = move || {
+        let eal = Eal::init(&options.split(' ').map(String::from).collect::<Vec<_>>()).unwrap();
+        (eal, Pool::new(eal, 8192, ROOM).unwrap())
+    };
+    std::thread::spawn(start).join().unwrap()
+});
+
+/// The switch's device strings for `count` ports, and the name of their socket.
+fn memif_ports(count: usize) -> (Vec<String>, String) {
+    let socket = format!("/osmosis-{}-{}", std::process::id(), unused_number());
+    (
+        (0..count).map(|id| format!("net_memif{id},role=server,id={id},socket={socket}")).collect(),
+        socket,
+    )
+}
+
+/// The fields are dropped in order.
+pub struct MemifRig {
+    /// Station `n` is on port `pn`.
+    pub tester: Tester,
+    /// The switch.
+    pub switch: Switch,
+    socket: String,
+    ports: Vec<String>,
+    _turn: Exclusive,
+}
+
+fn connect(socket: &str, ports: &[String]) -> Tester {
+    let (eal, pool) = *DPDK;
+    let client = |(id, settings): (usize, &String)| {
+        let slot = if settings.contains("mtu") { ROOM } else { 2048 };
+        // DPDK remembers the names of closed devices.
+        let name = format!("net_memif{}-{id}", unused_number());
+        Device::open(eal, &format!("{name},role=client,id={id},bsize={slot},socket={socket}"))
+            .unwrap()
+    };
+    let mut tester =
+        Tester::new(eal, pool, ports.iter().enumerate().map(client).collect()).unwrap();
+    assert!(tester.introduce(PATIENCE), "the first broadcasts arrive");
+    tester
+}
+
+fn unused_number() -> usize {
+    static NEXT: AtomicUsize = AtomicUsize::new(0);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}
+
+impl MemifRig {
+    /// `config` is the file's head, and `ports` has further keys for each port's table.
+    pub fn start(binary: &str, config: &str, ports: &[&str]) -> Self {
+        let turn = Exclusive::acquire();
+        let (devices, socket) = memif_ports(ports.len());
+        let table = |(device, keys)| format!("\n[[port]]\ndevice = \"{device}\"\n{keys}\n");
+        let tables: String = devices.iter().zip(ports).map(table).collect();
+        let switch = Switch::start(Command::new(binary), &format!("{config}\n{tables}"), &[]);
+        let ports: Vec<_> = ports.iter().map(ToString::to_string).collect();
+        Self { tester: connect(&socket, &ports), switch, socket, ports, _turn: turn }
+    }
+
+    /// Closes every station without warning, and connects new ones once the switch has noticed
+    /// and has nothing left for the old.
+    #[must_use]
+    pub fn reconnect(self) -> Self {
+        let Self { tester, switch, socket, ports, _turn } = self;
+        drop(tester);
+        wait_for("the links to go down", || {
+            let metrics = switch.metrics();
+            (metrics.sum("port_up", &[]) + metrics.sum("queued_frames", &[]) == 0).then_some(())
+        });
+        Self { tester: connect(&socket, &ports), switch, socket, ports, _turn }
+    }
+
+    /// Applies `load` until the counts since the call satisfy `is_enough`, however long that takes.
+    /// No frame may be damaged meanwhile.
+    pub fn run_until(
+        &mut self,
+        load: &Load,
+        mut is_enough: impl FnMut(&Tally, &Switch) -> bool,
+    ) -> Tally {
+        let mut tally = self.tester.run(load, Duration::ZERO);
+        wait_for("enough traffic", || {
+            tally += self.tester.run(load, Duration::from_millis(50));
+            assert_eq!(
+                (tally.reordered, tally.corrupt, tally.strays),
+                (0, 0, 0),
+                "reordered, corrupt, strays"
+            );
+            is_enough(&tally, &self.switch).then_some(())
+        });
+        tally
+    }
+
+    /// Reads what is left and stops the switch. Every frame sent must have arrived intact, or be
+    /// among those that the switch says it dropped.
+    pub fn finish_after_drain(mut self) -> Totals {
+        wait_for("every frame to arrive or be counted", || {
+            let rest = self.tester.drain(Duration::from_millis(50));
+            assert_eq!(
+                (rest.reordered, rest.corrupt, rest.strays),
+                (0, 0, 0),
+                "reordered, corrupt, strays"
+            );
+            (self.tester.in_flight() == self.switch.metrics().sum("dropped_frames_total", &[]))
+                .then_some(())
+        });
+        self.finish()
+    }
+
+    /// As [`finish_after_drain`](Self::finish_after_drain), and nothing may have been dropped.
+    pub fn finish_without_loss(self) -> Totals {
+        let totals = self.finish_after_drain();
+        assert_eq!(totals.drops(), []);
+        totals
+    }
+
+    /// Stops the switch, which must account for every frame and buffer.
+    pub fn finish(self) -> Totals {
+        drop(self.tester);
+        self.switch.stop()
+    }
+}

@@ -1,0 +1,85 @@
+//! A child process whose output is kept.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::process::{Child, Command, ExitStatus, Stdio};
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::{TempDir, tempdir, wait_for};
+
+/// Killed when it is dropped. If a test is failing, the end of its output is shown.
+pub struct Process {
+    child: Child,
+    directory: TempDir,
+}
+
+impl Process {
+    /// Starts `command`.
+    pub fn spawn(command: &mut Command) -> Self {
+        let directory = tempdir().unwrap();
+        let [stdout, stderr] =
+            ["stdout", "stderr"].map(|name| File::create(directory.path().join(name)).unwrap());
+        let child = command.stdin(Stdio::piped()).stdout(stdout).stderr(stderr).spawn();
+        Self { child: child.unwrap_or_else(|error| panic!("{command:?}: {error}")), directory }
+    }
+
+    fn read(&self, name: &str) -> String {
+        String::from_utf8_lossy(&fs::read(self.directory.path().join(name)).unwrap()).into_owned()
+    }
+
+    /// Its standard output so far.
+    pub fn stdout(&self) -> String {
+        self.read("stdout")
+    }
+
+    /// Its standard error so far.
+    pub fn stderr(&self) -> String {
+        self.read("stderr")
+    }
+
+    /// Writes a line to its standard input.
+    pub fn type_line(&mut self, line: &str) {
+        writeln!(self.child.stdin.as_mut().unwrap(), "{line}").unwrap();
+    }
+
+    /// Waits until it has written `text` to either stream.
+    pub fn wait_for_output(&mut self, text: &str) {
+        wait_for(text, || {
+            let exit = self.child.try_wait().unwrap();
+            let is_there = self.stdout().contains(text) || self.stderr().contains(text);
+            assert!(is_there || exit.is_none(), "it ended with {exit:?} before it said `{text}`");
+            is_there.then_some(())
+        });
+    }
+
+    /// Sends it a signal, given by number.
+    pub fn signal(&self, signal: i32) {
+        kill_process(Pid::from_child(&self.child), Signal::from_named_raw(signal).unwrap())
+            .unwrap();
+    }
+
+    /// How it ended, if it has.
+    pub fn exit(&mut self) -> Option<ExitStatus> {
+        self.child.try_wait().unwrap()
+    }
+
+    /// A field of its `/proc` status that is an amount of memory, such as `VmHWM`.
+    pub fn megabytes(&self, field: &str) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
+        let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
+        line.trim_matches(|char: char| !char.is_ascii_digit()).parse::<u64>().unwrap() / 1024
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        _ = self.child.kill();
+        _ = self.child.wait();
+        if std::thread::panicking() {
+            for text in [self.stdout(), self.stderr()] {
+                eprintln!("{}", &text[text.floor_char_boundary(text.len().saturating_sub(6000))..]);
+            }
+        }
+    }
+}

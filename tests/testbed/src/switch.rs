@@ -1,0 +1,93 @@
+//! `osmosis run`, as a process.
+
+use std::net::SocketAddr;
+use std::process::Command;
+
+use rustix::process::Signal;
+use serde_json::Value;
+
+use crate::{Metrics, Process, http, tempdir, wait_for};
+
+/// A switch that has said that it is ready.
+pub struct Switch {
+    /// Its process.
+    pub process: Process,
+    /// Where its metrics are.
+    pub address: SocketAddr,
+}
+
+impl Switch {
+    /// `command` names the binary, and `config` is the text of the file.
+    pub fn start(mut command: Command, config: &str, arguments: &[&str]) -> Self {
+        let directory = tempdir().unwrap();
+        let file = directory.path().join("switch.toml");
+        std::fs::write(&file, config).unwrap();
+        command
+            .args(["run", "--json", "--metrics", "127.0.0.1:0", "--config"])
+            .arg(file)
+            .args(arguments);
+        let mut process = Process::spawn(&mut command);
+        process.wait_for_output("INFO ready");
+        let log = process.stderr();
+        let address =
+            log.split_once("http://").unwrap().1.split_once('/').unwrap().0.parse().unwrap();
+        Self { process, address }
+    }
+
+    /// Scrapes it, from the calling thread's namespace.
+    pub fn metrics(&self) -> Metrics {
+        Metrics(http(self.address, "/metrics").unwrap())
+    }
+
+    /// Sends SIGTERM, and then does as [`totals`](Self::totals).
+    pub fn stop(self) -> Totals {
+        self.process.signal(Signal::TERM.as_raw());
+        self.totals()
+    }
+
+    /// Waits for it to exit with 0, a balanced ledger and every buffer back.
+    pub fn totals(mut self) -> Totals {
+        let exit = wait_for("the switch to stop", || self.process.exit());
+        assert!(exit.success(), "{exit}");
+        let totals = Totals(serde_json::from_str(&self.process.stdout()).unwrap());
+        let taken = totals.sum("rx_frames") + totals.sum("flood_copies");
+        let dropped: u64 = totals.drops().iter().map(|(.., frames)| frames).sum();
+        assert_eq!(taken, totals.sum("tx_frames") + dropped, "the ledger balances");
+        assert_eq!(totals.0["buffers_in_use"], 0, "every buffer is back");
+        totals
+    }
+}
+
+/// What a switch printed when it stopped.
+pub struct Totals(pub Value);
+
+impl Totals {
+    fn ports(&self) -> &[Value] {
+        self.0["ports"].as_array().unwrap()
+    }
+
+    /// A counter, over all ports.
+    pub fn sum(&self, counter: &str) -> u64 {
+        self.ports().iter().map(|port| port[counter].as_u64().unwrap()).sum()
+    }
+
+    /// Each port and reason that has drops, with their number.
+    pub fn drops(&self) -> Vec<(&str, &str, u64)> {
+        let mut drops = Vec::new();
+        for port in self.ports() {
+            for (reason, frames) in port["dropped_frames"].as_object().unwrap() {
+                drops.push((
+                    port["name"].as_str().unwrap(),
+                    reason.as_str(),
+                    frames.as_u64().unwrap(),
+                ));
+            }
+        }
+        drops
+    }
+
+    /// Cells that crossed in `mode`.
+    pub fn cells(&self, mode: &str) -> u64 {
+        self.0["crossbar_cells"][mode].as_u64().unwrap()
+    }
+}
