@@ -104,6 +104,9 @@ pub fn of(status: &Status) -> Vec<MetricFamily> {
         }),
         series("crossbar_cells_total", "Cells of 256 bytes that have crossed.", cells),
         single("arbiter_slots_total", "Time slots that the arbiter has run.", slots.0),
+        // Within a host, cells and messages go through rings, which lose nothing.
+        single("retransmitted_cells_total", "Cells that were sent again.", 0),
+        single("census_corrections_total", "Counters of the arbiter that were put right.", 0),
         single("learnt_addresses", "Addresses in the bridge's table.", *addresses as u64),
         histogram(
             "latency_seconds",

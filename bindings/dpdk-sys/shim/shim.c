@@ -3,6 +3,7 @@
 #include "shim.h"
 
 #include <stdio.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -39,12 +40,25 @@ static ssize_t write_log(void *logger, const char *text, size_t len)
 	return len;
 }
 
+/*
+ * Standard output is for results, which Rust writes to the descriptor. DPDK prints to the stream:
+ * its whole usage after a wrong option, and some drivers' notes.
+ */
+static void silence_printf(int argc, char **argv)
+{
+	for (int i = 0; i < argc; i++)
+		if (strcmp(argv[i], "--help") == 0 || strcmp(argv[i], "-h") == 0)
+			return;
+	stdout = fopencookie(NULL, "w", (cookie_io_functions_t){0}) ?: stderr;
+}
+
 int shim_init(int argc, char **argv, shim_logger *logger)
 {
 	static const struct rte_mbuf_dynfield stamp = {
 		.name = "osmosis_stamp", .size = sizeof(uint64_t), .align = sizeof(uint64_t)};
 	struct rte_rcu_qsbr *rcu;
 
+	silence_printf(argc, argv);
 	rte_openlog_stream(fopencookie(logger, "w", (cookie_io_functions_t){.write = write_log}));
 	if (rte_eal_init(argc, argv) < 0 ||
 	    rte_mbuf_dynfield_register_offset(&stamp, SHIM_MBUF_STAMP) < 0)

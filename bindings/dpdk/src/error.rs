@@ -24,7 +24,7 @@ pub(crate) unsafe extern "C" fn keep_log(text: *const c_char, len: usize) {
         if log.len() == KEPT_LINES {
             log.pop_front();
         }
-        log.push_back(line.to_owned());
+        log.push_back(line.trim_end_matches('.').to_owned());
     }
 }
 

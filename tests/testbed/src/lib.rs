@@ -17,3 +17,10 @@ pub use namespace::Namespace;
 pub use process::Process;
 pub use switch::{Switch, Totals};
 pub use tempfile::{TempDir, tempdir};
+
+/// The middle one of an odd number of measurements.
+pub fn median(samples: impl IntoIterator<Item = f64>) -> f64 {
+    let mut samples: Vec<_> = samples.into_iter().collect();
+    samples.sort_by(f64::total_cmp);
+    samples[samples.len() / 2]
+}

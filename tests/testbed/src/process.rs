@@ -64,11 +64,14 @@ impl Process {
         self.child.try_wait().unwrap()
     }
 
-    /// A field of its `/proc` status that is an amount of memory, such as `VmHWM`.
-    pub fn megabytes(&self, field: &str) -> u64 {
+    /// The most ordinary memory that it has had resident, and the hugepages that it has now.
+    pub fn megabytes(&self) -> u64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
-        let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
-        line.trim_matches(|char: char| !char.is_ascii_digit()).parse::<u64>().unwrap() / 1024
+        let kilobytes = |field| {
+            let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
+            line.trim_matches(|char: char| !char.is_ascii_digit()).parse::<u64>().unwrap()
+        };
+        (kilobytes("VmHWM") + kilobytes("HugetlbPages")) / 1024
     }
 }
 

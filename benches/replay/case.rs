@@ -1,0 +1,71 @@
+//! The traffic: each port replays a file of frames for hosts on the other ports.
+
+use std::fmt;
+use std::fs::File;
+use std::path::Path;
+use std::time::Duration;
+
+use etherparse::PacketBuilder;
+use pcap_file::pcap::{PcapPacket, PcapWriter};
+
+const FRAMES: usize = 1024;
+const FRAME_LEN: usize = 64;
+const PORT_BYTE: usize = 3;
+
+#[derive(Clone, Copy)]
+pub struct Case {
+    pub ports: usize,
+    pub hosts_per_port: usize,
+}
+
+fn address(port: usize, host: usize) -> [u8; 6] {
+    let [.., high, low] = host.to_be_bytes();
+    let mut address = [2, 0, 0, 0, high, low];
+    address[PORT_BYTE] = port as u8;
+    address
+}
+
+/// The port of the host that `frame` is for.
+pub fn home_port(frame: &[u8]) -> usize {
+    frame[PORT_BYTE].into()
+}
+
+impl Case {
+    /// Writes the files, and returns a device string for each port. A port counts and frees what
+    /// it is given.
+    pub fn devices(self, directory: &Path) -> Vec<String> {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let device = |port| {
+            let path = directory.join(format!("in{port}.pcap"));
+            let mut file = PcapWriter::new(File::create(&path).unwrap()).unwrap();
+            for index in 0..FRAMES {
+                let frame = self.frame(port, index % self.hosts_per_port, &mut rng);
+                let packet = PcapPacket::new(Duration::ZERO, FRAME_LEN as u32, frame).unwrap();
+                file.write_packet(&packet).unwrap();
+            }
+            format!("net_pcap{port},rx_pcap={},infinite_rx=1", path.display())
+        };
+        (0..self.ports).map(device).collect()
+    }
+
+    fn frame(self, port: usize, host: usize, rng: &mut fastrand::Rng) -> Vec<u8> {
+        let source = address(port, host);
+        let destination = address(
+            (port + rng.usize(1..self.ports)) % self.ports,
+            rng.usize(..self.hosts_per_port),
+        );
+        let ip = |[.., a, b, c]: [u8; 6]| [10, a, b, c];
+        let headers = PacketBuilder::ethernet2(source, destination)
+            .ipv4(ip(source), ip(destination), 64)
+            .udp(1024, 1024);
+        let (payload, mut frame) = (vec![0; FRAME_LEN - headers.size(0)], Vec::new());
+        headers.write(&mut frame, &payload).unwrap();
+        frame
+    }
+}
+
+impl fmt::Display for Case {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.pad(&format!("{} x {}", self.ports, self.hosts_per_port))
+    }
+}
