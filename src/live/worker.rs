@@ -15,6 +15,9 @@ use crate::config::Config;
 /// What a busy port may bring in each pass: several bursts of short frames, so that trains are
 /// long. Counting bytes keeps shares fair when the worker itself is the bottleneck.
 const BYTES_PER_PASS: isize = 8192;
+/// Once a pass has this many frames, the remaining ports wait for the next. More would not fit
+/// the CPU's cache, or the pool's.
+const FRAMES_PER_PASS: usize = 256;
 
 struct Adapter {
     receiver: Receiver,
@@ -30,6 +33,8 @@ pub struct Worker {
     bridge: Bridge,
     /// By place, as are the wiring's outputs.
     adapters: Vec<Adapter>,
+    /// The place that is polled first.
+    next_input: usize,
     wiring: Wiring,
     is_receiving: bool,
     burst: Vec<Mbuf>,
@@ -44,6 +49,7 @@ impl Worker {
             clock,
             bridge,
             adapters: Vec::new(),
+            next_input: 0,
             wiring,
             is_receiving: true,
             burst: Vec::with_capacity(BURST),
@@ -91,8 +97,11 @@ impl Worker {
 
     #[inline]
     fn receive(&mut self, now: Instant) -> bool {
-        let mut was_busy = false;
-        for Adapter { receiver, ingress, is_paused, allowance, .. } in &mut self.adapters {
+        let (places, mut frames) = (self.adapters.len(), 0);
+        for _ in 0..places {
+            let Adapter { receiver, ingress, is_paused, allowance, .. } =
+                &mut self.adapters[self.next_input];
+            self.next_input = if self.next_input + 1 < places { self.next_input + 1 } else { 0 };
             let port = ingress.port();
             *allowance = (*allowance).min(0) + BYTES_PER_PASS;
             while *allowance > 0 {
@@ -102,7 +111,7 @@ impl Worker {
                 }
                 receiver.receive(&mut self.burst, &mut self.ledger[port]);
                 let received = self.burst.len();
-                was_busy |= received > 0;
+                frames += received;
                 for frame in self.burst.drain(..) {
                     *allowance -= frame.frame_len().max(MIN_FRAME) as isize;
                     // A driver chains buffers only for a frame that is longer than any MTU here.
@@ -118,12 +127,15 @@ impl Worker {
                 }
             }
             ingress.announce(&mut self.wiring);
+            if frames >= FRAMES_PER_PASS {
+                break;
+            }
         }
-        if !was_busy {
+        if frames == 0 {
             // Nobody else wants the time.
             self.adapters.iter_mut().for_each(|adapter| adapter.allowance = 0);
         }
-        was_busy
+        frames > 0
     }
 
     #[inline]
