@@ -45,7 +45,7 @@ pub fn transfer(from: &Namespace, to: &Namespace, address: &str, megabytes: usiz
         .enter(|| TcpStream::connect_timeout(&listener.local_addr().unwrap(), PATIENCE).unwrap());
     let mut reader = listener.accept().unwrap().0;
     reader.set_read_timeout(Some(PATIENCE)).unwrap();
-    let hash_of = move |mut step: Box<dyn FnMut(&mut [u8]) + Send>| {
+    let hash_of = move |step: &mut dyn FnMut(&mut [u8])| {
         let (mut hash, mut block) = (DefaultHasher::new(), vec![0; 1 << 20]);
         for _ in 0..megabytes {
             step(&mut block);
@@ -54,12 +54,12 @@ pub fn transfer(from: &Namespace, to: &Namespace, address: &str, megabytes: usiz
         hash.finish()
     };
     let mut rng = fastrand::Rng::with_seed(1);
-    let send = move |block: &mut [u8]| {
+    let mut send = move |block: &mut [u8]| {
         rng.fill(block);
         sender.write_all(block).unwrap();
     };
-    let sent = std::thread::spawn(move || hash_of(Box::new(send)));
-    let arrived = hash_of(Box::new(move |block| reader.read_exact(block).unwrap()));
+    let sent = std::thread::spawn(move || hash_of(&mut send));
+    let arrived = hash_of(&mut |block| reader.read_exact(block).unwrap());
     assert_eq!(arrived, sent.join().unwrap());
 }
 
