@@ -42,6 +42,10 @@ fn main() {
     for library in LIBRARIES {
         println!("cargo::rustc-link-lib=rte_{library}");
     }
+    // Before 23.11, logging was part of the EAL.
+    if pkg_config("--libs-only-l").iter().any(|library| library == "-lrte_log") {
+        println!("cargo::rustc-link-lib=rte_log");
+    }
 
     let builder = bindgen::builder()
         .header("shim/shim.h")
