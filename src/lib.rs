@@ -1,7 +1,8 @@
 //! The program: the only place with threads, clocks, files and sockets.
 //!
 //! `live` turns the state machines of the `control` and `dataplane` crates on DPDK ports, as
-//! `config` describes them and as `host` allows. [`traffic`] loads and checks a switch from
+//! `config` describes them and as `host` allows, and `sim` turns them in virtual time.
+//! [`traffic`] loads and checks a switch from
 //! outside, for the demo, the tests and the benchmarks.
 
 mod clock;
@@ -11,6 +12,7 @@ mod error;
 mod host;
 mod live;
 mod metrics;
+mod sim;
 mod table;
 pub mod traffic;
 

@@ -10,8 +10,8 @@ impl Table {
         Self(vec![heading.iter().map(ToString::to_string).collect()])
     }
 
-    pub fn row(&mut self, cells: &[&dyn fmt::Display]) {
-        self.0.push(cells.iter().map(ToString::to_string).collect());
+    pub fn row(&mut self, cells: impl IntoIterator<Item = impl fmt::Display>) {
+        self.0.push(cells.into_iter().map(|cell| cell.to_string()).collect());
     }
 }
 

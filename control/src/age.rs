@@ -3,8 +3,7 @@
 //! A hand sweeps the diagonals of the request matrix. The edges of a diagonal share no port,
 //! so all that have gone unserved since the hand's last visit can be booked at once.
 
-use crate::matching::{Matching, Requests};
-use crate::{PerPort, PortId, PortSet, Slots};
+use crate::{Matching, PerPort, PortId, PortSet, Requests, Slots};
 
 #[derive(Debug)]
 pub(crate) struct AgeRule {
@@ -19,8 +18,8 @@ pub(crate) struct AgeRule {
 
 impl AgeRule {
     /// An edge is seen on one sweep and booked on the next, so two sweeps must fit in `limit`.
-    pub fn new(ports: usize, limit: Slots) -> Self {
-        let stride = limit.0 / (2 * ports as u64);
+    pub fn new(ports: usize, limit: Option<Slots>) -> Self {
+        let stride = limit.map_or(u64::MAX, |limit| limit.0 / (2 * ports as u64));
         assert!(stride > 0, "the age limit is at least twice the ports");
         Self { ports, stride, countdown: stride, diagonal: 0, unserved: PerPort::default() }
     }

@@ -6,40 +6,101 @@
 
 use crate::age::AgeRule;
 use crate::demand::Demand;
-use crate::matching::Matching;
-use crate::round_robin::RoundRobin;
-use crate::{Cells, Discipline, Freed, Grant, PerPort, PortSet, Request, Slots};
+use crate::serena::Serena;
+use crate::{
+    Cells, Discipline, Freed, Grant, Matching, Notice, PerPort, PortId, PortSet, Request,
+    RoundRobin, Slots,
+};
+
+/// How FLPPR keeps its stages from all booking the same cell.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Filter {
+    /// Stages run one after another, and each sees what the earlier ones left. Hardware cannot
+    /// do this within a slot, but one core does it at no cost.
+    Cascade,
+    /// All stages see every request. Surplus edges are cancelled, and the earliest stay.
+    Cancel,
+    /// All stages see every request. Surplus edges stay, and carry any cells that have arrived
+    /// by the time they are issued.
+    Keep,
+    /// Stage `k` sees only VOQs of more than `k` trains, so long queues book early.
+    Length,
+}
+
+/// How matchings are found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Matcher {
+    /// FLPPR.
+    Pipeline {
+        /// The matcher in each stage.
+        discipline: Discipline,
+        /// The depth, at least one.
+        stages: usize,
+        /// Which requests a stage sees, and which of its edges stay.
+        filter: Filter,
+    },
+    /// SERENA, which has the throughput, and then iSLIP on the ports that it leaves idle, which
+    /// has the short wait.
+    Hybrid,
+}
+
+impl Matcher {
+    /// iSLIP or DRRM by itself.
+    pub const fn plain(discipline: Discipline) -> Self {
+        Self::Pipeline { discipline, stages: 1, filter: Filter::Cascade }
+    }
+
+    /// The matcher that iterates.
+    pub const fn discipline(self) -> Discipline {
+        match self {
+            Self::Pipeline { discipline, .. } => discipline,
+            Self::Hybrid => Discipline::Islip,
+        }
+    }
+
+    /// The matchings that are under way at once.
+    pub const fn stages(self) -> usize {
+        match self {
+            Self::Pipeline { stages, .. } => stages,
+            Self::Hybrid => 1,
+        }
+    }
+}
 
 /// The shape of an [`Arbiter`].
 #[derive(Clone, Copy, Debug)]
 pub struct ArbiterConfig {
     /// Ports on the crossbar.
     pub ports: usize,
-    /// The matcher in each stage.
-    pub discipline: Discipline,
-    /// The depth of the pipeline, at least one.
-    pub stages: usize,
+    /// How matchings are found.
+    pub matcher: Matcher,
     /// Iterations of each stage in each slot.
     pub iterations: usize,
     /// The longest train.
     pub slot_cells: Cells,
     /// Room for granted cells in each egress queue, at least one train.
     pub egress_cells: Cells,
+    /// Whether an input that has had a train from an output waits until all others have had one.
+    pub rounds: bool,
     /// A request whose turn it is, at an output that is on, is booked within this many slots.
     /// At least twice `ports`.
-    pub age_limit: Slots,
+    pub age_limit: Option<Slots>,
 }
 
 /// A matching on its way down the pipeline, with the train booked on each edge.
 #[derive(Clone, Debug, Default)]
 struct Booking {
     matching: Matching,
+    /// The inputs whose edge has been through the grant filter.
+    filtered: PortSet,
+    /// Those of them that have a train.
+    loaded: PortSet,
     grants: PerPort<Grant>,
 }
 
-/// Decides which input sends to which output in each slot.
+/// Requests on one side and egress space on the other. Booking a train takes from both.
 #[derive(Debug)]
-pub struct Arbiter {
+struct Books {
     slot_cells: Cells,
     demand: Demand,
     age: AgeRule,
@@ -47,105 +108,164 @@ pub struct Arbiter {
     room: PerPort<Cells>,
     /// The outputs that are on: they have room for a whole train.
     open: PortSet,
+}
+
+/// Decides which input sends to which output in each slot.
+#[derive(Debug)]
+pub struct Arbiter {
+    books: Books,
+    filter: Filter,
+    serena: Option<Box<Serena>>,
+    /// By stage.
     matchers: Box<[RoundRobin]>,
     /// A ring, in which `due` is issued next.
     pipeline: Box<[Booking]>,
     due: usize,
-    booked_trains: usize,
 }
 
 impl Arbiter {
     /// # Panics
     /// If `config` breaks a limit stated on its fields.
     pub fn new(config: ArbiterConfig) -> Self {
-        assert!(config.stages > 0 && config.slot_cells > Cells::ZERO);
-        assert!(config.egress_cells >= config.slot_cells);
-        let matcher = RoundRobin::new(config.discipline, config.iterations);
+        let ArbiterConfig { ports, matcher, slot_cells, egress_cells, .. } = config;
+        let (discipline, stages) = (matcher.discipline(), matcher.stages());
+        let filter = match matcher {
+            Matcher::Pipeline { filter, .. } => filter,
+            Matcher::Hybrid => Filter::Cascade,
+        };
+        assert!(stages > 0 && Cells::ZERO < slot_cells && slot_cells <= egress_cells);
+        let lengths = if filter == Filter::Length { stages } else { 0 };
         Self {
-            slot_cells: config.slot_cells,
-            demand: Demand::default(),
-            age: AgeRule::new(config.ports, config.age_limit),
-            room: PerPort::from_fn(|_| config.egress_cells),
-            open: PortSet::first(config.ports),
-            matchers: vec![matcher; config.stages].into(),
-            pipeline: vec![Booking::default(); config.stages].into(),
+            books: Books {
+                slot_cells,
+                demand: Demand::new(config.rounds, slot_cells, lengths),
+                age: AgeRule::new(ports, config.age_limit),
+                room: PerPort::from_fn(|_| egress_cells),
+                open: PortSet::first(ports),
+            },
+            filter,
+            serena: (matcher == Matcher::Hybrid).then(|| Box::new(Serena::new(ports))),
+            matchers: vec![RoundRobin::new(discipline, config.iterations); stages].into(),
+            pipeline: vec![Booking::default(); stages].into(),
             due: 0,
-            booked_trains: 0,
         }
     }
 
     /// Counts cells that have arrived at an input.
     #[inline]
     pub fn handle_request(&mut self, request: Request) {
-        self.demand.add(request);
+        self.books.demand.add(request);
+        if let Some(serena) = &mut self.serena {
+            serena.note_arrival(request.input, request.output);
+        }
     }
 
     /// Takes back egress space, which may switch the output on.
     #[inline]
     pub fn handle_freed(&mut self, Freed { output, cells }: Freed) {
-        self.room[output] += cells;
-        if self.room[output] >= self.slot_cells {
-            self.open.insert(output);
+        let books = &mut self.books;
+        books.room[output] += cells;
+        books.open.set(output, books.room[output] >= books.slot_cells);
+    }
+
+    /// Takes either kind of message.
+    #[inline]
+    pub fn handle(&mut self, notice: Notice) {
+        match notice {
+            Notice::Request(request) => self.handle_request(request),
+            Notice::Freed(freed) => self.handle_freed(freed),
         }
     }
 
     /// Whether slots would grant nothing until another message comes.
     #[inline]
     pub fn is_idle(&self) -> bool {
-        self.booked_trains == 0 && !self.has_candidates()
+        !self.books.has_candidates()
+            && self.pipeline.iter().all(|booking| booking.loaded.is_empty())
     }
 
     /// Runs one slot. Its grants name no input and no output twice.
     #[inline]
     pub fn run_slot(&mut self, mut issue: impl FnMut(Grant)) {
-        let stages = self.pipeline.len();
-        let place = |due: usize, stage| {
-            if due + stage < stages { due + stage } else { due + stage - stages }
-        };
+        let (stages, due) = (self.pipeline.len(), self.due);
+        let place = |stage| if due + stage < stages { due + stage } else { due + stage - stages };
+        let books = &mut self.books;
 
-        let youngest = place(self.due, stages - 1);
-        self.age.rescue(self.demand.eligible(), self.open, &mut self.pipeline[youngest].matching);
-        self.book(youngest, PortSet::EMPTY);
+        let youngest = &mut self.pipeline[place(stages - 1)];
+        books.age.rescue(books.demand.eligible(), books.open, &mut youngest.matching);
+        if let Some(serena) = &mut self.serena {
+            serena.extend(&books.demand, books.open, &mut youngest.matching);
+        }
+        books.filter_grants(youngest, self.filter);
 
-        for stage in 0..stages {
-            if !self.has_candidates() {
+        for (stage, matcher) in self.matchers.iter_mut().enumerate() {
+            if !books.has_candidates() {
                 break;
             }
-            let index = place(self.due, stage);
-            let matching = &mut self.pipeline[index].matching;
-            let booked = matching.inputs;
-            self.matchers[stage].extend(self.demand.eligible(), self.open, matching);
-            self.book(index, booked);
+            let booking = &mut self.pipeline[place(stage)];
+            match books.demand.longer_than(stage) {
+                Some(long) => matcher.extend(
+                    &long.intersection(books.demand.eligible()),
+                    books.open,
+                    &mut booking.matching,
+                ),
+                None => matcher.extend(books.demand.eligible(), books.open, &mut booking.matching),
+            }
+            if self.filter == Filter::Cascade {
+                books.filter_grants(booking, self.filter);
+            }
+        }
+        if self.filter != Filter::Cascade {
+            (0..stages).for_each(|stage| {
+                books.filter_grants(&mut self.pipeline[place(stage)], self.filter)
+            });
         }
 
-        let Booking { matching, grants } = &mut self.pipeline[self.due];
-        for input in matching.inputs {
-            self.booked_trains -= 1;
-            issue(grants[input]);
+        let booking = &mut self.pipeline[due];
+        for input in booking.matching.inputs - booking.loaded {
+            books.load(booking, input);
         }
-        matching.clear();
-        self.due = place(self.due, 1);
+        for input in std::mem::take(&mut booking.loaded) {
+            issue(booking.grants[input]);
+        }
+        booking.matching.clear();
+        booking.filtered = PortSet::EMPTY;
+        self.due = place(1);
     }
+}
 
+impl Books {
     #[inline]
     fn has_candidates(&self) -> bool {
         !(self.demand.eligible().outputs & self.open).is_empty()
     }
 
-    /// Books a train, and egress space for it, on each edge whose input is not `booked` yet.
+    /// Loads each new edge, and decides what becomes of those that there is no train for.
     #[inline]
-    fn book(&mut self, index: usize, booked: PortSet) {
-        let Booking { matching, grants } = &mut self.pipeline[index];
-        for input in matching.inputs - booked {
-            let output = matching.output_of[input];
-            let (lane, cells) = self.demand.take_train(input, output, self.slot_cells);
-            grants[input] = Grant { input, output, lane, cells };
-            self.booked_trains += 1;
-            self.age.note_served(input, output);
-            self.room[output] -= cells;
-            if self.room[output] < self.slot_cells {
-                self.open.remove(output);
+    fn filter_grants(&mut self, booking: &mut Booking, filter: Filter) {
+        for input in booking.matching.inputs - booking.filtered {
+            if !self.load(booking, input) && filter != Filter::Keep {
+                booking.matching.remove(input);
             }
         }
+        booking.filtered = booking.matching.inputs;
+    }
+
+    /// Books a train on an edge, and egress space for it, if there are both.
+    #[inline]
+    fn load(&mut self, booking: &mut Booking, input: PortId) -> bool {
+        let output = booking.matching.output_of[input];
+        if !(self.demand.eligible().by_input[input] & self.open).contains(output) {
+            return false;
+        }
+        let (lane, cells) = self.demand.take_train(input, output);
+        booking.grants[input] = Grant { input, output, lane, cells };
+        booking.loaded.insert(input);
+        self.age.note_served(input, output);
+        self.room[output] -= cells;
+        if self.room[output] < self.slot_cells {
+            self.open.remove(output);
+        }
+        true
     }
 }

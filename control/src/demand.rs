@@ -1,11 +1,10 @@
 //! The arbiter's count of each VOQ, and whose turn it is.
 //!
 //! Round-robin pointers share an output fairly only while it is always on and its inputs have
-//! nothing else to do. So each output goes in rounds: an input that has had its train is hidden
+//! nothing else to do. So an output can go in rounds: an input that has had its train is hidden
 //! from the matcher until every other waiting input has had one too.
 
-use crate::matching::Requests;
-use crate::{Cells, Lane, PerPort, PortId, PortSet, Request};
+use crate::{Cells, Lane, PerPort, PortId, PortSet, Request, Requests};
 
 /// Trains in a row that a pair's high lane may send while its low lane waits.
 const HIGH_LANE_RUN: u8 = 3;
@@ -31,21 +30,49 @@ impl Pair {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct Demand {
     pairs: Box<PerPort<PerPort<Pair>>>,
+    slot_cells: Cells,
+    has_rounds: bool,
     /// For each output, the inputs that have cells for it.
     waiting: PerPort<PortSet>,
     /// For each output, the inputs that have had their turn in this round.
     served: PerPort<PortSet>,
     /// Waiting and not served.
     eligible: Requests,
+    /// Entry `k` has the pairs with more than `k` trains.
+    lengths: Box<[Requests]>,
 }
 
 impl Demand {
+    /// [`longer_than`](Self::longer_than) will answer for counts below `lengths`.
+    pub fn new(has_rounds: bool, slot_cells: Cells, lengths: usize) -> Self {
+        Self {
+            pairs: Box::default(),
+            slot_cells,
+            has_rounds,
+            waiting: PerPort::default(),
+            served: PerPort::default(),
+            eligible: Requests::default(),
+            lengths: vec![Requests::default(); lengths].into(),
+        }
+    }
+
     #[inline]
     pub fn eligible(&self) -> &Requests {
         &self.eligible
+    }
+
+    #[inline]
+    pub fn longer_than(&self, trains: usize) -> Option<&Requests> {
+        self.lengths.get(trains)
+    }
+
+    #[inline]
+    pub fn waiting(&self, input: PortId, output: PortId) -> Cells {
+        let [low, high] = self.pairs[input][output].cells;
+        low + high
     }
 
     #[inline]
@@ -56,31 +83,44 @@ impl Demand {
         if !self.served[output].contains(input) {
             self.eligible.insert(input, output);
         }
+        self.note_length(input, output);
     }
 
-    /// Takes the next train of an eligible pair, of `most` cells at most.
+    /// Takes the next train of an eligible pair.
     #[inline]
-    pub fn take_train(&mut self, input: PortId, output: PortId, most: Cells) -> (Lane, Cells) {
+    pub fn take_train(&mut self, input: PortId, output: PortId) -> (Lane, Cells) {
         let pair = &mut self.pairs[input][output];
         let lane = pair.next_lane();
-        let cells = pair.cells[lane.index()].min(most);
+        let cells = pair.cells[lane.index()].min(self.slot_cells);
         pair.cells[lane.index()] -= cells;
-        if pair.cells == [Cells::ZERO; Lane::COUNT] {
-            self.waiting[output].remove(input);
+        let has_more = pair.cells != [Cells::ZERO; Lane::COUNT];
+        self.waiting[output].set(input, has_more);
+        if self.has_rounds {
+            self.end_turn(input, output);
+        } else {
+            self.eligible.set(input, output, has_more);
         }
-        self.end_turn(input, output);
+        self.note_length(input, output);
         (lane, cells)
     }
 
     #[inline]
     fn end_turn(&mut self, input: PortId, output: PortId) {
         self.served[output].insert(input);
-        self.eligible.remove(input, output);
+        self.eligible.set(input, output, false);
         if self.eligible.by_output[output].is_empty() {
             self.served[output] = PortSet::EMPTY;
             for input in self.waiting[output] {
                 self.eligible.insert(input, output);
             }
+        }
+    }
+
+    #[inline]
+    fn note_length(&mut self, input: PortId, output: PortId) {
+        for trains in 0..self.lengths.len() {
+            let is_longer = self.waiting(input, output).0 > trains as u32 * self.slot_cells.0;
+            self.lengths[trains].set(input, output, is_longer);
         }
     }
 }

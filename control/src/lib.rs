@@ -13,10 +13,12 @@ mod matching;
 mod port;
 mod protocol;
 mod round_robin;
+mod serena;
 mod units;
 
-pub use arbiter::{Arbiter, ArbiterConfig};
+pub use arbiter::{Arbiter, ArbiterConfig, Filter, Matcher};
+pub use matching::{Matching, Requests};
 pub use port::{MAX_PORTS, PerPort, PortId, PortSet};
-pub use protocol::{Freed, Grant, Lane, Request};
-pub use round_robin::Discipline;
+pub use protocol::{Freed, Grant, Lane, Notice, Request};
+pub use round_robin::{Discipline, RoundRobin};
 pub use units::{Cells, Instant, Slots};

@@ -4,7 +4,7 @@ use crate::{PerPort, PortId, PortSet};
 
 /// Which inputs ask for which outputs, as a bit matrix that is kept both ways round.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Requests {
+pub struct Requests {
     /// The outputs that each input asks for.
     pub by_input: PerPort<PortSet>,
     /// The inputs that ask for each output.
@@ -16,11 +16,13 @@ pub(crate) struct Requests {
 }
 
 impl Requests {
+    /// Whether `input` asks for `output`.
     #[inline]
     pub fn contains(&self, input: PortId, output: PortId) -> bool {
         self.by_input[input].contains(output)
     }
 
+    /// Has `input` ask for `output`.
     #[inline]
     pub fn insert(&mut self, input: PortId, output: PortId) {
         self.by_input[input].insert(output);
@@ -29,29 +31,43 @@ impl Requests {
         self.outputs.insert(output);
     }
 
+    /// Has `input` ask for `output`, or not.
     #[inline]
-    pub fn remove(&mut self, input: PortId, output: PortId) {
-        self.by_input[input].remove(output);
-        self.by_output[output].remove(input);
-        if self.by_input[input].is_empty() {
-            self.inputs.remove(input);
+    pub fn set(&mut self, input: PortId, output: PortId, asks: bool) {
+        self.by_input[input].set(output, asks);
+        self.by_output[output].set(input, asks);
+        self.inputs.set(input, !self.by_input[input].is_empty());
+        self.outputs.set(output, !self.by_output[output].is_empty());
+    }
+
+    /// The requests that are in `other` as well.
+    pub(crate) fn intersection(&self, other: &Self) -> Self {
+        let mut both = Self::default();
+        for input in self.inputs & other.inputs {
+            both.by_input[input] = self.by_input[input] & other.by_input[input];
+            both.inputs.set(input, !both.by_input[input].is_empty());
+            both.outputs = both.outputs | both.by_input[input];
         }
-        if self.by_output[output].is_empty() {
-            self.outputs.remove(output);
+        for output in both.outputs {
+            both.by_output[output] = self.by_output[output] & other.by_output[output];
         }
+        both
     }
 }
 
 /// Edges from inputs to outputs, no two of which share a port.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Matching {
+pub struct Matching {
+    /// The inputs that have an edge.
     pub inputs: PortSet,
+    /// The outputs that have an edge.
     pub outputs: PortSet,
     /// Meaningful for the members of `inputs` only.
     pub output_of: PerPort<PortId>,
 }
 
 impl Matching {
+    /// Adds an edge between two free ports.
     #[inline]
     pub fn insert(&mut self, input: PortId, output: PortId) {
         debug_assert!(!self.inputs.contains(input) && !self.outputs.contains(output));
@@ -61,7 +77,19 @@ impl Matching {
     }
 
     #[inline]
-    pub fn clear(&mut self) {
+    pub(crate) fn remove(&mut self, input: PortId) {
+        self.inputs.remove(input);
+        self.outputs.remove(self.output_of[input]);
+    }
+
+    /// Each edge's input and output.
+    #[inline]
+    pub fn edges(&self) -> impl Iterator<Item = (PortId, PortId)> {
+        self.inputs.into_iter().map(|input| (input, self.output_of[input]))
+    }
+
+    #[inline]
+    pub(crate) fn clear(&mut self) {
         self.inputs = PortSet::EMPTY;
         self.outputs = PortSet::EMPTY;
     }

@@ -93,6 +93,13 @@ impl PortSet {
         let distance = self.0.rotate_right(pointer.0.into()).trailing_zeros() as u8;
         (!self.is_empty()).then_some(PortId((pointer.0 + distance) % MAX_PORTS as u8))
     }
+
+    /// All members, going round the circle from `pointer`.
+    #[inline]
+    pub(crate) fn starting_at(self, pointer: PortId) -> impl Iterator<Item = PortId> {
+        Members(self.0.rotate_right(pointer.0.into()))
+            .map(move |distance| PortId((pointer.0 + distance.0) % MAX_PORTS as u8))
+    }
 }
 
 impl BitAnd for PortSet {

@@ -62,3 +62,12 @@ pub struct Freed {
     /// How much more.
     pub cells: Cells,
 }
+
+/// Adapter to arbiter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Notice {
+    /// From an ingress.
+    Request(Request),
+    /// From an egress.
+    Freed(Freed),
+}

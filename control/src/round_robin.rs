@@ -4,8 +4,7 @@
 //! pointer, and every port on the other side chooses the next proposer from its own. Pointers
 //! move only for matches of the first iteration, which is what spreads them apart under load.
 
-use crate::matching::{Matching, Requests};
-use crate::{PerPort, PortId, PortSet};
+use crate::{Matching, PerPort, PortId, PortSet, Requests};
 
 /// Which side proposes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,8 +15,9 @@ pub enum Discipline {
     Drrm,
 }
 
+/// A matcher with a round-robin pointer at every port.
 #[derive(Clone, Debug)]
-pub(crate) struct RoundRobin {
+pub struct RoundRobin {
     discipline: Discipline,
     iterations: usize,
     proposer_pointers: PerPort<PortId>,
@@ -27,6 +27,7 @@ pub(crate) struct RoundRobin {
 }
 
 impl RoundRobin {
+    /// One that runs `iterations` in each call of [`extend`](Self::extend).
     pub fn new(discipline: Discipline, iterations: usize) -> Self {
         Self {
             discipline,

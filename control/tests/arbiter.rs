@@ -3,23 +3,28 @@
 use std::collections::HashMap;
 
 use control::{
-    Arbiter, ArbiterConfig, Cells, Discipline, Freed, Grant, Lane, PortId, PortSet, Request, Slots,
+    Arbiter, ArbiterConfig, Cells, Discipline, Filter, Freed, Grant, Lane, Matcher, PortId,
+    PortSet, Request, Slots,
 };
 
 const TRAIN: Cells = Cells(4);
+const AGE_LIMIT: usize = 256;
 
-/// iSLIP, DRRM, and FLPPR over each.
+/// iSLIP, DRRM, FLPPR over each with every filter, and the hybrid, all in rounds.
 fn configs(ports: usize) -> impl Iterator<Item = ArbiterConfig> {
-    [Discipline::Islip, Discipline::Drrm].into_iter().flat_map(move |discipline| {
-        [1, 4].map(|stages| ArbiterConfig {
-            ports,
-            discipline,
-            stages,
-            iterations: 2,
-            slot_cells: TRAIN,
-            egress_cells: Cells(8 * TRAIN.0),
-            age_limit: Slots(2 * ports as u64),
-        })
+    let pipelines = [Discipline::Islip, Discipline::Drrm].into_iter().flat_map(|discipline| {
+        let filters = [Filter::Cascade, Filter::Cancel, Filter::Keep, Filter::Length];
+        let deep = filters.map(|filter| Matcher::Pipeline { discipline, stages: 4, filter });
+        [Matcher::plain(discipline)].into_iter().chain(deep)
+    });
+    pipelines.chain([Matcher::Hybrid]).map(move |matcher| ArbiterConfig {
+        ports,
+        matcher,
+        iterations: 2,
+        slot_cells: TRAIN,
+        egress_cells: Cells(8 * TRAIN.0),
+        rounds: true,
+        age_limit: Some(Slots(2 * ports as u64)),
     })
 }
 
@@ -43,9 +48,10 @@ fn free(arbiter: &mut Arbiter, grant: Grant) {
 
 #[test]
 fn every_cell_is_granted_once_and_within_the_egress_room() {
-    for seed in 0..20 {
+    for seed in 0..8 {
         let mut rng = fastrand::Rng::with_seed(seed);
         for config in configs(rng.usize(2..=64)) {
+            let config = ArbiterConfig { rounds: rng.bool(), ..config };
             let mut arbiter = Arbiter::new(config);
             let mut owed = HashMap::<_, u32>::new();
             let mut held = Vec::<Grant>::new();
@@ -142,12 +148,13 @@ fn a_slow_output_is_shared_equally_though_one_input_is_busy_elsewhere() {
 fn the_age_rule_alone_serves_every_queue_within_its_limit() {
     for config in configs(8) {
         // A matcher with no iterations is the worst there can be.
-        let config = ArbiterConfig { iterations: 0, age_limit: Slots(64), ..config };
+        let config = ArbiterConfig { iterations: 0, age_limit: Some(Slots(64)), ..config };
         let mut arbiter = Arbiter::new(config);
         for pair in 0..64 {
             arbiter.handle_request(request(pair / 8, pair % 8, Lane::Low, 1));
         }
-        let granted: usize = (0..64 + config.stages).map(|_| slot(&mut arbiter).len()).sum();
+        let granted: usize =
+            (0..64 + config.matcher.stages()).map(|_| slot(&mut arbiter).len()).sum();
         assert_eq!(granted, 64, "{config:?}");
     }
 }
@@ -160,4 +167,65 @@ fn the_high_lane_goes_first_and_leaves_the_low_lane_one_train_in_four() {
     }
     let lanes: Vec<_> = (0..8).map(|_| slot(&mut arbiter)[0].lane).collect();
     assert_eq!(lanes, [Lane::High, Lane::High, Lane::High, Lane::Low].repeat(2));
+}
+
+/// The slots that a single cell waits while other inputs overload its output, and its own input
+/// has a long queue for another. `None` if it is still waiting after ten times the age limit.
+fn wait_of_one_cell(config: ArbiterConfig, arrives_at: usize) -> Option<usize> {
+    let mut arbiter = Arbiter::new(config);
+    for step in 0..arrives_at + 10 * AGE_LIMIT {
+        for (input, output) in [(0, 0), (2, 0), (1, 1), (3, 1)] {
+            arbiter.handle_request(request(input, output, Lane::Low, 8 * TRAIN.0));
+        }
+        if step == arrives_at {
+            arbiter.handle_request(request(1, 0, Lane::Low, 1));
+        }
+        for grant in slot(&mut arbiter) {
+            if (grant.input.index(), grant.output.index()) == (1, 0) {
+                return Some(step - arrives_at);
+            }
+            free(&mut arbiter, grant);
+        }
+    }
+    None
+}
+
+#[test]
+fn one_cell_at_an_overloaded_output_starves_without_the_age_rule_and_not_with_it() {
+    for config in configs(64) {
+        let unruled = ArbiterConfig { rounds: false, age_limit: None, ..config };
+        if let Matcher::Hybrid | Matcher::Pipeline { filter: Filter::Length, .. } = config.matcher {
+            assert_eq!(wait_of_one_cell(unruled, 100), None, "{config:?}");
+        }
+        let ruled = ArbiterConfig { age_limit: Some(Slots(AGE_LIMIT as u64)), ..unruled };
+        for arrives_at in 100..100 + AGE_LIMIT {
+            let wait = wait_of_one_cell(ruled, arrives_at).unwrap();
+            assert!(wait < AGE_LIMIT + config.matcher.stages(), "{wait} slots with {config:?}");
+        }
+    }
+}
+
+/// One arbiter takes all the matrices in turn, so its pointers and memory vary too.
+#[test]
+fn every_request_matrix_of_four_ports_gets_valid_matchings() {
+    for config in
+        configs(4).flat_map(|config| [true, false].map(|rounds| ArbiterConfig { rounds, ..config }))
+    {
+        let mut arbiter = Arbiter::new(config);
+        for matrix in 0..=u16::MAX {
+            for pair in (0..16).filter(|pair| matrix >> pair & 1 == 1) {
+                arbiter.handle_request(request(pair / 4, pair % 4, Lane::Low, 1));
+            }
+            let mut left = matrix;
+            while !arbiter.is_idle() {
+                for grant in slot(&mut arbiter) {
+                    let pair = 1 << (4 * grant.input.index() + grant.output.index());
+                    assert!(left & pair != 0, "{grant:?} for {matrix:#06x} from {config:?}");
+                    left ^= pair;
+                    free(&mut arbiter, grant);
+                }
+            }
+            assert_eq!(left, 0, "{matrix:#06x} with {config:?}");
+        }
+    }
 }

@@ -52,7 +52,7 @@ impl AdapterConfig {
 
     /// Egress space lent to each input in advance: at least a 1,522-byte frame or a burst of
     /// small ones.
-    pub(crate) fn speculation_credit(&self) -> Cells {
+    pub fn speculation_credit(&self) -> Cells {
         let share = self.egress_cells.0 / (2 * self.other_ports() as u32);
         if self.speculation { Cells(share.clamp(8, 32)) } else { Cells::ZERO }
     }

@@ -40,6 +40,13 @@ impl<T> Ingress<T> {
         }
     }
 
+    /// Adds to a lane's budget. This allocates.
+    #[cold]
+    pub fn enlarge(&mut self, lane: Lane, items: usize) {
+        self.voqs.enlarge(items);
+        self.lane_room[lane.index()] += items;
+    }
+
     /// The port that this adapter serves.
     #[inline]
     pub fn port(&self) -> PortId {

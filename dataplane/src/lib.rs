@@ -17,6 +17,7 @@ mod flood;
 mod ingress;
 mod ledger;
 pub mod offload;
+mod reliable;
 mod voq;
 
 pub use address_table::AddressTable;
@@ -26,3 +27,4 @@ pub use crossbar::{Credit, Crossbar, Mode, Train};
 pub use egress::Egress;
 pub use ingress::Ingress;
 pub use ledger::{Account, DropReason, Ledger};
+pub use reliable::{Rdq, Resequencer, Sequence};

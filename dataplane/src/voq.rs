@@ -48,18 +48,24 @@ impl Voq {
 #[derive(Debug)]
 pub(crate) struct Voqs<T> {
     queues: PerPort<[Voq; Lane::COUNT]>,
-    pool: Box<[Descriptor<T>]>,
+    pool: Vec<Descriptor<T>>,
+    /// The free list ends at the first link past the pool.
     free: Link,
 }
 
 impl<T> Voqs<T> {
     pub fn new(capacity: usize) -> Self {
-        let vacant = |next| Descriptor { item: None, next, bytes: 0, charge: Charge::Lane };
-        Self {
-            queues: PerPort::default(),
-            pool: (1..=capacity as Link).map(vacant).collect(),
-            free: 0,
-        }
+        let mut voqs = Self { queues: PerPort::default(), pool: Vec::new(), free: 0 };
+        voqs.enlarge(capacity);
+        voqs
+    }
+
+    pub fn enlarge(&mut self, descriptors: usize) {
+        let vacant =
+            |link| Descriptor { item: None, next: link + 1, bytes: 0, charge: Charge::Lane };
+        let end = self.pool.len() as Link;
+        self.pool.reserve_exact(descriptors);
+        self.pool.extend((end..end + descriptors as Link).map(vacant));
     }
 
     #[inline]

@@ -77,7 +77,8 @@ pub fn demo(arguments: &Arguments) -> Result<()> {
         let [fairness, mpps] = [format!("{fairness:.4}"), format!("{mpps:.2}")];
         let [median, p99] =
             [outcome.median_latency_us, outcome.p99_latency_us].map(|us| format!("{us:.0}"));
-        table.row(&[&case, &sent, &delivered, &lost, &damaged, &fairness, &mpps, &median, &p99]);
+        let counts = [sent, delivered, lost, damaged].map(|count| count.to_string());
+        table.row([case.into()].into_iter().chain(counts).chain([fairness, mpps, median, p99]));
         if arguments.json {
             print(serde_json::json!(outcome))?;
         }

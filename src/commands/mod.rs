@@ -3,6 +3,7 @@
 mod check;
 mod demo;
 mod run;
+mod sim;
 mod totals;
 
 use std::fmt::Display;
@@ -29,6 +30,9 @@ enum Command {
     Check(check::Arguments),
     /// Load the real switch on in-memory ports: no NIC, hugepages or root
     Demo(demo::Arguments),
+    /// Run the same adapters and arbiter in virtual time
+    #[command(subcommand)]
+    Sim(Box<sim::Model>),
 }
 
 /// Runs the command that the process was called with.
@@ -43,6 +47,7 @@ pub fn main() -> ExitCode {
         Command::Run(arguments) => run::run(arguments),
         Command::Check(arguments) => check::check(&arguments),
         Command::Demo(arguments) => demo::demo(&arguments),
+        Command::Sim(model) => model.simulate(),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     _ = writeln!(io::stderr(), "error: {error}");

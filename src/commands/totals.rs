@@ -24,14 +24,8 @@ pub fn text(status: &Status, buffers: Buffers) -> String {
     for port in &status.ports {
         let account = status.report.ledger[port.id];
         let Account { rx_frames, flood_copies, tx_frames, .. } = account;
-        table.row(&[
-            &port.name,
-            &rx_frames,
-            &flood_copies,
-            &tx_frames,
-            &account.all_dropped(),
-            &port.missed,
-        ]);
+        let counts = [rx_frames, flood_copies, tx_frames, account.all_dropped(), port.missed];
+        table.row([port.name.clone()].into_iter().chain(counts.map(|count| count.to_string())));
         reasons.extend(
             drops(account)
                 .map(|(reason, frames)| format!("{}: {frames} dropped as {reason}\n", port.name)),

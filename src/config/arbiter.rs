@@ -3,7 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
-use control::{ArbiterConfig, Cells, Discipline, Slots};
+use clap::ValueEnum;
+use control::{ArbiterConfig, Cells, Discipline, Filter, Matcher, Slots};
 use serde::de::{self, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -12,7 +13,10 @@ use super::values::{Bounded, Cpu};
 /// Enough for a few bursts, and little enough that a frame waits at its input, where it is
 /// scheduled, and not behind other senders' frames.
 const EGRESS_CELLS: Cells = Cells(256);
-const AGE_LIMIT: Slots = Slots(1024);
+
+pub type Stages = Bounded<1, 16>;
+pub type Iterations = Bounded<1, 64>;
+pub type AgeLimit = Bounded<{ 2 * control::MAX_PORTS }, 1_000_000>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -20,13 +24,27 @@ pub enum Algorithm {
     Flppr,
     Islip,
     Drrm,
+    Hybrid,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum StageAlgorithm {
     Islip,
     Drrm,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, Serialize, ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum StageFilter {
+    /// Each stage sees what the earlier ones left
+    Cascade,
+    /// Method 1: all stages see every request, and surplus edges are cancelled
+    Cancel,
+    /// Method 2: all stages see every request, and surplus edges stay
+    Keep,
+    /// Method 3: stage k sees only queues of more than k trains
+    Length,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -36,8 +54,10 @@ pub struct ArbiterSettings {
     pub core: Option<ArbiterCore>,
     pub algorithm: Algorithm,
     pub stage_algorithm: StageAlgorithm,
-    pub stages: Bounded<1, 16>,
-    pub iterations: Bounded<1, 64>,
+    pub stages: Stages,
+    pub filter: StageFilter,
+    pub iterations: Option<Iterations>,
+    pub age_limit: AgeLimit,
     pub slot_cells: Bounded<1, 1024>,
     pub speculation: bool,
 }
@@ -49,7 +69,9 @@ impl Default for ArbiterSettings {
             algorithm: Algorithm::Flppr,
             stage_algorithm: StageAlgorithm::Drrm,
             stages: Bounded(4),
-            iterations: Bounded(2),
+            filter: StageFilter::Cascade,
+            iterations: None,
+            age_limit: Bounded(4096),
             slot_cells: Bounded(32),
             speculation: true,
         }
@@ -66,21 +88,45 @@ impl ArbiterSettings {
         EGRESS_CELLS.max(self.slot_cells() + self.slot_cells())
     }
 
+    /// A matcher by itself needs about log2 of the ports to find a maximal matching.
+    pub fn iterations(&self, ports: usize) -> Iterations {
+        self.iterations.unwrap_or(Bounded(match self.algorithm {
+            Algorithm::Flppr => 2,
+            Algorithm::Hybrid => 3,
+            Algorithm::Islip | Algorithm::Drrm => ports.max(2).next_power_of_two().ilog2() as usize,
+        }))
+    }
+
+    fn matcher(&self) -> Matcher {
+        match self.algorithm {
+            Algorithm::Islip => Matcher::plain(Discipline::Islip),
+            Algorithm::Drrm => Matcher::plain(Discipline::Drrm),
+            Algorithm::Hybrid => Matcher::Hybrid,
+            Algorithm::Flppr => Matcher::Pipeline {
+                discipline: match self.stage_algorithm {
+                    StageAlgorithm::Islip => Discipline::Islip,
+                    StageAlgorithm::Drrm => Discipline::Drrm,
+                },
+                stages: self.stages.0,
+                filter: match self.filter {
+                    StageFilter::Cascade => Filter::Cascade,
+                    StageFilter::Cancel => Filter::Cancel,
+                    StageFilter::Keep => Filter::Keep,
+                    StageFilter::Length => Filter::Length,
+                },
+            },
+        }
+    }
+
     pub fn for_ports(&self, ports: usize) -> ArbiterConfig {
-        let (discipline, stages) = match (self.algorithm, self.stage_algorithm) {
-            (Algorithm::Islip, _) => (Discipline::Islip, 1),
-            (Algorithm::Drrm, _) => (Discipline::Drrm, 1),
-            (Algorithm::Flppr, StageAlgorithm::Islip) => (Discipline::Islip, self.stages.0),
-            (Algorithm::Flppr, StageAlgorithm::Drrm) => (Discipline::Drrm, self.stages.0),
-        };
         ArbiterConfig {
             ports,
-            discipline,
-            stages,
-            iterations: self.iterations.0,
+            matcher: self.matcher(),
+            iterations: self.iterations(ports).0,
             slot_cells: self.slot_cells(),
             egress_cells: self.egress_cells(),
-            age_limit: AGE_LIMIT,
+            rounds: true,
+            age_limit: Some(Slots(self.age_limit.0 as u64)),
         }
     }
 }

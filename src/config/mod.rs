@@ -12,7 +12,10 @@ use std::time::Duration;
 use dataplane::{AdapterConfig, BURST};
 use serde::{Deserialize, Serialize};
 
-pub use self::arbiter::{ArbiterCore, ArbiterSettings};
+pub use self::arbiter::{
+    AgeLimit, Algorithm, ArbiterCore, ArbiterSettings, Iterations, StageAlgorithm, StageFilter,
+    Stages,
+};
 pub use self::device::Device;
 pub use self::port::{Overflow, PortSettings};
 use self::values::Period;
@@ -71,6 +74,7 @@ impl Config {
 
     /// Gives each port its name and MTU, and checks the values against each other.
     pub fn settle(&mut self) -> Result<()> {
+        self.arbiter.iterations = Some(self.arbiter.iterations(self.ports.len()));
         let most = dpdk::MAX_PORTS.min(control::MAX_PORTS);
         match (self.ports.len(), self.workers.len()) {
             (0, _) => Err(usage!(

@@ -42,7 +42,7 @@ impl<T> Visitor<'_> for Text<T> {
 }
 
 /// A whole number from `MIN` to `MAX`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 pub struct Bounded<const MIN: usize, const MAX: usize>(pub usize);
 
 /// A CPU, as the kernel numbers them.

@@ -3,18 +3,12 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use control::{Arbiter, ArbiterConfig, Freed, Grant, PerPort, Request};
+use control::{Arbiter, ArbiterConfig, Grant, Notice, PerPort};
 use crossbeam::utils::CachePadded;
 use dataplane::AdapterConfig;
 
 use super::ring::{Inbox, Outbox, ring};
 use super::wiring::Home;
-
-/// Worker to arbiter.
-pub enum Notice {
-    Request(Request),
-    Freed(Freed),
-}
 
 /// Slots run so far. Only the arbiter writes it.
 pub type SlotCounter = Arc<CachePadded<AtomicU64>>;
@@ -65,7 +59,7 @@ impl Hub {
     pub fn turn(&mut self, mut grant_to_host: impl FnMut(Grant)) -> bool {
         let mut was_busy = false;
         for inbox in &mut self.notices {
-            was_busy |= inbox.receive(|notice| deliver(notice, &mut self.arbiter));
+            was_busy |= inbox.receive(|notice| self.arbiter.handle(notice));
         }
         if self.arbiter.is_idle() {
             return was_busy;
@@ -86,14 +80,6 @@ impl Hub {
     }
 }
 
-#[inline]
-fn deliver(notice: Notice, arbiter: &mut Arbiter) {
-    match notice {
-        Notice::Request(request) => arbiter.handle_request(request),
-        Notice::Freed(freed) => arbiter.handle_freed(freed),
-    }
-}
-
 /// A worker's way to the arbiter.
 pub enum ArbiterLink {
     Inline(Box<Hub>),
@@ -104,7 +90,7 @@ impl ArbiterLink {
     #[inline]
     pub fn tell(&mut self, notice: Notice) {
         match self {
-            Self::Inline(hub) => deliver(notice, &mut hub.arbiter),
+            Self::Inline(hub) => hub.arbiter.handle(notice),
             Self::Remote { notices, .. } => notices.send(notice),
         }
     }

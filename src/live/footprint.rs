@@ -1,9 +1,10 @@
 //! The memory that a switch takes, all of it at start.
 
+use control::Notice;
 use dataplane::{AddressTable, BURST};
 use dpdk::{Eal, Pool};
 
-use super::arbiter::{Notice, most_grants, most_notices};
+use super::arbiter::{most_grants, most_notices};
 use super::port::DESCRIPTORS;
 use super::wiring::{Mail, most_mail};
 use crate::config::{Config, PortSettings};

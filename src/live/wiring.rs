@@ -1,11 +1,11 @@
 //! The crossbar in shared memory, as one worker sees it. A frame crosses as a pointer: straight
 //! into the egress queue if the same worker has both ports, or else through a ring.
 
-use control::{PerPort, PortId, Request};
+use control::{Notice, PerPort, PortId, Request};
 use dataplane::{AdapterConfig, Credit, Crossbar, Egress, Train};
 use dpdk::Mbuf;
 
-use super::arbiter::{ArbiterLink, Notice};
+use super::arbiter::ArbiterLink;
 use super::ring::{Inbox, Outbox, ring};
 
 /// The worker that has a port, and the port's place among that worker's.

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use control::Discipline;
+use control::{Discipline, Filter, Matcher};
 use dataplane::{BURST, DropReason, WhenFull};
 use fastrand::Rng;
 
@@ -15,8 +15,12 @@ fn random_setup(rng: &mut Rng) -> Setup {
     setup.adapters.queue_frames = [32, 64, 256][rng.usize(..3)];
     setup.adapters.speculation = rng.bool();
     setup.adapters.flood_patience = std::time::Duration::MAX;
-    setup.arbiter.discipline = if rng.bool() { Discipline::Islip } else { Discipline::Drrm };
-    setup.arbiter.stages = rng.usize(1..=4);
+    let discipline = if rng.bool() { Discipline::Islip } else { Discipline::Drrm };
+    let filter = [Filter::Cascade, Filter::Cancel, Filter::Keep, Filter::Length][rng.usize(..4)];
+    setup.arbiter.matcher = match rng.usize(..=4) {
+        0 => Matcher::Hybrid,
+        stages => Matcher::Pipeline { discipline, stages, filter },
+    };
     setup.delay = [0.0, 0.05, 0.3][rng.usize(..3)];
     setup
 }

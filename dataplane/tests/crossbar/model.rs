@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use control::{
-    Arbiter, ArbiterConfig, Cells, Discipline, Freed, Grant, Instant, PortId, Request, Slots,
+    Arbiter, ArbiterConfig, Cells, Discipline, Filter, Freed, Grant, Instant, Matcher, PortId,
+    Request, Slots,
 };
 use dataplane::ethernet::MAX_FRAME;
 use dataplane::{
@@ -54,12 +55,16 @@ impl Setup {
             },
             arbiter: ArbiterConfig {
                 ports,
-                discipline: Discipline::Drrm,
-                stages: 4,
+                matcher: Matcher::Pipeline {
+                    discipline: Discipline::Drrm,
+                    stages: 4,
+                    filter: Filter::Cascade,
+                },
                 iterations: 2,
                 slot_cells: Cells(slot_cells),
                 egress_cells,
-                age_limit: Slots(1024),
+                rounds: true,
+                age_limit: Some(Slots(1024)),
             },
             when_full: WhenFull::Pause,
             max_frames: vec![MAX_FRAME; ports],

@@ -1,0 +1,109 @@
+//! Running many scenarios at once, and writing down what came of them.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use indicatif::{ProgressBar, ProgressStyle};
+use rayon::prelude::*;
+use serde_json::{Map, Value};
+
+use crate::error::{Result, failure, usage};
+
+pub const MOST_RUNS: usize = 10_000;
+
+/// One load, or `FIRST:LAST:STEP`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Loads(pub Vec<f64>);
+
+impl FromStr for Loads {
+    type Err = String;
+
+    fn from_str(text: &str) -> std::result::Result<Self, String> {
+        let load = |text: &str| text.trim().parse().ok().filter(|load| (1e-6..=1.0).contains(load));
+        let (first, last, step): (f64, f64, f64) =
+            match text.split(':').map(load).collect::<Vec<_>>()[..] {
+                [Some(load)] => return Ok(Self(vec![load])),
+                [Some(first), Some(last), Some(step)] if first <= last => (first, last, step),
+                _ => {
+                    return Err(
+                        "expected a load from 0.000001 to 1, or a rising range such as 0.1:0.9:0.1"
+                            .into(),
+                    );
+                }
+            };
+        // Steps such as 0.1 are not exact in binary.
+        let tidy = |number: f64| (number * 1e9).round() / 1e9;
+        let steps = tidy((last - first) / step) as usize;
+        if steps >= MOST_RUNS {
+            return Err(format!("that is more than the limit of {MOST_RUNS} loads"));
+        }
+        Ok(Self((0..=steps).map(|index| tidy(first + index as f64 * step)).collect()))
+    }
+}
+
+/// Runs all `scenarios` on all CPUs. Each reports its progress in units that add up to `work`.
+pub fn run_all<S: Sync, O: Send>(
+    scenarios: &[S],
+    work: u64,
+    run: impl Fn(&S, &dyn Fn(u64)) -> O + Sync,
+) -> Vec<O> {
+    let style = ProgressStyle::with_template("{wide_bar} {percent:>3}%, {eta} left");
+    let bar = ProgressBar::new(work).with_style(style.expect("the template is valid"));
+    let one = |scenario| run(scenario, &|done| bar.inc(done));
+    let outcomes = scenarios.par_iter().with_max_len(1).map(one).collect();
+    bar.finish_and_clear();
+    outcomes
+}
+
+/// A file that can be written. What it holds stays until there is something to replace it.
+pub struct Destination(PathBuf);
+
+impl Destination {
+    pub fn check(path: &Path) -> Result<Self> {
+        let is_new = !path.exists();
+        File::options()
+            .append(true)
+            .create(true)
+            .open(path)
+            .and_then(|_| if is_new { std::fs::remove_file(path) } else { Ok(()) })
+            .map_err(|error| usage!("cannot write {}: {error}", path.display()))?;
+        Ok(Self(path.into()))
+    }
+
+    pub fn write(&self, contents: &[u8]) -> Result<()> {
+        File::create(&self.0)
+            .and_then(|mut file| file.write_all(contents))
+            .map_err(|error| failure!("cannot write {}: {error}", self.0.display()))
+    }
+}
+
+/// A column for each key. All `rows` have the same ones.
+pub fn csv(rows: &[Map<String, Value>]) -> Vec<u8> {
+    let field = |value: &Value| match value {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    };
+    let (mut writer, fits) = (csv::Writer::from_writer(Vec::new()), "the rows are alike");
+    writer.write_record(rows[0].keys()).expect(fits);
+    rows.iter().for_each(|row| writer.write_record(row.values().map(field)).expect(fits));
+    writer.into_inner().expect("memory takes any text")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_range_of_loads_has_both_its_ends() {
+        assert_eq!("0.1:0.3:0.1".parse(), Ok(Loads(vec![0.1, 0.2, 0.3])));
+        assert_eq!("0.7:1:0.2".parse(), Ok(Loads(vec![0.7, 0.9])));
+        for wrong in
+            ["0", "1.1", "nan", "0.5:0.4:0.1", "0.1:0.9", "0.1:0.9:0", "0.1:0.9:0.00001", ""]
+        {
+            assert!(wrong.parse::<Loads>().is_err(), "{wrong}");
+        }
+    }
+}

@@ -1,0 +1,9 @@
+//! The state machines of `control` and `dataplane`, turned in virtual time from a seed.
+
+pub mod crossbar;
+mod delay;
+mod measure;
+mod plot;
+
+pub use self::measure::{Estimate, Measurement};
+pub use self::plot::{Plot, Series};
