@@ -20,7 +20,9 @@ const CASES: [Case; 3] = [
     Case { ports: 16, hosts_per_port: 16 },
 ];
 const ROUNDS: usize = 5;
-const WARM_UP: Duration = Duration::from_secs(2);
+const WARM_UP: Duration = Duration::from_secs(1);
+/// Its flow table starts with room for 10,000 flows, and grows by 1,000 every half second.
+const OVS_WARM_UP: Duration = Duration::from_secs(10);
 const MEASURED: Duration = Duration::from_secs(2);
 const LEAST_RATIO: f64 = 1.5;
 const MOST_MEGABYTES_FOR_FOUR_PORTS: f64 = 512.0;
@@ -40,13 +42,13 @@ struct Sample {
 }
 
 /// Millions of frames a second, counted at the outputs.
-fn mpps(mut sent: impl FnMut() -> u64) -> f64 {
+fn mpps(warm_up: Duration, mut sent: impl FnMut() -> u64) -> f64 {
     let mut read_after = |pause| {
         sleep(pause);
         let (asked, frames) = (Instant::now(), sent());
         (asked + asked.elapsed() / 2, frames)
     };
-    let [(start, before), (end, after)] = [read_after(WARM_UP), read_after(MEASURED)];
+    let [(start, before), (end, after)] = [read_after(warm_up), read_after(MEASURED)];
     assert!(after > before, "nothing was forwarded");
     (after - before) as f64 / (end - start).as_secs_f64() / 1e6
 }
@@ -83,15 +85,15 @@ impl Contender {
             Self::OpenVswitch => {
                 let binary = std::env::var("OVS_VSWITCHD").unwrap_or(DEBIAN_OVS.into());
                 let switch = OpenVswitch::start(&binary, devices);
-                (mpps(|| switch.sent()), switch.daemon.megabytes(), None)
+                (mpps(OVS_WARM_UP, || switch.sent()), switch.daemon.megabytes(), None)
             }
             Self::Testpmd => {
                 let mut testpmd = Testpmd::start(devices);
-                (mpps(|| testpmd.sent()), testpmd.0.megabytes(), None)
+                (mpps(WARM_UP, || testpmd.sent()), testpmd.0.megabytes(), None)
             }
             Self::Osmosis { speculation } => {
                 let switch = osmosis(devices, speculation);
-                let mpps = mpps(|| switch.metrics().sum("tx_frames_total", &[]));
+                let mpps = mpps(WARM_UP, || switch.metrics().sum("tx_frames_total", &[]));
                 let (megabytes, totals) = (switch.process.megabytes(), switch.stop());
                 assert_eq!(totals.drops(), []);
                 let [granted, speculative] =

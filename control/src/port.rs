@@ -45,6 +45,12 @@ impl PortSet {
         (0..count).map(PortId::new).collect()
     }
 
+    /// The ports whose bits are set.
+    #[inline]
+    pub const fn from_bits(bits: u64) -> Self {
+        Self(bits)
+    }
+
     /// Whether there is no member.
     #[inline]
     pub const fn is_empty(self) -> bool {

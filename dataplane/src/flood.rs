@@ -63,10 +63,10 @@ impl FloodBudget {
 
     /// Whether the input must wait before it takes another burst.
     #[inline]
-    pub fn holds_input(&mut self, now: Instant) -> bool {
+    pub fn holds_input(&mut self, now: Instant, stalled: PortSet) -> bool {
         for output in self.full - self.lagging {
-            // While every output is behind, none is keeping another waiting.
-            if !self.behind.contains(output) || self.behind == self.outputs {
+            // While every output that moves is behind, none is keeping another waiting.
+            if !self.behind.contains(output) || (self.outputs - stalled - self.behind).is_empty() {
                 self.behind.insert(output);
                 self.behind_since[output] = now;
             } else if now.since(self.behind_since[output]) >= self.patience {

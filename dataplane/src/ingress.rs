@@ -65,10 +65,12 @@ impl<T> Ingress<T> {
     }
 
     /// Whether to take another burst from the port. When not, the sender is being held.
+    /// `stalled` are the outputs whose frames are being dropped, as far as the driver knows.
     #[inline]
-    pub fn is_ready(&mut self, now: Instant) -> bool {
+    pub fn is_ready(&mut self, now: Instant, stalled: PortSet) -> bool {
         self.when_full == WhenFull::Drop
-            || (!self.flood.holds_input(now) && self.lane_room.iter().all(|&room| room >= BURST))
+            || (!self.flood.holds_input(now, stalled)
+                && self.lane_room.iter().all(|&room| room >= BURST))
     }
 
     /// Queues an item of `len` bytes, or gives it back if there is no room.

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crossbeam::channel::{self, Receiver};
+use itertools::Itertools;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use tracing::{info, warn};
@@ -79,7 +80,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
         warn!("polling threads take turns on CPU {cpu}, which is slow. Give each its own");
     }
     let mut status = switch.tend()?;
-    info!("ready: {} ports, {placement}", config.ports.len());
+    info!("ready: {}; {placement}", config.ports.iter().map(PortSettings::name).join(", "));
 
     while signals.recv_timeout(TENDING_PERIOD).is_err() {
         let before = std::mem::replace(&mut status, switch.tend()?);

@@ -35,8 +35,13 @@ impl DeviceString {
         self.0.split(',').next().unwrap_or_default()
     }
 
+    /// Each key, with its value.
+    pub fn arguments(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.split_terminator(',').skip(1).map(|pair| pair.split_once('=').unwrap_or((pair, "")))
+    }
+
     pub fn argument(&self, key: &str) -> Option<&str> {
-        self.0.split(',').find_map(|pair| pair.strip_prefix(key)?.strip_prefix('='))
+        self.arguments().find(|pair| pair.0 == key).map(|pair| pair.1)
     }
 }
 
@@ -71,6 +76,12 @@ fn pci_address(text: &str) -> Option<String> {
     Some(format!("{domain:04x}:{bus:02x}:{:02x}.{}", hex(slot, 0x1f)?, hex(function, 7)?))
 }
 
+/// DPDK still knows drivers as `eth_vhost` and `virtio_user`. An interface could have such a
+/// name, but takes no arguments.
+fn is_old_driver_name(name: &str, arguments: &str) -> bool {
+    (name.starts_with("eth_") || name.starts_with("virtio_user")) && !arguments.is_empty()
+}
+
 impl FromStr for Device {
     type Err = String;
 
@@ -85,7 +96,7 @@ impl FromStr for Device {
             Ok(Self::Pci(DeviceString(address + arguments)))
         } else if name.contains(':') {
             Err("a PCI address looks like 0000:3b:00.0; `lspci -D` lists them".into())
-        } else if name.starts_with("net_") {
+        } else if name.starts_with("net_") || is_old_driver_name(name, arguments) {
             Ok(Self::Virtual(DeviceString(text.into())))
         } else if !arguments.is_empty() {
             Err("a DPDK device string starts with `net_`, and an interface takes no arguments. \

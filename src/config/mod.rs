@@ -16,7 +16,7 @@ pub use self::arbiter::{
     AgeLimit, Algorithm, ArbiterCore, ArbiterSettings, Iterations, StageAlgorithm, StageFilter,
     Stages,
 };
-pub use self::device::Device;
+pub use self::device::{Device, DeviceString};
 pub use self::port::{Overflow, PortSettings};
 use self::values::Period;
 pub use self::values::{Bounded, Cpu, MetricsAddress};

@@ -18,6 +18,19 @@ const MAX_MTU: usize = MAX_FRAME - HEADER;
 const MAX_NAME_CHARS: usize = 64;
 /// What the memif driver gives a slot unless it is told `bsize`.
 const MEMIF_SLOT: usize = 2048;
+const MEMIF_KEYS: [&str; 11] = [
+    "id",
+    "role",
+    "bsize",
+    "rsize",
+    "socket",
+    "socket-abstract",
+    "mac",
+    "secret",
+    "zero-copy",
+    "owner-uid",
+    "owner-gid",
+];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -82,9 +95,13 @@ impl PortSettings {
             };
             self.mtu = Some(Bounded(own.unwrap_or(DEFAULT_MTU).clamp(MIN_MTU, MAX_MTU)));
         }
+        let Some(memif) = self.device.of_driver("net_memif") else { return Ok(()) };
+        // At a key that it does not know, the driver ignores them all and joins the default socket.
+        if let Some((key, _)) = memif.arguments().find(|(key, _)| !MEMIF_KEYS.contains(key)) {
+            return Err(usage!("{self}: memif has no `{key}`. It takes {}", MEMIF_KEYS.join(", ")));
+        }
         // After one frame that takes two slots, the driver of 22.11 joins later frames together.
-        let slot = self.device.of_driver("net_memif").and_then(|memif| memif.argument("bsize"));
-        match slot.and_then(|slot| slot.parse::<usize>().ok()) {
+        match memif.argument("bsize").and_then(|slot| slot.parse::<usize>().ok()) {
             Some(slot) if slot < self.max_frame() => Err(usage!(
                 "{self}: bsize={slot} cannot hold a frame of MTU {}. Make it at least {}",
                 self.mtu(),

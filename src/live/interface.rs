@@ -4,7 +4,7 @@
 use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use dataplane::offload::{Finisher, Offloads};
 use dataplane::{Account, BURST, DropReason};
@@ -14,6 +14,9 @@ use rustix::thread::{CapabilitySet, capabilities};
 
 use crate::error::{Result, failure, nearest, usage};
 
+/// More packets than a socket holds. A sender may be refilling it.
+const MOST_BACKLOG: usize = 65_536;
+
 /// An interface and a socket for it. Dropping it puts back what [`start`](Self::start) changed.
 pub struct Attachment {
     pub interface: Interface,
@@ -21,6 +24,7 @@ pub struct Attachment {
     mtu: usize,
     was_up: bool,
     is_started: bool,
+    was_running: AtomicBool,
     missed: AtomicU64,
 }
 
@@ -62,7 +66,8 @@ impl Attachment {
                 "no permission to bring it up with MTU {mtu}. Run with CAP_NET_ADMIN, or set it with `ip link` first"
             ));
         }
-        Ok(Self { interface, socket, mtu, was_up, is_started: false, missed: AtomicU64::new(0) })
+        let (was_running, missed) = Default::default();
+        Ok(Self { interface, socket, mtu, was_up, is_started: false, was_running, missed })
     }
 
     /// Raises the MTU if it is too low, brings the interface up, and starts to listen.
@@ -90,8 +95,17 @@ impl Attachment {
     }
 
     pub fn send(&self, frame: &[u8]) -> Sent {
-        match self.socket.send(frame).map_err(|error| error.raw_os_error()) {
+        // Without a carrier the kernel takes every frame and discards it.
+        if !self.was_running.load(Ordering::Relaxed) {
+            return Sent::NotNow;
+        }
+        let send = || self.socket.send(frame).map_err(|error| error.raw_os_error());
+        match send() {
             Ok(()) => Sent::Yes,
+            // A veth says this of a frame too long for its peer, as a queue does when it is full.
+            Err(Some(libc::ENOBUFS)) if self.socket.has_unsent().is_ok_and(|any| !any) => {
+                send().map_or(Sent::Never, |()| Sent::Yes)
+            }
             // A full queue and a link that is down are for the stall watchdog to judge.
             Err(Some(
                 libc::EAGAIN | libc::ENOBUFS | libc::EINTR | libc::ENETDOWN | libc::ENXIO,
@@ -100,8 +114,18 @@ impl Attachment {
         }
     }
 
+    /// Asks the kernel, which is too slow for a worker, and remembers the answer.
     pub fn is_running(&self) -> bool {
-        self.interface.is_running().unwrap_or(false)
+        let is_running = self.interface.is_running().unwrap_or(false);
+        self.was_running.store(is_running, Ordering::Relaxed);
+        is_running
+    }
+
+    /// Counts what the socket still holds as missed. Nothing else is reading it.
+    pub fn abandon_backlog(&self) {
+        let mut buffer = [0; BUFFER_LEN];
+        let packets = std::iter::from_fn(|| self.socket.receive(&mut buffer).ok());
+        self.missed.fetch_add(packets.take(MOST_BACKLOG).count() as u64, Ordering::Relaxed);
     }
 
     pub fn missed(&self) -> u64 {

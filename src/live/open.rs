@@ -1,12 +1,15 @@
 //! From the ports in the settings to started ones. All that can be checked is checked first.
 
+use std::fs;
 use std::io::ErrorKind;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::os::unix::net::UnixStream;
 
 use dpdk::{Eal, Pool};
 
 use super::interface::Attachment;
 use super::port::Port;
-use crate::config::{Config, Device, PortSettings};
+use crate::config::{Config, Device, DeviceString, PortSettings};
 use crate::error::{Error, Result, failure, usage};
 use crate::host::check_pci;
 
@@ -48,13 +51,18 @@ impl<'a> CheckedPorts<'a> {
                 None => probe(eal, port).map_err(|error| error.about(port))?,
             });
         }
-        let start = |(port, probed): (&PortSettings, Probed)| match probed {
+        let start = |(port, probed): (&PortSettings, Probed)| {
+            match probed {
             Probed::Dpdk(device, mtu) => Port::from_device(device, pool, mtu)
-                .map_err(|error| failure!("{port}: it did not start. {error}")),
+                .map_err(|error| match port.device.of_driver("net_memif") {
+    Some(_) => failure!("{port}: it did not connect. Start its server first, or give it `role=server`. {error}"),
+    None => failure!("{port}: it did not start. {error}"),
+}),
             Probed::Interface(mut attachment) => {
                 attachment.start().map_err(|error| error.about(port))?;
                 Ok(Port::from_interface(attachment, pool, port.max_frame()))
             }
+        }
         };
         self.ports.iter().zip(probed).map(start).collect()
     }
@@ -70,11 +78,37 @@ fn check(port: &PortSettings) -> Result<Option<Attachment>> {
     match &port.device {
         Device::Interface(name) => Attachment::prepare(name, port.mtu()).map(Some),
         Device::Pci(device) => check_pci(device.name()).map(|()| None),
-        Device::Virtual(_) => Ok(None),
+        Device::Virtual(device) => check_recordings(device).map(|()| None),
+    }
+}
+
+/// Probing a pcap device empties its output, so every input is looked at before any is probed.
+fn check_recordings(device: &DeviceString) -> Result<()> {
+    for (_, path) in device.arguments().filter(|(key, _)| *key == "rx_pcap") {
+        let input = fs::metadata(path).map_err(|error| usage!("cannot read {path}: {error}"))?;
+        let output = device.argument("tx_pcap").and_then(|path| fs::metadata(path).ok());
+        if output.is_some_and(|output| (output.dev(), output.ino()) == (input.dev(), input.ino())) {
+            return Err(usage!("it would overwrite its own input. Give `tx_pcap` another file"));
+        }
+    }
+    Ok(())
+}
+
+/// A switch that was killed leaves its socket's file, and nobody listens there.
+fn remove_stale_socket(memif: &DeviceString) {
+    if memif.argument("role") == Some("server")
+        && memif.argument("socket-abstract") == Some("no")
+        && let Some(path) = memif.argument("socket")
+        && fs::symlink_metadata(path).is_ok_and(|file| file.file_type().is_socket())
+        // A listener refuses a socket of this type with another error, and is not disturbed.
+        && UnixStream::connect(path).is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused)
+    {
+        _ = fs::remove_file(path);
     }
 }
 
 fn probe(eal: Eal, port: &PortSettings) -> Result<Probed> {
+    port.device.of_driver("net_memif").into_iter().for_each(remove_stale_socket);
     let device =
         dpdk::Device::open(eal, &port.device_string()).map_err(|error| refusal(port, &error))?;
     let most = device.max_mtu().map_err(|error| refusal(port, &error))?;
@@ -93,7 +127,7 @@ fn refusal(port: &PortSettings, error: &dpdk::Error) -> Error {
                 "no driver took it. Check that the IOMMU is on and its DPDK driver is installed. {error}"
             )
         }
-        (_, ErrorKind::AddrInUse) => {
+        _ if error.to_string().contains("Address already in use") => {
             failure!("its socket is in use. Give it another `socket=`. {error}")
         }
         (_, ErrorKind::PermissionDenied) if !is_root => {

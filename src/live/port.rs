@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use control::Instant;
 use dataplane::{Account, BURST, DropReason};
-use dpdk::{Mbuf, Pool, PortConfig, RxQueue, TxQueue};
+use dpdk::{Mbuf, Poller, Pool, PortConfig, RxQueue, TxQueue};
 
 use super::Latency;
 use super::interface::{Attachment, InterfaceReader, Sent};
@@ -54,9 +54,9 @@ pub enum Receiver {
 impl Receiver {
     /// Fills the empty `burst`. What arrives and cannot be made a frame goes in `account`.
     #[inline]
-    pub fn receive(&mut self, burst: &mut Vec<Mbuf>, account: &mut Account) {
+    pub fn receive(&mut self, poller: &Poller, burst: &mut Vec<Mbuf>, account: &mut Account) {
         match self {
-            Self::Dpdk(queue) => queue.receive(burst, BURST),
+            Self::Dpdk(queue) => queue.receive(poller, burst, BURST),
             Self::Interface(reader) => reader.receive(burst, account),
         }
     }
@@ -72,6 +72,7 @@ impl Transmitter {
     #[inline]
     pub fn transmit(
         &mut self,
+        poller: &Poller,
         queue: &mut VecDeque<Mbuf>,
         now: Instant,
         account: &mut Account,
@@ -89,7 +90,7 @@ impl Transmitter {
                 for (note, frame) in notes.iter_mut().zip(&*queue) {
                     *note = (frame.stamp(), frame.frame_len() as u64);
                 }
-                let taken = device.transmit(queue, OFFER as u16);
+                let taken = device.transmit(poller, queue, OFFER as u16);
                 for run in notes[..taken].chunk_by(|a, b| a.0 == b.0) {
                     count(
                         (run[0].0, run.len() as u64, run.iter().map(|note| note.1).sum()),
@@ -127,6 +128,13 @@ impl Link {
         match self {
             Self::Dpdk(port) => port.link_up(),
             Self::Interface(attachment) => attachment.is_running(),
+        }
+    }
+
+    /// Call it when the port will not be read again.
+    pub fn abandon_backlog(&self) {
+        if let Self::Interface(attachment) = self {
+            attachment.abandon_backlog();
         }
     }
 

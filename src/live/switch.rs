@@ -138,7 +138,7 @@ impl Switch {
                     poller.between_bursts();
                     board.answer(|| worker.report());
                     let now = clock.now();
-                    idler.after_pass(worker.pass(now), now);
+                    idler.after_pass(worker.pass(poller, now), now);
                 }
                 worker
             })?);
@@ -177,6 +177,7 @@ impl Switch {
 
         let mut report = Report::default();
         self.join().into_iter().for_each(|worker| report.add(&worker.finish()));
+        self.monitor.links.iter().for_each(|(_, link)| link.abandon_backlog());
         let status = self.monitor.status_with(report);
         // A scrape that is under way would keep the ports open.
         while Arc::strong_count(&self.monitor) > 1 {

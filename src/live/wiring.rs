@@ -1,7 +1,11 @@
 //! The crossbar in shared memory, as one worker sees it. A frame crosses as a pointer: straight
 //! into the egress queue if the same worker has both ports, or else through a ring.
 
-use control::{Notice, PerPort, PortId, Request};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use control::{Notice, PerPort, PortId, PortSet, Request};
+use crossbeam::utils::CachePadded;
 use dataplane::{AdapterConfig, Credit, Crossbar, Egress, Train};
 use dpdk::Mbuf;
 
@@ -55,7 +59,26 @@ struct Mailbox {
     frames: Vec<Mbuf>,
 }
 
+/// A set of ports that all workers read, and each writes for its own.
+#[derive(Clone, Default)]
+pub struct SharedPorts(Arc<CachePadded<AtomicU64>>);
+
+impl SharedPorts {
+    #[inline]
+    pub fn get(&self) -> PortSet {
+        PortSet::from_bits(self.0.load(Ordering::Relaxed))
+    }
+
+    #[inline]
+    pub fn set(&self, port: PortId, is_member: bool) {
+        if self.get().contains(port) != is_member {
+            self.0.fetch_xor(1 << port.index(), Ordering::Relaxed);
+        }
+    }
+}
+
 pub struct Wiring {
+    pub stalled: SharedPorts,
     homes: PerPort<Home>,
     pub arbiter: ArbiterLink,
     /// This worker's outputs, by place.
@@ -72,12 +95,13 @@ impl Wiring {
         homes: &PerPort<Home>,
         links: Vec<ArbiterLink>,
     ) -> Vec<Self> {
-        let workers = links.len();
+        let (workers, stalled) = (links.len(), SharedPorts::default());
         let unjoined = |(worker, arbiter)| {
             let ports =
                 (0..config.ports).map(PortId::new).filter(|&port| homes[port].worker() == worker);
             let outputs = ports.map(|port| Egress::new(port, config)).collect();
             Self {
+                stalled: stalled.clone(),
                 homes: homes.clone(),
                 arbiter,
                 outputs,

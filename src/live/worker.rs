@@ -3,7 +3,7 @@
 use control::{Grant, Instant, PortId};
 use dataplane::ethernet::MIN_FRAME;
 use dataplane::{BURST, Bridge, DropReason, Ingress, Ledger};
-use dpdk::Mbuf;
+use dpdk::{Mbuf, Poller};
 
 use super::arbiter::most_grants;
 use super::port::{Receiver, Transmitter};
@@ -85,19 +85,20 @@ impl Worker {
 
     /// Says whether anything moved.
     #[inline]
-    pub fn pass(&mut self, now: Instant) -> bool {
-        let received = self.is_receiving && self.receive(now);
+    pub fn pass(&mut self, poller: &Poller, now: Instant) -> bool {
+        let received = self.is_receiving && self.receive(poller, now);
         let granted = self.send_granted();
         let mailed = self.collect_mail();
         self.wiring.flush();
-        let transmitted = self.transmit();
+        let transmitted = self.transmit(poller);
         self.wiring.flush();
         received || granted || mailed || transmitted
     }
 
     #[inline]
-    fn receive(&mut self, now: Instant) -> bool {
+    fn receive(&mut self, poller: &Poller, now: Instant) -> bool {
         let (places, mut frames) = (self.adapters.len(), 0);
+        let stalled = self.wiring.stalled.get();
         for _ in 0..places {
             let Adapter { receiver, ingress, is_paused, allowance, .. } =
                 &mut self.adapters[self.next_input];
@@ -105,11 +106,11 @@ impl Worker {
             let port = ingress.port();
             *allowance = (*allowance).min(0) + BYTES_PER_PASS;
             while *allowance > 0 {
-                *is_paused = !ingress.is_ready(now);
+                *is_paused = !ingress.is_ready(now, stalled);
                 if *is_paused {
                     break;
                 }
-                receiver.receive(&mut self.burst, &mut self.ledger[port]);
+                receiver.receive(poller, &mut self.burst, &mut self.ledger[port]);
                 let received = self.burst.len();
                 frames += received;
                 for frame in self.burst.drain(..) {
@@ -155,7 +156,7 @@ impl Worker {
     }
 
     #[inline]
-    fn transmit(&mut self) -> bool {
+    fn transmit(&mut self, poller: &Poller) -> bool {
         let (mut was_busy, mut now) = (false, None);
         for place in 0..self.adapters.len() {
             let egress = &mut self.wiring.outputs[place];
@@ -165,9 +166,10 @@ impl Worker {
                 let Adapter { transmitter, ingress, .. } = &mut self.adapters[place];
                 let account = &mut self.ledger[ingress.port()];
                 let stalled = egress.transmit(now, |queue| {
-                    transmitter.transmit(queue, now, account, &mut self.latency)
+                    transmitter.transmit(poller, queue, now, account, &mut self.latency)
                 });
                 account.record_drops(DropReason::Stalled, stalled);
+                self.wiring.stalled.set(ingress.port(), egress.is_stalled());
                 was_busy |= egress.queued() < queued;
             }
             self.wiring.return_room(place, |place, credit| {

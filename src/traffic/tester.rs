@@ -226,11 +226,11 @@ impl Tester {
                     room.min(BURST as u64),
                     self.clock.now(),
                 );
-                moved |= self.stations[*sender].flush();
+                moved |= self.stations[*sender].flush(&self.poller);
             }
         }
         for station in 0..self.stations.len() {
-            moved |= self.stations[station].flush() | self.read(station);
+            moved |= self.stations[station].flush(&self.poller) | self.read(station);
         }
         // The switch may be waiting for this CPU.
         if !moved && load.window.is_none() {
@@ -269,11 +269,12 @@ impl Tester {
     fn read(&mut self, reader: usize) -> bool {
         let station = &mut self.stations[reader];
         match station.pace {
-            Pace::Unlimited => {
-                station.rx.iter_mut().for_each(|queue| queue.receive(&mut self.burst, BURST))
-            }
+            Pace::Unlimited => station
+                .rx
+                .iter_mut()
+                .for_each(|queue| queue.receive(&self.poller, &mut self.burst, BURST)),
             Pace::BytesPerSecond(rate) => {
-                station.read_paced(rate, self.clock.now(), &mut self.burst)
+                station.read_paced(&self.poller, rate, self.clock.now(), &mut self.burst)
             }
         }
         if self.burst.is_empty() {
@@ -306,18 +307,24 @@ impl Tester {
 }
 
 impl Station {
-    fn flush(&mut self) -> bool {
-        !self.unsent.is_empty() && self.tx.transmit(&mut self.unsent, u16::MAX) > 0
+    fn flush(&mut self, poller: &Poller) -> bool {
+        !self.unsent.is_empty() && self.tx.transmit(poller, &mut self.unsent, u16::MAX) > 0
     }
 
     /// Reads a few frames if it is time, and waits afterwards for as long as they are worth.
-    fn read_paced(&mut self, bytes_per_second: u64, now: Instant, burst: &mut Vec<Mbuf>) {
+    fn read_paced(
+        &mut self,
+        poller: &Poller,
+        bytes_per_second: u64,
+        now: Instant,
+        burst: &mut Vec<Mbuf>,
+    ) {
         if bytes_per_second == 0 || now < self.may_read_at {
             return;
         }
         let overdue = now.since(self.may_read_at).min(READ_AHEAD);
         let owed = (overdue.as_secs_f64() * bytes_per_second as f64) as usize / MIN_FRAME;
-        self.rx.iter_mut().for_each(|queue| queue.receive(burst, owed.max(1)));
+        self.rx.iter_mut().for_each(|queue| queue.receive(poller, burst, owed.max(1)));
         let bytes: u64 = burst.iter().map(|frame| frame.frame_len() as u64).sum();
         let since = now.as_nanos() - overdue.as_nanos() as u64;
         self.may_read_at = Instant::from_nanos(since + bytes * 1_000_000_000 / bytes_per_second);

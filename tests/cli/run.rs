@@ -3,7 +3,7 @@
 use std::net::TcpListener;
 use std::process::Command;
 
-use testbed::{Namespace, has};
+use testbed::{Exclusive, Namespace, Switch, has};
 
 use crate::{OSMOSIS, assert_refused, osmosis};
 
@@ -17,6 +17,8 @@ fn a_wrong_call_exits_with_2() {
         ("ffff:ff:1f.7", "there is no such PCI device"),
         ("net_null0 net_nosuch0", "port p1 (net_nosuch0): no driver took it"),
         ("net_memif0,role=nobody", "no driver took it"),
+        ("net_memif0,rol=server", "memif has no `rol`"),
+        ("net_pcap0,rx_pcap=/no/such.pcap", "cannot read /no/such.pcap"),
         ("--workers 1023 net_null0", "CPU 1023 is not available"),
         ("--arbiter-core 1023 net_null0", "CPU 1023 is not available"),
         ("--workers one net_null0", "a whole number from 0 to 1023"),
@@ -42,6 +44,39 @@ fn a_host_that_cannot_do_it_exits_with_1() {
         1,
         "too little memory: the switch needs",
     );
+}
+
+#[test]
+fn a_refusal_leaves_recordings_alone() {
+    let directory = testbed::tempdir().unwrap();
+    let kept = directory.path().join("kept");
+    std::fs::write(&kept, "precious").unwrap();
+    for (devices, words) in [
+        ("net_pcap0,tx_pcap=kept net_pcap1,rx_pcap=missing", "cannot read missing"),
+        ("net_pcap0,rx_pcap=kept,tx_pcap=./kept", "overwrite its own input"),
+    ] {
+        assert_refused(
+            osmosis(&format!("run --metrics off {devices}")).current_dir(&directory),
+            2,
+            words,
+        );
+    }
+    assert_eq!(std::fs::read_to_string(kept).unwrap(), "precious");
+}
+
+#[test]
+fn a_socket_is_refused_while_its_switch_lives_and_taken_over_after() {
+    let (_turn, directory) = (Exclusive::acquire(), testbed::tempdir().unwrap());
+    let device =
+        format!("net_memif0,socket={}/a.sock,socket-abstract=no", directory.path().display());
+    let [client, server] = ["client", "server"].map(|role| format!("{device},role={role}"));
+    let line = |device| osmosis(&format!("run --metrics off {device}"));
+    assert_refused(&mut line(&client), 1, "Start its server first");
+    let first = Switch::start(osmosis(""), "", &[&server]);
+    assert_refused(&mut line(&server), 1, "its socket is in use");
+    // This kills it.
+    drop(first);
+    Switch::start(osmosis(""), "", &[&server]).stop();
 }
 
 #[test]

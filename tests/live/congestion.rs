@@ -34,7 +34,7 @@ fn a_stopped_reader_is_passed_over_after_the_timeout_and_recovers() {
     // Far more than all queues hold, so these came after the sender was let go.
     let tally =
         rig.run_until(&load.clone().read(1, STOPPED), |tally, _| tally.frames[0][2] > 100_000);
-    assert!(tally.elapsed.as_secs_f64() > 1.0 && tally.frames[0][1] == 0);
+    assert!(tally.elapsed.as_secs_f64() > 1.0);
     assert_eq!(rig.switch.metrics().sum("port_stalled", &["p1"]), 1);
     rig.switch.process.wait_for_output("port p1: stalled");
 

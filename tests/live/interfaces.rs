@@ -23,10 +23,17 @@ impl Network {
             let hosts = (1..=3)
                 .map(|n| middle.add_host(&format!("veth{n}"), &format!("10.0.0.{n}/24")))
                 .collect();
+            let patience = if config.contains("stall_timeout") { "" } else { PATIENT };
             let switch =
-                Switch::start(middle.command(OSMOSIS), &format!("{PATIENT}{config}"), devices);
+                Switch::start(middle.command(OSMOSIS), &format!("{patience}{config}"), devices);
             Self { switch, hosts, middle, _turn: turn }
         })
+    }
+
+    /// From the first host to the second.
+    fn send_udp(&self, datagrams: usize, len: usize) {
+        let socket = self.hosts[0].enter(|| UdpSocket::bind("0.0.0.0:0").unwrap());
+        (0..datagrams).for_each(|_| _ = socket.send_to(&vec![0; len], "10.0.0.2:9").unwrap());
     }
 }
 
@@ -65,7 +72,7 @@ pub fn transfer(from: &Namespace, to: &Namespace, address: &str, megabytes: usiz
 
 #[test]
 fn ping_tcp_and_broadcast_between_three_hosts() {
-    let Some(Network { switch, hosts, middle: _middle, _turn }) =
+    let Some(Network { switch, hosts, middle, _turn }) =
         Network::start("", &["veth1", "veth2", "veth3"])
     else {
         return;
@@ -91,8 +98,8 @@ fn ping_tcp_and_broadcast_between_three_hosts() {
             (&b"to everyone"[..], SocketAddr::from(([10, 0, 0, 1], 7000)))
         );
     }
-    let totals = switch.stop();
-    assert_eq!((totals.drops(), totals.sum("missed_frames")), (vec![], 0));
+    assert_eq!(middle.enter(|| switch.metrics()).sum("missed_frames_total", &[]), 0);
+    assert_eq!(switch.stop().drops(), []);
 }
 
 #[test]
@@ -134,4 +141,41 @@ fn an_interface_may_be_deleted_under_the_switch() {
     network.switch.process.wait_for_output("port p2: link down");
     ping(&network.hosts[0], "10.0.0.2");
     network.switch.stop();
+}
+
+#[test]
+fn a_frame_too_long_for_the_far_end_is_counted_and_holds_up_nothing() {
+    let Some(network) = Network::start("", &["veth1", "veth2"]) else { return };
+    network.hosts[1].run("ip link set eth0 mtu 1400");
+    ping(&network.hosts[0], "10.0.0.2");
+    network.send_udp(1, 1472);
+    ping(&network.hosts[0], "10.0.0.2");
+    assert_eq!(network.switch.stop().drops(), [("p1", "refused", 1)]);
+}
+
+#[test]
+fn frames_for_a_link_with_no_carrier_are_not_counted_as_sent() {
+    let Some(mut network) = Network::start("stall_timeout = '2s'", &["veth1", "veth2"]) else {
+        return;
+    };
+    ping(&network.hosts[0], "10.0.0.2");
+    network.hosts[1].run("ip link set eth0 down");
+    network.switch.process.wait_for_output("port p1: link down");
+    network.send_udp(10, 100);
+    network.switch.process.wait_for_output("port p1: stalled");
+    network.hosts[1].run("ip link set eth0 up");
+    ping(&network.hosts[0], "10.0.0.2");
+    let totals = network.switch.stop();
+    assert!(matches!(totals.drops()[..], [("p1", "stalled", 10..)]), "{:?}", totals.drops());
+}
+
+#[test]
+fn a_full_queueing_discipline_loses_nothing_and_what_is_left_unread_is_missed() {
+    let Some(network) = Network::start("", &["veth1", "veth2"]) else { return };
+    ping(&network.hosts[0], "10.0.0.2");
+    network.middle.run("tc qdisc add dev veth2 root tbf rate 4mbit burst 4k limit 8k");
+    network.send_udp(5000, 1000);
+    let totals = network.switch.stop();
+    assert_eq!(totals.drops(), []);
+    assert!(totals.sum("rx_frames") + totals.sum("missed_frames") > 5000, "{}", totals.0);
 }

@@ -168,9 +168,13 @@ struct rte_mbuf *shim_mbuf_alloc(struct rte_mempool *pool, uint16_t len)
 	return mbuf;
 }
 
-void shim_mbuf_share(struct rte_mbuf *mbuf)
+bool shim_mbuf_share(struct rte_mbuf *mbuf)
 {
+	/* Far enough from wrapping for every thread to add one at once. */
+	if (rte_mbuf_refcnt_read(mbuf) >= INT16_MAX)
+		return false;
 	rte_pktmbuf_refcnt_update(mbuf, 1);
+	return true;
 }
 
 void shim_mbuf_free(struct rte_mbuf *mbuf)

@@ -31,7 +31,8 @@ uint32_t shim_pool_in_use(const struct rte_mempool *pool);
 
 /* NULL if the pool is empty or its buffers are shorter than len. */
 struct rte_mbuf *shim_mbuf_alloc(struct rte_mempool *pool, uint16_t len);
-void shim_mbuf_share(struct rte_mbuf *mbuf);
+/* False if it has too many references. */
+bool shim_mbuf_share(struct rte_mbuf *mbuf);
 void shim_mbuf_free(struct rte_mbuf *mbuf);
 
 int shim_port_probe(const char *device);

@@ -64,12 +64,16 @@ impl Mbuf {
         self.stamp_field().store(stamp, Ordering::Relaxed);
     }
 
-    /// Another reference to the same buffer. DPDK counts up to 65,535 of them.
+    /// Another reference to the same buffer.
+    ///
+    /// # Panics
+    /// If there are 32,767 already.
     #[inline]
     #[must_use]
     pub fn share(&self) -> Self {
         // SAFETY: the buffer is live, and `Mbuf` is not `Sync`, so a count of one is ours alone.
-        unsafe { sys::shim_mbuf_share(self.0.as_ptr()) };
+        let is_counted = unsafe { sys::shim_mbuf_share(self.0.as_ptr()) };
+        assert!(is_counted, "too many references to one buffer");
         Self(self.0)
     }
 }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use dpdk_sys as sys;
 
 use crate::error::{c_string, check};
-use crate::{Eal, Error, Mbuf, Pool};
+use crate::{Eal, Error, Mbuf, Poller, Pool};
 
 /// The most devices that DPDK allows a process.
 pub const MAX_PORTS: usize = sys::SHIM_MAX_PORTS as usize;
@@ -121,7 +121,7 @@ impl Port {
     }
 }
 
-/// The one handle to a receive queue. Use it on a thread that has a [`Poller`](crate::Poller).
+/// The one handle to a receive queue.
 #[derive(Debug)]
 pub struct RxQueue {
     id: u16,
@@ -133,7 +133,7 @@ impl RxQueue {
     /// Appends up to `most` frames to `burst`, within its capacity. Some drivers return none
     /// unless asked for 8.
     #[inline]
-    pub fn receive(&mut self, burst: &mut Vec<Mbuf>, most: usize) {
+    pub fn receive(&mut self, _: &Poller, burst: &mut Vec<Mbuf>, most: usize) {
         let spare = burst.spare_capacity_mut();
         let room = u16::try_from(spare.len().min(most)).unwrap_or(u16::MAX);
         // SAFETY: the queue is started and ours alone. An `Mbuf` is a pointer, and the driver
@@ -145,7 +145,7 @@ impl RxQueue {
     }
 }
 
-/// The one handle to a transmit queue. Use it on a thread that has a [`Poller`](crate::Poller).
+/// The one handle to a transmit queue.
 #[derive(Debug)]
 pub struct TxQueue {
     id: u16,
@@ -156,7 +156,7 @@ impl TxQueue {
     /// Offers the first `count` frames of `queue`, and removes those that the device takes.
     /// Returns how many that is; the rest stay in order.
     #[inline]
-    pub fn transmit(&mut self, queue: &mut VecDeque<Mbuf>, count: u16) -> usize {
+    pub fn transmit(&mut self, _: &Poller, queue: &mut VecDeque<Mbuf>, count: u16) -> usize {
         let (front, back) = queue.as_mut_slices();
         let mut taken = 0;
         for frames in [front, back] {

@@ -118,6 +118,14 @@ impl PacketSocket {
             .map(drop)
     }
 
+    /// Whether any frame that it has sent still waits in the interface's queue.
+    pub fn has_unsent(&self) -> io::Result<bool> {
+        let mut bytes: c_int = 0;
+        // SAFETY: the request writes one `int`.
+        check(unsafe { libc::ioctl(self.0.as_raw_fd(), libc::TIOCOUTQ, &mut bytes) })?;
+        Ok(bytes > 0)
+    }
+
     /// Packets that found the socket's queue full since the last call.
     pub fn take_overflows(&self) -> io::Result<u32> {
         let mut stats = libc::tpacket_stats { tp_packets: 0, tp_drops: 0 };

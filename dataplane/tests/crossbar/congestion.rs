@@ -100,6 +100,17 @@ fn equally_slow_readers_lose_no_broadcasts() {
 }
 
 #[test]
+fn nor_do_they_beside_a_reader_that_has_stopped() {
+    let mut model = Model::acquainted(Setup::new(4, 8));
+    for _ in 0..20_000 {
+        model.offer(0, burst(0, &[BROADCAST], 64));
+        model.step(|port| usize::from(port != 3));
+    }
+    assert!(model.outputs[3].is_stalled() && model.delivered[1].len() > 14_000);
+    assert_eq!(model.total().all_dropped(), model.ledger[PortId::new(3)].all_dropped());
+}
+
+#[test]
 fn a_dropping_input_spares_frames_for_idle_outputs() {
     let mut model = Model::acquainted(Setup { when_full: WhenFull::Drop, ..Setup::new(3, 32) });
     for _ in 0..1000 {

@@ -139,8 +139,12 @@ impl Model {
 
     /// Takes a burst, unless the port is paused.
     pub fn offer(&mut self, port: usize, burst: impl IntoIterator<Item = Frame>) -> bool {
+        let stalled = (0..self.outputs.len())
+            .filter(|&port| self.outputs[port].is_stalled())
+            .map(PortId::new)
+            .collect();
         let ingress = &mut self.inputs[port];
-        let is_ready = ingress.is_ready(self.now);
+        let is_ready = ingress.is_ready(self.now, stalled);
         if is_ready {
             for frame in burst {
                 self.bridge.forward(frame, Rc::clone, ingress, &mut self.ledger);

@@ -26,7 +26,9 @@ fn forwarding_allocates_nothing() {
         Placement { workers: config.workers.clone(), arbiter: ArbiterCore::Pinned(Bounded(0)) };
     let (need, cpus) =
         (Footprint::new(&config, 0), Cpus::allowed().unwrap().housekeeping(&placement));
-    let eal = start_dpdk(&config, &need, &cpus, &["--no-huge".into()]).unwrap();
+    let start = || start_dpdk(&config, &need, &cpus, &["--no-huge".into()]).unwrap();
+    let eal = thread::scope(|scope| scope.spawn(start).join().unwrap());
+    let poller = &eal.enter().unwrap();
     let pool = need.make_pool(eal).unwrap();
 
     let (mut ports, mut stations) = (Vec::new(), Vec::new());
@@ -55,13 +57,13 @@ fn forwarding_allocates_nothing() {
                         frame[6..12].copy_from_slice(&address(index));
                     })
                 }));
-                tx.transmit(&mut unsent, u16::MAX);
+                tx.transmit(poller, &mut unsent, u16::MAX);
                 unsent.clear();
                 // Station 0 never reads.
-                rx[0].receive(&mut burst, if index == 0 { 0 } else { BURST });
+                rx[0].receive(poller, &mut burst, if index == 0 { 0 } else { BURST });
                 burst.clear();
             }
-            workers.iter_mut().for_each(|worker| _ = worker.pass(clock.now()));
+            workers.iter_mut().for_each(|worker| _ = worker.pass(poller, clock.now()));
             hub.turn(|_| unreachable!());
         }
         workers.iter().for_each(|worker| report.add(&worker.report()));
