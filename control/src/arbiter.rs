@@ -80,8 +80,6 @@ pub struct ArbiterConfig {
     pub slot_cells: Cells,
     /// Room for granted cells in each egress queue, at least one train.
     pub egress_cells: Cells,
-    /// Whether an input that has had a train from an output waits until all others have had one.
-    pub rounds: bool,
     /// A request whose turn it is, at an output that is on, is booked within this many slots.
     /// At least twice `ports`.
     pub age_limit: Option<Slots>,
@@ -138,7 +136,7 @@ impl Arbiter {
         Self {
             books: Books {
                 slot_cells,
-                demand: Demand::new(config.rounds, slot_cells, lengths),
+                demand: Demand::new(slot_cells, lengths),
                 age: AgeRule::new(ports, config.age_limit),
                 room: PerPort::from_fn(|_| egress_cells),
                 open: PortSet::first(ports),
@@ -265,6 +263,7 @@ impl Books {
         self.room[output] -= cells;
         if self.room[output] < self.slot_cells {
             self.open.remove(output);
+            self.demand.begin_rounds(output);
         }
         true
     }

@@ -1,8 +1,9 @@
 //! The arbiter's count of each VOQ, and whose turn it is.
 //!
-//! Round-robin pointers share an output fairly only while it is always on and its inputs have
-//! nothing else to do. So an output can go in rounds: an input that has had its train is hidden
-//! from the matcher until every other waiting input has had one too.
+//! Round-robin pointers share an output fairly only while it is always on. So one that has run out
+//! of room goes in rounds until nothing waits for it: an input that has had its train is hidden
+//! from the matcher until every other waiting input has had one too. Other outputs do not, since
+//! hiding requests makes matchings smaller.
 
 use crate::{Cells, Lane, PerPort, PortId, PortSet, Request, Requests};
 
@@ -34,7 +35,8 @@ impl Pair {
 pub(crate) struct Demand {
     pairs: Box<PerPort<PerPort<Pair>>>,
     slot_cells: Cells,
-    has_rounds: bool,
+    /// The outputs that go in rounds.
+    congested: PortSet,
     /// For each output, the inputs that have cells for it.
     waiting: PerPort<PortSet>,
     /// For each output, the inputs that have had their turn in this round.
@@ -47,11 +49,11 @@ pub(crate) struct Demand {
 
 impl Demand {
     /// [`longer_than`](Self::longer_than) will answer for counts below `lengths`.
-    pub fn new(has_rounds: bool, slot_cells: Cells, lengths: usize) -> Self {
+    pub fn new(slot_cells: Cells, lengths: usize) -> Self {
         Self {
             pairs: Box::default(),
             slot_cells,
-            has_rounds,
+            congested: PortSet::EMPTY,
             waiting: PerPort::default(),
             served: PerPort::default(),
             eligible: Requests::default(),
@@ -95,7 +97,7 @@ impl Demand {
         pair.cells[lane.index()] -= cells;
         let has_more = pair.cells != [Cells::ZERO; Lane::COUNT];
         self.waiting[output].set(input, has_more);
-        if self.has_rounds {
+        if self.congested.contains(output) {
             self.end_turn(input, output);
         } else {
             self.eligible.set(input, output, has_more);
@@ -104,12 +106,19 @@ impl Demand {
         (lane, cells)
     }
 
+    /// Notes that `output` has run out of room.
+    #[inline]
+    pub fn begin_rounds(&mut self, output: PortId) {
+        self.congested.insert(output);
+    }
+
     #[inline]
     fn end_turn(&mut self, input: PortId, output: PortId) {
         self.served[output].insert(input);
         self.eligible.set(input, output, false);
         if self.eligible.by_output[output].is_empty() {
             self.served[output] = PortSet::EMPTY;
+            self.congested.set(output, !self.waiting[output].is_empty());
             for input in self.waiting[output] {
                 self.eligible.insert(input, output);
             }

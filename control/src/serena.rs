@@ -42,12 +42,13 @@ impl Serena {
         let proposed = self.propose(demand);
         self.merge(&proposed, demand);
         let free = open - matching.outputs;
-        for input in demand.eligible().inputs - matching.inputs {
-            let output = self.kept[input];
-            if (demand.eligible().by_input[input] & free).contains(output) {
-                matching.insert(input, output);
-            }
+        // In two steps, because a branch on each edge would be a guess.
+        let mut usable = demand.eligible().inputs - matching.inputs;
+        for input in usable {
+            usable
+                .set(input, (demand.eligible().by_input[input] & free).contains(self.kept[input]));
         }
+        usable.into_iter().for_each(|input| matching.insert(input, self.kept[input]));
     }
 
     /// A permutation, as each output's input: the longest VOQ with an arrival for it, or else one

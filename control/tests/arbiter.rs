@@ -10,7 +10,7 @@ use control::{
 const TRAIN: Cells = Cells(4);
 const AGE_LIMIT: usize = 256;
 
-/// iSLIP, DRRM, FLPPR over each with every filter, and the hybrid, all in rounds.
+/// iSLIP, DRRM, FLPPR over each with every filter, and the hybrid.
 fn configs(ports: usize) -> impl Iterator<Item = ArbiterConfig> {
     let pipelines = [Discipline::Islip, Discipline::Drrm].into_iter().flat_map(|discipline| {
         let filters = [Filter::Cascade, Filter::Cancel, Filter::Keep, Filter::Length];
@@ -23,7 +23,6 @@ fn configs(ports: usize) -> impl Iterator<Item = ArbiterConfig> {
         iterations: 2,
         slot_cells: TRAIN,
         egress_cells: Cells(8 * TRAIN.0),
-        rounds: true,
         age_limit: Some(Slots(2 * ports as u64)),
     })
 }
@@ -51,7 +50,6 @@ fn every_cell_is_granted_once_and_within_the_egress_room() {
     for seed in 0..8 {
         let mut rng = fastrand::Rng::with_seed(seed);
         for config in configs(rng.usize(2..=64)) {
-            let config = ArbiterConfig { rounds: rng.bool(), ..config };
             let mut arbiter = Arbiter::new(config);
             let mut owed = HashMap::<_, u32>::new();
             let mut held = Vec::<Grant>::new();
@@ -99,7 +97,7 @@ fn an_idle_arbiter_grants_in_the_same_slot_at_any_depth() {
 #[test]
 fn a_full_backlog_gets_full_matchings() {
     for config in configs(16) {
-        let mut arbiter = Arbiter::new(config);
+        let mut arbiter = Arbiter::new(ArbiterConfig { age_limit: Some(Slots(1024)), ..config });
         for pair in 0..256 {
             arbiter.handle_request(request(pair / 16, pair % 16, Lane::Low, 10_000));
         }
@@ -127,7 +125,8 @@ fn a_slow_output_is_shared_equally_though_one_input_is_busy_elsewhere() {
         for step in 0..3000 {
             for grant in slot(&mut arbiter) {
                 if grant.output.index() == 0 {
-                    trains[grant.input.index()] += 1;
+                    // Rounds begin when the egress queue has filled.
+                    trains[grant.input.index()] += u32::from(step > 100);
                     held.push(grant);
                 } else {
                     free(&mut arbiter, grant);
@@ -193,7 +192,7 @@ fn wait_of_one_cell(config: ArbiterConfig, arrives_at: usize) -> Option<usize> {
 #[test]
 fn one_cell_at_an_overloaded_output_starves_without_the_age_rule_and_not_with_it() {
     for config in configs(64) {
-        let unruled = ArbiterConfig { rounds: false, age_limit: None, ..config };
+        let unruled = ArbiterConfig { age_limit: None, ..config };
         if let Matcher::Hybrid | Matcher::Pipeline { filter: Filter::Length, .. } = config.matcher {
             assert_eq!(wait_of_one_cell(unruled, 100), None, "{config:?}");
         }
@@ -208,9 +207,7 @@ fn one_cell_at_an_overloaded_output_starves_without_the_age_rule_and_not_with_it
 /// One arbiter takes all the matrices in turn, so its pointers and memory vary too.
 #[test]
 fn every_request_matrix_of_four_ports_gets_valid_matchings() {
-    for config in
-        configs(4).flat_map(|config| [true, false].map(|rounds| ArbiterConfig { rounds, ..config }))
-    {
+    for config in configs(4) {
         let mut arbiter = Arbiter::new(config);
         for matrix in 0..=u16::MAX {
             for pair in (0..16).filter(|pair| matrix >> pair & 1 == 1) {

@@ -125,7 +125,6 @@ impl ArbiterSettings {
             iterations: self.iterations(ports).0,
             slot_cells: self.slot_cells(),
             egress_cells: self.egress_cells(),
-            rounds: true,
             age_limit: Some(Slots(self.age_limit.0 as u64)),
         }
     }

@@ -63,7 +63,10 @@ impl Meter {
     pub fn record_departure(&mut self, wait: Slots) {
         self.current.left += 1;
         self.current.waited += wait.0;
-        self.waits.saturating_record(wait.0);
+        // The warm-up is not counted.
+        if !self.batches.is_empty() {
+            self.waits.saturating_record(wait.0);
+        }
     }
 
     #[inline]
@@ -72,9 +75,6 @@ impl Meter {
         self.current.arrived += arrived;
         self.current.backlog += backlog;
         if now + Slots(1) == self.ends_at {
-            if self.batches.is_empty() {
-                self.waits.reset();
-            }
             self.batches.push(std::mem::take(&mut self.current));
             let halves = (BATCHES + self.batches.len()) as u64;
             self.ends_at = Slots(self.run.0 * halves / (2 * BATCHES as u64));

@@ -3,7 +3,9 @@
 mod check;
 mod run;
 
-use std::process::{Command, Output};
+use std::process::Command;
+
+use testbed::assert_refused;
 
 const OSMOSIS: &str = env!("CARGO_BIN_EXE_osmosis");
 
@@ -11,17 +13,4 @@ fn osmosis(line: &str) -> Command {
     let mut command = Command::new(OSMOSIS);
     command.args(line.split_whitespace());
     command
-}
-
-/// It must exit with `status`, print no result, and say `words` in one short error.
-#[track_caller]
-fn assert_refused(command: &mut Command, status: i32, words: &str) {
-    let Output { status: exit, stdout, stderr } = command.output().unwrap();
-    let said = String::from_utf8_lossy(&stderr);
-    assert!(
-        said.contains(words) && said.matches("error: ").count() == 1,
-        "{command:?} said: {said}"
-    );
-    assert!(said.len() < 1000, "{command:?} said: {said}");
-    assert_eq!((exit.code(), stdout.len()), (Some(status), 0), "{command:?} said: {said}");
 }

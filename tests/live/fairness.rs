@@ -10,8 +10,10 @@ use crate::{OSMOSIS, PATIENT, threads};
 const BYTES_PER_SECOND: [u64; 3] = [3_000_000, 12_000_000, 48_000_000];
 
 fn assert_fair(load: &Load) {
-    for (workers, is_inline) in [(1, true), (2, false)] {
-        let config = format!("{PATIENT}{}", threads(workers, is_inline));
+    for (workers, is_inline, algorithm) in
+        [(1, true, "flppr"), (2, false, "flppr"), (1, true, "hybrid")]
+    {
+        let config = format!("{PATIENT}{}algorithm = '{algorithm}'", threads(workers, is_inline));
         let mut rig = MemifRig::start(OSMOSIS, &config, &[""; 5]);
         for rate in BYTES_PER_SECOND {
             let load = load.clone().read(0, Pace::BytesPerSecond(rate));
@@ -22,7 +24,7 @@ fn assert_fair(load: &Load) {
             });
             assert!(
                 fairness(&shares) >= 0.99,
-                "{shares:?} at {rate} bytes/s with {workers} workers"
+                "{shares:?} at {rate} bytes/s with {algorithm} and {workers} workers"
             );
         }
         rig.finish_without_loss();

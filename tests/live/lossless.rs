@@ -58,7 +58,15 @@ fn more_workers_than_ports() {
 
 #[test]
 fn every_algorithm() {
-    for keys in ["algorithm = 'islip'", "algorithm = 'drrm'", "stage_algorithm = 'islip'"] {
+    for keys in [
+        "algorithm = 'islip'",
+        "algorithm = 'drrm'",
+        "algorithm = 'hybrid'",
+        "stage_algorithm = 'islip'",
+        "filter = 'cancel'",
+        "filter = 'keep'",
+        "filter = 'length'",
+    ] {
         all_to_all_then_incast(&format!("{}{keys}", threads(1, true)));
     }
 }

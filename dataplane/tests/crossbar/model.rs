@@ -63,7 +63,6 @@ impl Setup {
                 iterations: 2,
                 slot_cells: Cells(slot_cells),
                 egress_cells,
-                rounds: true,
                 age_limit: Some(Slots(1024)),
             },
             when_full: WhenFull::Pause,

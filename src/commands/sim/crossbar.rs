@@ -46,11 +46,11 @@ pub fn simulate(arguments: &Arguments) -> Result<()> {
         let (curves, most) = (variants.len(), Plot::MOST_SERIES);
         return Err(usage!("{curves} curves are too many for one plot; the limit is {most}"));
     }
-    if arguments.plot.is_some() && arguments.plot == arguments.csv {
-        return Err(usage!("--csv and --plot name one file. Give each its own"));
-    }
     let csv_file = arguments.csv.as_deref().map(Destination::check).transpose()?;
     let plot_file = arguments.plot.as_deref().map(Destination::check).transpose()?;
+    if plot_file.is_some() && plot_file == csv_file {
+        return Err(usage!("--csv and --plot name one file. Give each its own"));
+    }
 
     let slots = (scenarios.len() * flags.slots.0) as u64;
     let runs = run_all(&scenarios, slots, |&(variant, scenario), progress| Run {
@@ -120,7 +120,6 @@ fn fields(Run { variant, scenario, outcome }: &Run, slot_ns: Option<f64>) -> Map
         "iterations": variant.iterations,
         "filter": variant.filter,
         "age_limit": scenario.arbiter.age_limit.map(|limit| limit.0),
-        "rounds": scenario.arbiter.rounds,
         "requests": name(variant.requests),
         "control_round_trip_slots": (delays.control_up + delays.control_down).0,
         "data_path_slots": (delays.data_up + delays.data_down).0,

@@ -180,9 +180,6 @@ pub struct Flags {
     /// hybrid, or else off]
     #[arg(long, value_name = "N|off", help_heading = "Arbiter")]
     age_limit: Option<AgeRule>,
-    /// Serve each output's inputs in rounds, as `osmosis run` does
-    #[arg(long, help_heading = "Arbiter")]
-    rounds: bool,
     /// What adapters tell the arbiter
     #[arg(
         long,
@@ -335,7 +332,6 @@ impl Flags {
         let extras = [
             (variant.receivers.is_some(), "--speculation"),
             (self.slot_cells.0 > 1, "--slot-cells"),
-            (self.rounds, "--rounds"),
             (self.age_limit.is_some_and(|rule| rule.0.is_some()), "--age-limit"),
         ];
         match extras.into_iter().find(|(is_given, _)| *is_given) {
@@ -366,7 +362,6 @@ impl Flags {
         let away = (delays.total().0 as usize + live.matcher.stages() + 1) as u32;
         let arbiter = ArbiterConfig {
             egress_cells: live.egress_cells.max(Cells(2 * away * live.slot_cells.0)),
-            rounds: self.rounds,
             age_limit: match self.age_limit {
                 Some(AgeRule(limit)) => limit.map(|limit| Slots(limit.0 as u64)),
                 None => live.age_limit.filter(|_| needs_age_rule),

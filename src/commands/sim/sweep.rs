@@ -1,7 +1,6 @@
 //! Running many scenarios at once, and writing down what came of them.
 
-use std::fs::File;
-use std::io::Write;
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
@@ -58,23 +57,27 @@ pub fn run_all<S: Sync, O: Send>(
 }
 
 /// A file that can be written. What it holds stays until there is something to replace it.
+#[derive(PartialEq)]
 pub struct Destination(PathBuf);
 
 impl Destination {
     pub fn check(path: &Path) -> Result<Self> {
         let is_new = !path.exists();
-        File::options()
-            .append(true)
-            .create(true)
-            .open(path)
-            .and_then(|_| if is_new { std::fs::remove_file(path) } else { Ok(()) })
-            .map_err(|error| usage!("cannot write {}: {error}", path.display()))?;
-        Ok(Self(path.into()))
+        let try_it = || -> std::io::Result<_> {
+            File::options().append(true).create(true).open(path)?;
+            // A pipe such as /dev/stdout has no other name.
+            let file =
+                fs::canonicalize(path).ok().filter(|file| file.exists()).unwrap_or(path.into());
+            if is_new {
+                fs::remove_file(&file)?;
+            }
+            Ok(Self(file))
+        };
+        try_it().map_err(|error| usage!("cannot write {}: {error}", path.display()))
     }
 
     pub fn write(&self, contents: &[u8]) -> Result<()> {
-        File::create(&self.0)
-            .and_then(|mut file| file.write_all(contents))
+        fs::write(&self.0, contents)
             .map_err(|error| failure!("cannot write {}: {error}", self.0.display()))
     }
 }

@@ -55,7 +55,9 @@ pub struct Sources {
     start: Chance,
     /// That a burst ends with this cell.
     stop: Chance,
-    bursts: PerPort<Option<PortId>>,
+    bursting: PortSet,
+    /// Meaningful for the members of `bursting` only.
+    burst_output: PerPort<PortId>,
 }
 
 impl Sources {
@@ -68,17 +70,23 @@ impl Sources {
             _ => load,
         };
         let [start, stop] = [start, 1.0 / burst].map(Chance::new);
-        Self { traffic, ports, rng, start, stop, bursts: PerPort::default() }
+        Self {
+            traffic,
+            ports,
+            rng,
+            start,
+            stop,
+            bursting: PortSet::EMPTY,
+            burst_output: PerPort::default(),
+        }
     }
 
     /// Draws the arrivals of one cell time.
     #[inline]
     pub fn step(&mut self, mut arrive: impl FnMut(PortId, PortId)) {
-        let mut active = PortSet::EMPTY;
-        for input in (0..self.ports).map(PortId::new) {
-            active.set(input, self.start.happens(&mut self.rng) | self.bursts[input].is_some());
-        }
-        for input in active {
+        let starting = (0..self.ports)
+            .fold(0, |bits, _| bits << 1 | u64::from(self.start.happens(&mut self.rng)));
+        for input in PortSet::from_bits(starting) | self.bursting {
             self.outputs(input).into_iter().for_each(|output| arrive(input, output));
         }
     }
@@ -98,9 +106,11 @@ impl Sources {
                 rng.usize(1..ports + self.traffic.hotspot).saturating_sub(self.traffic.hotspot)
             }
             Pattern::Bursty => {
-                let output = self.bursts[input].unwrap_or_else(|| PortId::new(rng.usize(..ports)));
-                self.bursts[input] = Some(output).filter(|_| !self.stop.happens(rng));
-                output.index()
+                if !self.bursting.contains(input) {
+                    self.burst_output[input] = PortId::new(rng.usize(..ports));
+                }
+                self.bursting.set(input, !self.stop.happens(rng));
+                self.burst_output[input].index()
             }
             Pattern::Multicast => {
                 let mut outputs = PortSet::EMPTY;

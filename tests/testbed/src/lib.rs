@@ -10,7 +10,7 @@ mod process;
 mod switch;
 
 pub use guest::Guest;
-pub use machine::{Exclusive, cpus, has, run, wait_for};
+pub use machine::{Exclusive, assert_refused, cpus, has, run, wait_for};
 pub use memif::{MemifRig, PATIENCE};
 pub use metrics::{Metrics, http};
 pub use namespace::Namespace;

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::Write;
-use std::process::Command;
+use std::process::{Command, Output};
 use std::time::{Duration, Instant};
 
 /// Far longer than anything takes, so that a slow machine fails no test.
@@ -65,4 +65,17 @@ pub fn wait_for<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
         assert!(start.elapsed() < DEADLINE, "gave up waiting for {what}");
         std::thread::sleep(Duration::from_millis(2));
     }
+}
+
+/// It must exit with `status`, print no result, and say `words` in one short error.
+#[track_caller]
+pub fn assert_refused(command: &mut Command, status: i32, words: &str) {
+    let Output { status: exit, stdout, stderr } = command.output().unwrap();
+    let said = String::from_utf8_lossy(&stderr);
+    assert!(
+        said.contains(words) && said.matches("error: ").count() == 1,
+        "{command:?} said: {said}"
+    );
+    assert!(said.len() < 1000, "{command:?} said: {said}");
+    assert_eq!((exit.code(), stdout.len()), (Some(status), 0), "{command:?} said: {said}");
 }
