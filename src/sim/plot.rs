@@ -5,7 +5,10 @@ use plotters::prelude::*;
 
 use super::Estimate;
 
-const SIZE: (u32, u32) = (900, 560);
+const WIDTH: u32 = 900;
+const CHART_HEIGHT: u32 = 540;
+/// The legend is under the chart, where it hides nothing.
+const LEGEND_LINE: u32 = 22;
 const FONT: &str = "sans-serif";
 /// Okabe and Ito's colours, which colour-blind readers can tell apart.
 const COLOURS: [RGBColor; 7] = [
@@ -44,7 +47,9 @@ impl Plot {
 
     pub fn svg(&self) -> String {
         let mut svg = String::new();
-        self.draw(SVGBackend::with_string(&mut svg, SIZE)).expect("a string takes any drawing");
+        let height = CHART_HEIGHT + LEGEND_LINE * (self.series.len() as u32 + 1);
+        self.draw(SVGBackend::with_string(&mut svg, (WIDTH, height)))
+            .expect("a string takes any drawing");
         svg
     }
 
@@ -60,7 +65,8 @@ impl Plot {
     fn draw(&self, backend: SVGBackend) -> Result<(), Box<dyn std::error::Error>> {
         let area = backend.into_drawing_area();
         area.fill(&WHITE)?;
-        let mut chart = ChartBuilder::on(&area)
+        let (above, legend) = area.split_vertically(CHART_HEIGHT);
+        let mut chart = ChartBuilder::on(&above)
             .caption(&self.title, (FONT, 22))
             .margin(20)
             .x_label_area_size(50)
@@ -78,25 +84,18 @@ impl Plot {
             let colour = COLOURS[index % COLOURS.len()];
             let (style, gap) = (colour.stroke_width(2), if index < COLOURS.len() { 0 } else { 4 });
             let means = || points.iter().map(|&(x, y)| (x, span(y)[1]));
-            let line = match gap {
+            match gap {
                 0 => chart.draw_series(LineSeries::new(means(), style))?,
                 _ => chart.draw_series(DashedLineSeries::new(means(), 6, gap, style))?,
             };
-            line.label(name)
-                .legend(move |(x, y)| DashedPathElement::new([(x, y), (x + 24, y)], 6, gap, style));
+            let y = (LEGEND_LINE * index as u32 + LEGEND_LINE / 2) as i32;
+            legend.draw(&DashedPathElement::new([(90, y), (116, y)], 6, gap, style))?;
+            legend.draw(&Text::new(name.as_str(), (126, y - 6), (FONT, 17)))?;
             chart.draw_series(points.iter().map(|&(x, y)| {
                 let [bottom, mean, top] = span(y);
                 ErrorBar::new_vertical(x, bottom, mean, top, colour.filled(), 6)
             }))?;
         }
-        chart
-            .configure_series_labels()
-            .position(SeriesLabelPosition::UpperLeft)
-            .label_font((FONT, 17))
-            .legend_area_size(34)
-            .background_style(WHITE.mix(0.85))
-            .border_style(BLACK.mix(0.3))
-            .draw()?;
         Ok(area.present()?)
     }
 }
