@@ -154,8 +154,13 @@ impl Arbiter {
     pub fn handle_request(&mut self, request: Request) {
         self.books.demand.add(request);
         if let Some(serena) = &mut self.serena {
-            serena.note_arrival(request.input, request.output);
+            serena.note_arrival(request.input, request.output, &self.books.demand);
         }
+    }
+
+    /// Takes back as much of a request as is not booked yet, and returns that.
+    pub fn withdraw(&mut self, request: Request) -> Cells {
+        self.books.demand.withdraw(request)
     }
 
     /// Takes back egress space, which may switch the output on.

@@ -106,6 +106,20 @@ impl Demand {
         (lane, cells)
     }
 
+    pub fn withdraw(&mut self, Request { input, output, lane, cells }: Request) -> Cells {
+        let queued = &mut self.pairs[input][output].cells[lane.index()];
+        let cells = cells.min(*queued);
+        *queued -= cells;
+        if cells > Cells::ZERO && self.waiting(input, output) == Cells::ZERO {
+            self.waiting[output].remove(input);
+            self.end_turn(input, output);
+            // It has not been served, and outside rounds nothing else would forget that.
+            self.served[output].remove(input);
+        }
+        self.note_length(input, output);
+        cells
+    }
+
     /// Notes that `output` has run out of room.
     #[inline]
     pub fn begin_rounds(&mut self, output: PortId) {

@@ -27,7 +27,7 @@ impl PortId {
 
     /// The next port round the circle.
     #[inline]
-    pub(crate) const fn successor(self) -> Self {
+    pub const fn successor(self) -> Self {
         Self((self.0 + 1) % MAX_PORTS as u8)
     }
 }
@@ -43,6 +43,12 @@ impl PortSet {
     /// The ports numbered below `count`.
     pub fn first(count: usize) -> Self {
         (0..count).map(PortId::new).collect()
+    }
+
+    /// A bit for each member.
+    #[inline]
+    pub const fn bits(self) -> u64 {
+        self.0
     }
 
     /// The ports whose bits are set.
@@ -102,7 +108,7 @@ impl PortSet {
 
     /// All members, going round the circle from `pointer`.
     #[inline]
-    pub(crate) fn starting_at(self, pointer: PortId) -> impl Iterator<Item = PortId> {
+    pub fn starting_at(self, pointer: PortId) -> impl Iterator<Item = PortId> {
         Members(self.0.rotate_right(pointer.0.into()))
             .map(move |distance| PortId((pointer.0 + distance.0) % MAX_PORTS as u8))
     }
@@ -171,6 +177,11 @@ impl<T> PerPort<T> {
     /// Asks `value` for each port's entry.
     pub fn from_fn(mut value: impl FnMut(PortId) -> T) -> Self {
         Self(std::array::from_fn(|index| value(PortId::new(index))))
+    }
+
+    /// Every entry, in port order.
+    pub fn iter(&self) -> impl Iterator<Item = &T> {
+        self.0.iter()
     }
 }
 

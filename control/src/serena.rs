@@ -12,7 +12,7 @@ pub(crate) struct Serena {
     ports: PortSet,
     /// Each input's output. It is a permutation.
     kept: PerPort<PortId>,
-    /// The inputs that have had an arrival since the last slot, and its output.
+    /// The inputs that have had an arrival since the last slot, and the longest VOQ that had one.
     arrived: PortSet,
     arrival: PerPort<PortId>,
     /// Where the pairing of ports without an arrival starts, so that it differs each slot.
@@ -31,9 +31,13 @@ impl Serena {
     }
 
     #[inline]
-    pub fn note_arrival(&mut self, input: PortId, output: PortId) {
-        self.arrived.insert(input);
-        self.arrival[input] = output;
+    pub fn note_arrival(&mut self, input: PortId, output: PortId, demand: &Demand) {
+        let is_heaviest = !self.arrived.contains(input)
+            || demand.waiting(input, output) >= demand.waiting(input, self.arrival[input]);
+        if is_heaviest {
+            self.arrived.insert(input);
+            self.arrival[input] = output;
+        }
     }
 
     /// Adds the kept edges that have cells, between free ports and to `open` outputs only.

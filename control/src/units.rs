@@ -57,7 +57,7 @@ impl SubAssign for Cells {
 }
 
 /// A number of time slots. The arbiter issues one matching in each.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Slots(pub u64);
 
 impl Add for Slots {
@@ -89,5 +89,22 @@ impl Instant {
     #[inline]
     pub const fn since(self, earlier: Self) -> Duration {
         Duration::from_nanos(self.0.saturating_sub(earlier.0))
+    }
+}
+
+impl Add<Duration> for Instant {
+    type Output = Self;
+    #[inline]
+    fn add(self, time: Duration) -> Self {
+        Self(self.0 + time.as_nanos() as u64)
+    }
+}
+
+/// It stops at the clock's start.
+impl Sub<Duration> for Instant {
+    type Output = Self;
+    #[inline]
+    fn sub(self, time: Duration) -> Self {
+        Self(self.0.saturating_sub(time.as_nanos() as u64))
     }
 }

@@ -11,6 +11,7 @@ use std::time::Duration;
 use control::{Instant, MAX_PORTS, PortId};
 
 use crate::ethernet::Address;
+use crate::fabric::NodeId;
 
 /// At a quarter full, about one run of occupied slots in 10^9 is longer than `MAX_PROBES`.
 const SLOTS_PER_ADDRESS: usize = 4;
@@ -18,11 +19,19 @@ const MAX_PROBES: usize = 32;
 const TICKS_PER_LIFETIME: u8 = 16;
 
 const PORT_SHIFT: u32 = 48;
+const IS_NODE: u64 = 1 << 55;
 const TICK_SHIFT: u32 = 56;
 /// Ends a search.
 const EMPTY: u64 = 0;
 /// Free, but a search goes on past it. It is a group address, so it matches no station.
 const VACATED: u64 = 1;
+
+/// Where a station is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Location {
+    Port(PortId),
+    Node(NodeId),
+}
 
 /// A bounded table of stations. When it is full, new ones are not learnt and so are flooded to.
 #[derive(Debug)]
@@ -90,16 +99,21 @@ impl AddressTable {
 
     /// Where a station is. `address` is not a group address.
     #[inline]
-    pub(crate) fn port_of(&self, address: Address) -> Option<PortId> {
+    pub(crate) fn locate(&self, address: Address) -> Option<Location> {
         let (_, entry) = self.find(address)?;
-        Some(PortId::new((entry >> PORT_SHIFT) as usize % MAX_PORTS))
+        let number = PortId::new((entry >> PORT_SHIFT) as usize % MAX_PORTS);
+        Some(if entry & IS_NODE == 0 { Location::Port(number) } else { Location::Node(number) })
     }
 
-    /// Notes that a station has just sent on `port`. If a race is lost, its next frame tries again.
+    /// Notes that a station has just sent from there. If a race is lost, its next frame tries again.
     #[inline]
-    pub(crate) fn learn(&self, address: Address, port: PortId) {
+    pub(crate) fn learn(&self, address: Address, location: Location) {
+        let (port, kind) = match location {
+            Location::Port(port) => (port, 0),
+            Location::Node(node) => (node, IS_NODE),
+        };
         let tick = self.tick.load(Relaxed);
-        let fresh = address.0 | (port.index() as u64) << PORT_SHIFT | tick << TICK_SHIFT;
+        let fresh = address.0 | kind | (port.index() as u64) << PORT_SHIFT | tick << TICK_SHIFT;
         match self.find(address) {
             Some((_, entry)) if entry == fresh => {}
             Some((slot, entry)) => _ = slot.compare_exchange(entry, fresh, Relaxed, Relaxed),
@@ -168,11 +182,11 @@ mod tests {
     fn holds_its_whole_capacity_and_no_more() {
         for key in 0..8 {
             let table = AddressTable::new(65_536, AGEING, fastrand::Rng::with_seed(key).u64(..));
-            let port = |number| PortId::new(number as usize % 32);
+            let port = |number| Location::Port(PortId::new(number as usize % 32));
             (0..70_000).for_each(|number| table.learn(station(number), port(number)));
             assert_eq!(table.learnt(), 65_536);
             for number in 0..70_000 {
-                assert_eq!(table.port_of(station(number)), (number < 65_536).then(|| port(number)));
+                assert_eq!(table.locate(station(number)), (number < 65_536).then(|| port(number)));
             }
         }
     }
@@ -186,13 +200,16 @@ mod tests {
             table.age(second(now));
             model.retain(|_, &mut (_, seen)| now - seen <= 16);
             for _ in 0..10 {
-                let (number, port) = (rng.u64(..256), PortId::new(rng.usize(..64)));
+                let (number, port) = (
+                    rng.u64(..256),
+                    [Location::Port, Location::Node][rng.usize(..2)](PortId::new(rng.usize(..64))),
+                );
                 table.learn(station(number), port);
                 model.insert(number, (port, now));
             }
             assert_eq!(table.learnt(), model.len());
             for number in 0..256 {
-                assert_eq!(table.port_of(station(number)), model.get(&number).map(|entry| entry.0));
+                assert_eq!(table.locate(station(number)), model.get(&number).map(|entry| entry.0));
             }
         }
     }
@@ -200,8 +217,8 @@ mod tests {
     #[test]
     fn a_pause_as_long_as_the_tick_counter_still_expires_entries() {
         let table = AddressTable::new(16, AGEING, 7);
-        table.learn(station(1), PortId::new(1));
+        table.learn(station(1), Location::Port(PortId::new(1)));
         table.age(second(256));
-        assert_eq!((table.learnt(), table.port_of(station(1))), (0, None));
+        assert_eq!((table.learnt(), table.locate(station(1))), (0, None));
     }
 }

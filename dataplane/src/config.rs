@@ -5,13 +5,14 @@ use std::time::Duration;
 use control::{Cells, Lane};
 
 use crate::ethernet::MIN_FRAME;
+use crate::fabric::FabricConfig;
 
 /// The most frames that may follow one [`Ingress::is_ready`](crate::Ingress::is_ready).
 /// Some drivers return nothing unless asked for a multiple of 8.
 pub const BURST: usize = 32;
 
 /// A train brings the frame that an earlier train began, and those that fit after it.
-const MOST_FRAMES_PER_CELL: usize = 1 + Cells::BYTES as usize / MIN_FRAME;
+pub(crate) const MOST_FRAMES_PER_CELL: usize = 1 + Cells::BYTES as usize / MIN_FRAME;
 
 /// What an input does when its budget is spent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -28,6 +29,9 @@ pub enum WhenFull {
 pub struct AdapterConfig {
     /// Ports on the crossbar.
     pub ports: usize,
+    /// How many of them, from the first, are outputs too. The rest are guests: inputs that stand
+    /// for the ports of other nodes.
+    pub outputs: usize,
     /// Frames that one input may hold in each lane, at least [`BURST`].
     pub queue_frames: usize,
     /// Room for granted cells in each egress queue. The arbiter is told the same.
@@ -45,21 +49,42 @@ impl AdapterConfig {
         self.ports.saturating_sub(1).max(1)
     }
 
+    /// The most outputs that an input floods to.
+    fn flood_outputs(&self) -> usize {
+        self.other_ports().min(self.outputs).max(1)
+    }
+
+    /// For a guest. Its frames have waited in their node's sink, so it needs only a few trains.
+    #[must_use]
+    pub fn for_guests(self) -> Self {
+        Self { queue_frames: self.queue_frames.min(256), ..self }
+    }
+
+    /// For the adapter that holds a port's frames for other nodes, whose outputs those are.
+    #[must_use]
+    pub fn for_nodes(self, nodes: usize) -> Self {
+        Self { ports: nodes, outputs: nodes, egress_cells: Cells::ZERO, ..self }
+    }
+
     /// Flooded copies that one input may hold for one output.
     pub(crate) fn flood_frames(&self) -> usize {
-        (self.queue_frames / self.other_ports()).max(2 * BURST)
+        (self.queue_frames / self.flood_outputs()).max(2 * BURST)
     }
 
     /// Egress space lent to each input in advance: at least a 1,522-byte frame or a burst of
     /// small ones.
     pub fn speculation_credit(&self) -> Cells {
         let share = self.egress_cells.0 / (2 * self.other_ports() as u32);
-        if self.speculation { Cells(share.clamp(8, 32)) } else { Cells::ZERO }
+        if self.speculation {
+            Cells(share.clamp(FabricConfig::SHORT_MESSAGE.0, 32))
+        } else {
+            Cells::ZERO
+        }
     }
 
     /// The most frames that one input holds.
     pub fn ingress_frames(&self) -> usize {
-        Lane::COUNT * self.queue_frames + self.other_ports() * self.flood_frames()
+        Lane::COUNT * self.queue_frames + self.flood_outputs() * self.flood_frames()
     }
 
     /// The most trains that are on their way to one output or in its queue.

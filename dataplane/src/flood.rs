@@ -25,9 +25,9 @@ pub(crate) struct FloodBudget {
 }
 
 impl FloodBudget {
-    pub fn new(input: PortId, config: &AdapterConfig) -> Self {
+    pub fn new(outputs: PortSet, config: &AdapterConfig) -> Self {
         Self {
-            outputs: PortSet::first(config.ports).without(input),
+            outputs,
             limit: config.flood_frames(),
             patience: config.flood_patience,
             copies: PerPort::default(),

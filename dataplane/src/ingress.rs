@@ -13,6 +13,7 @@ use crate::{AdapterConfig, BURST, Credit, Crossbar, Mode, Train, WhenFull};
 #[derive(Debug)]
 pub struct Ingress<T> {
     port: PortId,
+    outputs: PortSet,
     when_full: WhenFull,
     voqs: Voqs<T>,
     queued: usize,
@@ -27,13 +28,30 @@ pub struct Ingress<T> {
 impl<T> Ingress<T> {
     /// An empty adapter for `port`.
     pub fn new(port: PortId, when_full: WhenFull, config: &AdapterConfig) -> Self {
+        Self::towards(PortSet::first(config.outputs).without(port), port, when_full, config)
+    }
+
+    /// An adapter for each guest of a crossbar.
+    pub fn guests(config: &AdapterConfig) -> Vec<Self> {
+        let guest = |port| Self::new(PortId::new(port), WhenFull::Pause, &config.for_guests());
+        (config.outputs..config.ports).map(guest).collect()
+    }
+
+    /// One whose items go to `outputs`.
+    pub(crate) fn towards(
+        outputs: PortSet,
+        port: PortId,
+        when_full: WhenFull,
+        config: &AdapterConfig,
+    ) -> Self {
         Self {
+            outputs,
             port,
             when_full,
             voqs: Voqs::new(config.ingress_frames()),
             queued: 0,
             lane_room: [config.queue_frames; Lane::COUNT],
-            flood: FloodBudget::new(port, config),
+            flood: FloodBudget::new(outputs, config),
             unannounced: Default::default(),
             credit: PerPort::from_fn(|_| config.speculation_credit()),
             crossed: Default::default(),
@@ -51,6 +69,12 @@ impl<T> Ingress<T> {
     #[inline]
     pub fn port(&self) -> PortId {
         self.port
+    }
+
+    /// Where its items may go.
+    #[inline]
+    pub(crate) fn outputs(&self) -> PortSet {
+        self.outputs
     }
 
     /// Items in all VOQs.

@@ -29,13 +29,15 @@ pub enum DropReason {
     Stalled,
     /// The output's device will never send it.
     Refused,
+    /// For a node that has no session with this one, or unacknowledged when its session ended.
+    Unreachable,
     /// Still queued when the switch stopped.
     Shutdown,
 }
 
 impl DropReason {
     /// Every reason, in the order of their discriminants.
-    pub const ALL: [Self; 12] = [
+    pub const ALL: [Self; 13] = [
         Self::Runt,
         Self::Oversized,
         Self::Malformed,
@@ -47,6 +49,7 @@ impl DropReason {
         Self::FloodBacklog,
         Self::Stalled,
         Self::Refused,
+        Self::Unreachable,
         Self::Shutdown,
     ];
 
@@ -64,6 +67,7 @@ impl DropReason {
             Self::FloodBacklog => "flood_backlog",
             Self::Stalled => "stalled",
             Self::Refused => "refused",
+            Self::Unreachable => "unreachable",
             Self::Shutdown => "shutdown",
         }
     }

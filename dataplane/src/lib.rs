@@ -3,7 +3,7 @@
 //!
 //! A [`Bridge`] decides where a frame goes and puts it in its port's [`Ingress`]. From there it
 //! is an opaque item, which crosses in a [`Train`] to an [`Egress`]. The [`Ledger`] accounts for
-//! every one.
+//! every one. A [`fabric::Node`] joins the crossbars of several hosts into one switch.
 
 #![forbid(unsafe_code)]
 
@@ -13,6 +13,7 @@ mod config;
 mod crossbar;
 mod egress;
 pub mod ethernet;
+pub mod fabric;
 mod flood;
 mod ingress;
 mod ledger;
@@ -21,7 +22,7 @@ mod reliable;
 mod voq;
 
 pub use address_table::AddressTable;
-pub use bridge::Bridge;
+pub use bridge::{Bridge, Origin};
 pub use config::{AdapterConfig, BURST, WhenFull};
 pub use crossbar::{Credit, Crossbar, Mode, Train};
 pub use egress::Egress;

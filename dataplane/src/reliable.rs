@@ -2,6 +2,7 @@
 //! sender, and a resequencer at the receiver. Each pair of ports has its own.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 /// A cell's place in its stream. It wraps.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -32,15 +33,46 @@ struct Held<T> {
 #[derive(Debug)]
 pub struct Rdq<T> {
     first: Sequence,
-    /// `None` once acknowledged, which the front never is.
+    /// `None` once acknowledged.
     cells: VecDeque<Option<Held<T>>>,
     lost: usize,
+    /// No lost cell is before this place in `cells`.
+    search_from: usize,
 }
 
 impl<T> Rdq<T> {
     /// One with room for `window` cells from the oldest that is unacknowledged.
     pub fn new(window: usize) -> Self {
-        Self { first: Sequence::default(), cells: VecDeque::with_capacity(window), lost: 0 }
+        Self {
+            first: Sequence::default(),
+            cells: VecDeque::with_capacity(window),
+            lost: 0,
+            search_from: 0,
+        }
+    }
+
+    /// Drops every cell, and numbers from zero again.
+    pub fn reset(&mut self) {
+        self.cells.clear();
+        (self.first, self.lost, self.search_from) = Default::default();
+    }
+
+    /// The place of the oldest cell that is not acknowledged.
+    #[inline]
+    pub fn first(&self) -> Sequence {
+        self.first
+    }
+
+    /// The places from there to the [`end`](Self::end).
+    #[inline]
+    pub fn span(&self) -> usize {
+        self.cells.len()
+    }
+
+    /// Cells that must be sent again.
+    #[inline]
+    pub fn lost(&self) -> usize {
+        self.lost
     }
 
     /// The place of the next new cell.
@@ -59,8 +91,8 @@ impl<T> Rdq<T> {
 
     /// A cell that is not acknowledged yet.
     #[inline]
-    pub fn get(&self, sequence: Sequence) -> Option<&T> {
-        Some(&self.cells.get(sequence.since(self.first))?.as_ref()?.cell)
+    pub fn get_mut(&mut self, sequence: Sequence) -> Option<&mut T> {
+        Some(&mut self.cells.get_mut(sequence.since(self.first))?.as_mut()?.cell)
     }
 
     /// Gives up a cell that has arrived, unless that was known.
@@ -68,27 +100,50 @@ impl<T> Rdq<T> {
     pub fn acknowledge(&mut self, sequence: Sequence) -> Option<T> {
         let held = self.cells.get_mut(sequence.since(self.first))?.take()?;
         self.lost -= usize::from(held.is_lost);
-        while self.cells.pop_front_if(|held| held.is_none()).is_some() {
-            self.first = self.first.plus(1);
+        while self.cells.front().is_some_and(Option::is_none) {
+            self.acknowledge_first(1);
         }
         Some(held.cell)
     }
 
+    /// Gives up the first `cells`, of at most the [`span`](Self::span).
+    #[inline]
+    pub fn acknowledge_first(&mut self, cells: usize) {
+        if self.lost > 0 {
+            self.lost -= self.cells.range(..cells).flatten().filter(|held| held.is_lost).count();
+        }
+        self.cells.drain(..cells);
+        self.first = self.first.plus(cells);
+        self.search_from = self.search_from.saturating_sub(cells);
+    }
+
     /// Notes that a cell must be sent again.
     pub fn mark_lost(&mut self, sequence: Sequence) {
-        if let Some(Some(held)) = self.cells.get_mut(sequence.since(self.first)) {
+        let place = sequence.since(self.first);
+        if let Some(Some(held)) = self.cells.get_mut(place) {
             self.lost += usize::from(!std::mem::replace(&mut held.is_lost, true));
+            self.search_from = self.search_from.min(place);
         }
     }
 
-    /// The oldest cell that must be sent again. It then counts as on its way.
+    /// The oldest cell that must be sent again.
+    #[inline]
+    pub fn oldest_lost(&mut self) -> Option<Sequence> {
+        if self.lost == 0 {
+            return None;
+        }
+        let is_lost = |held: &Option<Held<T>>| held.as_ref().is_some_and(|held| held.is_lost);
+        self.search_from += self.cells.range(self.search_from..).position(is_lost)?;
+        Some(self.first.plus(self.search_from))
+    }
+
+    /// As [`oldest_lost`](Self::oldest_lost), and the cell then counts as on its way.
     #[inline]
     pub fn take_lost(&mut self) -> Option<Sequence> {
-        self.lost = self.lost.checked_sub(1)?;
-        let was_lost = |held: &mut Option<Held<T>>| {
-            held.as_mut().is_some_and(|held| std::mem::take(&mut held.is_lost))
-        };
-        Some(self.first.plus(self.cells.iter_mut().position(was_lost)?))
+        let sequence = self.oldest_lost()?;
+        self.cells[self.search_from].as_mut()?.is_lost = false;
+        self.lost -= 1;
+        Some(sequence)
     }
 }
 
@@ -104,6 +159,34 @@ impl<T> Resequencer<T> {
     /// One that takes cells up to `window` places from the first that it has not released.
     pub fn new(window: usize) -> Self {
         Self { next: Sequence::default(), cells: VecDeque::with_capacity(window), window }
+    }
+
+    /// Drops every cell, and expects the first of a new stream.
+    pub fn reset(&mut self) {
+        self.cells.clear();
+        self.next = Sequence::default();
+    }
+
+    /// The place of the first cell that it has not released.
+    #[inline]
+    pub fn next(&self) -> Sequence {
+        self.next
+    }
+
+    /// The places from there to past the last cell that it holds.
+    #[inline]
+    pub fn span(&self) -> usize {
+        self.cells.len()
+    }
+
+    /// The runs of missing cells in that span.
+    pub fn holes(&self) -> impl Iterator<Item = Range<usize>> {
+        let mut end = 0;
+        std::iter::from_fn(move || {
+            let start = end + self.cells.range(end..).position(Option::is_none)?;
+            end = start + self.cells.range(start..).position(Option::is_some)?;
+            Some(start..end)
+        })
     }
 
     /// Takes a cell, or gives it back if it is a duplicate or outside the window.
@@ -141,7 +224,7 @@ mod tests {
         let (mut sent, mut path, mut delivered) = (0, Vec::new(), Vec::new());
         while delivered.len() < 2000 {
             if let Some(sequence) = rdq.take_lost() {
-                path.push((sequence, *rdq.get(sequence).unwrap()));
+                path.push((sequence, *rdq.get_mut(sequence).unwrap()));
             } else if rdq.cells.len() < WINDOW {
                 path.push((rdq.push(sent), sent));
                 sent += 1;

@@ -21,7 +21,9 @@ pub struct Arguments {
 pub fn check(arguments: &Arguments) -> Result<()> {
     let mut config = Config::load(&arguments.file)?;
     config.settle().map_err(|error| error.about(arguments.file.display()))?;
-    let need = Footprint::new(&config, 0);
+    let nodes = config.all_nodes()?;
+    let needs = nodes.iter().map(|node| Footprint::new(node, 0));
+    let need = needs.max_by_key(Footprint::total).unwrap_or_else(|| Footprint::new(&config, 0));
     if arguments.json {
         return print(json!({
             "settings": config,
@@ -34,7 +36,8 @@ pub fn check(arguments: &Arguments) -> Result<()> {
     let settings =
         toml::to_string(&config).expect("settings that were read from TOML can be written as TOML");
     print(format_args!(
-        "{settings}\n# Memory needed: {}, of which {} goes in hugepages if that much is free.\n# {} buffers of {} bytes.",
+        "{settings}\n# Memory needed{}: {}, of which {} goes in hugepages if that much is free.\n# {} buffers of {} bytes.",
+        if nodes.is_empty() { "" } else { " by the largest node" },
         need.total(),
         need.dpdk,
         need.buffers,

@@ -134,7 +134,7 @@ impl Bench {
             ports.push(Port::from_device(near, self.pool, port.mtu() as u16).map_err(refused)?);
             stations.push(far);
         }
-        let switch = Switch::start(self.eal, &config, &self.placement, ports)?;
+        let switch = Switch::start(self.eal, self.pool, &config, &self.placement, ports)?;
         let test = || {
             pin(self.tester_cpu)?;
             let mut tester = Tester::new(self.eal, self.pool, stations).map_err(refused)?;

@@ -2,6 +2,7 @@
 
 mod check;
 mod demo;
+mod journal;
 mod run;
 mod sim;
 mod totals;

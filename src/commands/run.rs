@@ -9,11 +9,12 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use tracing::{info, warn};
 
+use super::journal::{Dissents, log_changes};
 use super::{print, totals};
 use crate::config::{ArbiterCore, Config, Cpu, Device, MetricsAddress, PortSettings};
-use crate::error::{Result, failure};
+use crate::error::{Result, failure, usage};
 use crate::host::{Cpus, start_dpdk};
-use crate::live::{CheckedPorts, Footprint, Status, Switch};
+use crate::live::{CheckedPorts, Footprint, Switch};
 use crate::metrics::MetricsServer;
 
 const TENDING_PERIOD: Duration = Duration::from_millis(200);
@@ -23,6 +24,9 @@ pub struct Arguments {
     /// The TOML file. Flags override it
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
+    /// Which of the file's nodes this host is, in a fabric
+    #[arg(long, value_name = "NAME", requires = "config", conflicts_with = "devices")]
+    node: Option<String>,
     /// A CPU for each worker. Ports are dealt out to them in turn [default: the highest CPU]
     #[arg(long, value_name = "CPU,...", value_delimiter = ',')]
     workers: Vec<Cpu>,
@@ -56,7 +60,13 @@ impl Arguments {
         config.arbiter.core = self.arbiter_core.or(config.arbiter.core);
         config.metrics = self.metrics.unwrap_or(config.metrics);
         config.settle()?;
-        Ok(config)
+        match &self.node {
+            Some(name) => config.for_node(name),
+            None if config.is_fabric() => {
+                Err(usage!("the file describes a fabric. Say which node this is, with --node"))
+            }
+            None => Ok(config),
+        }
     }
 }
 
@@ -72,19 +82,21 @@ pub fn run(arguments: Arguments) -> Result<()> {
 
     // From here on there are things to put back.
     let signals = stop_signals()?;
-    let switch = Switch::start(eal, &config, &placement, ports.start(eal, pool)?)?;
+    let switch = Switch::start(eal, pool, &config, &placement, ports.start(eal, pool)?)?;
     if let Some(server) = server {
         info!("metrics at http://{}/metrics", server.serve(switch.monitor())?);
     }
     if let Some(cpu) = placement.shared() {
         warn!("polling threads take turns on CPU {cpu}, which is slow. Give each its own");
     }
-    let mut status = switch.tend()?;
-    info!("ready: {}; {placement}", config.ports.iter().map(PortSettings::name).join(", "));
+    let mut status = switch.tend()?.without_peers();
+    info!("ready: {}; {placement}", config.devices().map(PortSettings::name).join(", "));
 
+    let mut dissents = Dissents::default();
     while signals.recv_timeout(TENDING_PERIOD).is_err() {
         let before = std::mem::replace(&mut status, switch.tend()?);
         log_changes(&before, &status);
+        std::iter::from_fn(|| switch.take_dissent()).for_each(|text| dissents.log(&config, text));
     }
     info!("draining");
     let status = switch.drain();
@@ -106,22 +118,4 @@ fn stop_signals() -> Result<Receiver<i32>> {
         .and_then(forward)
         .map_err(|error| failure!("cannot handle signals: {error}"))?;
     Ok(receiver)
-}
-
-fn log_changes(before: &Status, now: &Status) {
-    for line in dpdk::take_log() {
-        info!("DPDK: {line}");
-    }
-    for (was, port) in before.ports.iter().zip(&now.ports) {
-        if was.is_up != port.is_up {
-            info!("port {}: link {}", port.name, if port.is_up { "up" } else { "down" });
-        }
-        match [before, now].map(|status| status.report.stalled.contains(port.id)) {
-            [false, true] => {
-                warn!("port {}: stalled. Frames for it are dropped until it takes one", port.name)
-            }
-            [true, false] => info!("port {}: moving again", port.name),
-            _ => {}
-        }
-    }
 }

@@ -2,6 +2,7 @@
 
 mod arbiter;
 mod device;
+mod fabric;
 mod file;
 mod port;
 mod values;
@@ -17,9 +18,10 @@ pub use self::arbiter::{
     Stages,
 };
 pub use self::device::{Device, DeviceString};
+pub use self::fabric::Membership;
+use self::fabric::{FabricSettings, NodeSettings};
 pub use self::port::{Overflow, PortSettings};
-use self::values::Period;
-pub use self::values::{Bounded, Cpu, MetricsAddress};
+pub use self::values::{BitRate, Bounded, Cpu, MetricsAddress, Period};
 use crate::error::{Result, usage};
 
 /// A whole file.
@@ -34,8 +36,15 @@ pub struct Config {
     pub workers: Vec<Cpu>,
     pub arbiter: ArbiterSettings,
     pub bridge: BridgeSettings,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fabric: Option<FabricSettings>,
+    #[serde(rename = "node", skip_serializing_if = "Vec::is_empty")]
+    pub nodes: Vec<NodeSettings>,
     #[serde(rename = "port")]
     pub ports: Vec<PortSettings>,
+    /// Once a node has been chosen. The ports are then that node's.
+    #[serde(skip)]
+    pub membership: Option<Membership>,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -55,7 +64,10 @@ impl Default for Config {
             workers: Vec::new(),
             arbiter: ArbiterSettings::default(),
             bridge: BridgeSettings::default(),
+            fabric: None,
+            nodes: Vec::new(),
             ports: Vec::new(),
+            membership: None,
         }
     }
 }
@@ -74,26 +86,41 @@ impl Config {
 
     /// Gives each port its name and MTU, and checks the values against each other.
     pub fn settle(&mut self) -> Result<()> {
-        self.arbiter.iterations = Some(self.arbiter.iterations(self.ports.len()));
-        let most = dpdk::MAX_PORTS.min(control::MAX_PORTS);
-        match (self.ports.len(), self.workers.len()) {
-            (0, _) => Err(usage!(
+        port::name(&mut self.ports);
+        let (workers, most) = (self.workers.len(), dpdk::MAX_PORTS);
+        if self.ports.is_empty() {
+            Err(usage!(
                 "there are no ports. Name devices, as in `osmosis run eth1 eth2`, \
                  or give the file a [[port]] table with a `device`"
-            )),
-            (ports, _) if ports > most => {
-                Err(usage!("{ports} ports are too many; the limit is {most}"))
-            }
-            (_, workers) if workers > most => {
-                Err(usage!("{workers} workers are too many; the limit is {most}"))
-            }
-            _ => port::settle(&mut self.ports),
+            ))
+        } else if workers > most {
+            Err(usage!("{workers} workers are too many; the limit is {most}"))
+        } else if self.is_fabric() {
+            self.settle_fabric()
+        } else {
+            self.arbiter.iterations = Some(self.arbiter.iterations(self.ports.len()));
+            port::settle_host(&mut self.ports)
         }
     }
 
+    pub fn is_fabric(&self) -> bool {
+        self.fabric.is_some()
+            || !self.nodes.is_empty()
+            || self.ports.iter().any(|port| port.node.is_some())
+    }
+
+    /// The ports, and then the uplink if there is one.
+    pub fn devices(&self) -> impl Iterator<Item = &PortSettings> {
+        self.ports.iter().chain(self.membership.as_ref().map(|member| &member.uplink))
+    }
+
     pub fn adapters(&self) -> AdapterConfig {
+        let (outputs, spare) = (self.ports.len(), control::MAX_PORTS - self.ports.len());
+        let guests =
+            self.membership.as_ref().map_or(0, |member| member.remote_ports().clamp(1, spare));
         AdapterConfig {
-            ports: self.ports.len(),
+            ports: outputs + guests,
+            outputs,
             queue_frames: self.queue_frames.0,
             egress_cells: self.arbiter.egress_cells(),
             speculation: self.arbiter.speculation,

@@ -14,7 +14,7 @@ use crate::error::{Result, usage};
 
 const MIN_MTU: usize = 68;
 const DEFAULT_MTU: usize = 1500;
-const MAX_MTU: usize = MAX_FRAME - HEADER;
+pub(super) const MAX_MTU: usize = MAX_FRAME - HEADER;
 const MAX_NAME_CHARS: usize = 64;
 /// What the memif driver gives a slot unless it is told `bsize`.
 const MEMIF_SLOT: usize = 2048;
@@ -53,6 +53,8 @@ impl From<Overflow> for WhenFull {
 #[serde(deny_unknown_fields, expecting = "a [[port]] table")]
 pub struct PortSettings {
     name: Option<Name>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) node: Option<Name>,
     pub device: Device,
     #[serde(default)]
     pub when_full: Overflow,
@@ -61,7 +63,11 @@ pub struct PortSettings {
 
 impl PortSettings {
     pub fn new(device: Device) -> Self {
-        Self { name: None, device, when_full: Overflow::default(), mtu: None }
+        Self { name: None, node: None, device, when_full: Overflow::default(), mtu: None }
+    }
+
+    pub(super) fn uplink(device: Device, mtu: usize) -> Self {
+        Self { name: Some(Name("uplink".into())), mtu: Some(Bounded(mtu)), ..Self::new(device) }
     }
 
     pub fn name(&self) -> &str {
@@ -86,8 +92,7 @@ impl PortSettings {
         }
     }
 
-    fn settle(&mut self, index: usize) -> Result<()> {
-        self.name.get_or_insert_with(|| Name(format!("p{index}")));
+    fn settle(&mut self) -> Result<()> {
         if self.mtu.is_none() {
             let own = match &self.device {
                 Device::Interface(name) => Interface::find(name).ok().map(|found| found.mtu),
@@ -119,10 +124,20 @@ impl fmt::Display for PortSettings {
     }
 }
 
-pub(super) fn settle(ports: &mut [PortSettings]) -> Result<()> {
+/// Names the ports that have no name by their place in the file.
+pub(super) fn name(ports: &mut [PortSettings]) {
     for (index, port) in ports.iter_mut().enumerate() {
-        port.settle(index)?;
+        port.name.get_or_insert_with(|| Name(format!("p{index}")));
     }
+}
+
+/// Gives the ports of one host their MTUs, and checks them against each other.
+pub(super) fn settle_host(ports: &mut [PortSettings]) -> Result<()> {
+    let most = dpdk::MAX_PORTS.min(control::MAX_PORTS);
+    if ports.len() > most {
+        return Err(usage!("{} ports are too many; the limit is {most}", ports.len()));
+    }
+    ports.iter_mut().try_for_each(PortSettings::settle)?;
     for (index, port) in ports.iter().enumerate() {
         for earlier in &ports[..index] {
             if earlier.name == port.name {
@@ -137,7 +152,7 @@ pub(super) fn settle(ports: &mut [PortSettings]) -> Result<()> {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-struct Name(String);
+pub struct Name(pub String);
 
 as_text!(Name, "a name in quotes");
 

@@ -140,3 +140,41 @@ impl fmt::Display for MetricsAddress {
         }
     }
 }
+
+/// Bits each second.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BitRate(pub u64);
+
+as_text!(BitRate, "a rate in quotes, such as \"10Gb/s\"");
+
+impl FromStr for BitRate {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (number, unit) =
+            text.trim().split_at(text.trim().find(char::is_alphabetic).unwrap_or(0));
+        // A capital B would mean bytes.
+        let scale = match unit.split_at_checked(1) {
+            Some(("M" | "m", "b/s" | "bit/s" | "bps" | "bit")) => 1e6,
+            Some(("G" | "g", "b/s" | "bit/s" | "bps" | "bit")) => 1e9,
+            _ => f64::NAN,
+        };
+        let rate = number
+            .trim()
+            .parse()
+            .ok()
+            .map(|number: f64| number * scale)
+            .filter(|rate| (1e7..=8e11).contains(rate));
+        rate.map(|rate| Self(rate.round() as u64))
+            .ok_or_else(|| "expected a rate from \"10Mb/s\" to \"800Gb/s\"".into())
+    }
+}
+
+impl fmt::Display for BitRate {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self.0 as f64 {
+            rate @ 1e9.. => write!(f, "{}Gb/s", rate / 1e9),
+            rate => write!(f, "{}Mb/s", rate / 1e6),
+        }
+    }
+}

@@ -45,7 +45,7 @@ fn options(
         add(&[], &["--iova-mode", "va"]);
     }
     // Unless it is told which, DPDK takes every device that it can.
-    let pci = config.ports.iter().filter(|port| matches!(port.device, Device::Pci(_)));
+    let pci = config.devices().filter(|port| matches!(port.device, Device::Pci(_)));
     let allowed: Vec<_> = pci.flat_map(|port| ["-a".into(), port.device_string()]).collect();
     if allowed.is_empty() {
         add(&["-a", "--allow", "-b", "--block"], &["--no-pci"]);

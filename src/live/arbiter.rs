@@ -30,7 +30,7 @@ pub fn most_notices(config: &AdapterConfig) -> usize {
 
 /// Each grant holds at least one cell of some egress queue.
 pub fn most_grants(config: &AdapterConfig) -> usize {
-    config.ports * config.egress_cells.0 as usize
+    config.outputs.max(1) * config.egress_cells.0 as usize
 }
 
 impl Hub {

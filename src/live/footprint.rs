@@ -6,8 +6,9 @@ use dpdk::{Eal, Pool};
 
 use super::arbiter::{most_grants, most_notices};
 use super::port::DESCRIPTORS;
+use super::uplink::{Parcel, UPLINK_QUEUE, most_outbound, most_parcels};
 use super::wiring::{Mail, most_mail};
-use crate::config::{Config, PortSettings};
+use crate::config::{Config, Membership, PortSettings};
 use crate::error::{Result, failure};
 use crate::host::Megabytes;
 
@@ -53,13 +54,28 @@ impl Footprint {
         let in_device = 2 * usize::from(DESCRIPTORS);
         let in_thread = Pool::CACHED + BURST;
         let replayed: usize = config.ports.iter().map(replayed_frames).sum();
-        let buffers =
-            ports * (in_adapter + in_device) + (workers + 1) * in_thread + replayed + extra_buffers;
-        let longest = config.ports.iter().map(PortSettings::max_frame).max().unwrap_or(0);
+        let (mut in_fabric, mut streams) = (0, 0);
+        if let Some(Membership { fabric, me, .. }) = &config.membership {
+            let in_guests = (adapters.ports - ports) * adapters.for_guests().ingress_frames();
+            in_fabric = ports * most_outbound(fabric, &adapters)
+                + in_guests
+                + in_device
+                + UPLINK_QUEUE
+                + BURST;
+            streams = fabric.bytes_for(*me)
+                + (workers - 1) * most_parcels(fabric, &adapters) * size_of::<Parcel>();
+        }
+        let buffers = in_fabric
+            + ports * (in_adapter + in_device)
+            + (workers + 1) * in_thread
+            + replayed
+            + extra_buffers;
+        let longest = config.devices().map(PortSettings::max_frame).max().unwrap_or(0);
         // Drivers count the check sequence too.
         let room = (longest + 4).next_multiple_of(ROOM_UNIT).max(LEAST_ROOM) as u16;
 
-        let queues = ports * (in_adapter + adapters.egress_trains()) * QUEUE_ENTRY_BYTES;
+        let queues =
+            (ports * (in_adapter + adapters.egress_trains()) + in_fabric) * QUEUE_ENTRY_BYTES;
         let mail = workers
             * (workers - 1)
             * most_mail(&adapters, ports.div_ceil(workers))
@@ -71,7 +87,7 @@ impl Footprint {
             buffers,
             room,
             dpdk: Megabytes::covering(buffers * Pool::bytes_per_buffer(room)) + DPDK_OVERHEAD,
-            heap: Megabytes::covering(queues + mail + notices + table) + PROGRAM,
+            heap: Megabytes::covering(queues + mail + notices + table + streams) + PROGRAM,
         }
     }
 

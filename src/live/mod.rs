@@ -14,6 +14,7 @@ mod port;
 mod report;
 mod ring;
 mod switch;
+mod uplink;
 mod wiring;
 mod worker;
 

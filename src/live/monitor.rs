@@ -4,18 +4,24 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use control::{PortId, Slots};
+use crossbeam_queue::ArrayQueue;
 use dataplane::AddressTable;
+use dataplane::fabric::{NodeId, PeerStatus};
 
 use super::Report;
 use super::arbiter::SlotCounter;
 use super::port::Link;
 use super::report::{Noticeboard, gather};
+use super::uplink::Dissent;
 
 pub struct Monitor {
     pub(super) links: Vec<(String, Link)>,
     pub(super) boards: Vec<Arc<Noticeboard>>,
     pub(super) slots: SlotCounter,
     pub(super) table: Arc<AddressTable>,
+    pub(super) nodes: Arc<[String]>,
+    pub(super) me: Option<NodeId>,
+    pub(super) dissents: Arc<ArrayQueue<Dissent>>,
 }
 
 /// Everything that is known about a switch at one moment.
@@ -25,6 +31,28 @@ pub struct Status {
     pub report: Report,
     pub slots: Slots,
     pub addresses: usize,
+    /// The names of a fabric's nodes.
+    pub nodes: Arc<[String]>,
+    me: Option<NodeId>,
+}
+
+impl Status {
+    /// As it was before any other node had joined, however soon one did.
+    #[must_use]
+    pub fn without_peers(mut self) -> Self {
+        if let (Some(fabric), Some(me)) = (&mut self.report.fabric, self.me) {
+            (fabric.peers, fabric.arbiter) = (Default::default(), me);
+        }
+        self
+    }
+
+    /// The other nodes of a fabric, with their names.
+    pub fn peers(&self) -> impl Iterator<Item = (&str, PeerStatus)> {
+        let others = (0..self.nodes.len()).map(NodeId::new).filter(|&node| Some(node) != self.me);
+        others.filter_map(|node| {
+            Some((&*self.nodes[node.index()], self.report.fabric.as_ref()?.peers[node]))
+        })
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -52,6 +80,8 @@ impl Monitor {
             ports: self.links.iter().enumerate().map(port).collect(),
             report,
             slots: Slots(self.slots.load(Ordering::Relaxed)),
+            nodes: self.nodes.clone(),
+            me: self.me,
             addresses: self.table.learnt(),
         }
     }

@@ -15,7 +15,7 @@ use crate::host::check_pci;
 
 /// Ports that are known to be there and permitted, and have not been touched.
 pub struct CheckedPorts<'a> {
-    ports: &'a [PortSettings],
+    ports: Vec<&'a PortSettings>,
     /// By port, for those that are Linux interfaces.
     attachments: Vec<Option<Attachment>>,
 }
@@ -23,7 +23,8 @@ pub struct CheckedPorts<'a> {
 impl<'a> CheckedPorts<'a> {
     pub fn new(config: &'a Config) -> Result<Self> {
         let mut attachments: Vec<Option<Attachment>> = Vec::new();
-        for port in &config.ports {
+        let ports: Vec<_> = config.devices().collect();
+        for &port in &ports {
             let attachment = check(port).map_err(|error| error.about(port))?;
             let index =
                 |attachment: &Option<Attachment>| Some(attachment.as_ref()?.interface.index);
@@ -31,21 +32,18 @@ impl<'a> CheckedPorts<'a> {
                 .iter()
                 .position(|other| attachment.is_some() && index(other) == index(&attachment));
             if let Some(twin) = twin {
-                return Err(usage!(
-                    "{} and {port} are one interface. Name it once",
-                    config.ports[twin]
-                ));
+                return Err(usage!("{} and {port} are one interface. Name it once", ports[twin]));
             }
             attachments.push(attachment);
         }
-        Ok(Self { ports: &config.ports, attachments })
+        Ok(Self { ports, attachments })
     }
 
     /// Only a driver can judge its own device string, so every device is probed before any
     /// port starts.
     pub fn start(self, eal: Eal, pool: Pool) -> Result<Vec<Port>> {
         let mut probed = Vec::new();
-        for (port, attachment) in self.ports.iter().zip(self.attachments) {
+        for (port, attachment) in self.ports.iter().copied().zip(self.attachments) {
             probed.push(match attachment {
                 Some(attachment) => Probed::Interface(attachment),
                 None => probe(eal, port).map_err(|error| error.about(port))?,
@@ -64,7 +62,7 @@ impl<'a> CheckedPorts<'a> {
             }
         }
         };
-        self.ports.iter().zip(probed).map(start).collect()
+        self.ports.into_iter().zip(probed).map(start).collect()
     }
 }
 

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use control::{PerPort, PortId, PortSet};
 use crossbeam::utils::CachePadded;
 use crossbeam_queue::ArrayQueue;
+use dataplane::fabric::Counters;
 use dataplane::{Account, Ledger, Mode};
 
 use super::Latency;
@@ -28,6 +29,8 @@ pub struct Report {
     pub closed: PortSet,
     pub cells: [u64; Mode::ALL.len()],
     pub latency: Latency,
+    /// From the worker that has the uplink.
+    pub fabric: Option<Counters>,
 }
 
 impl Report {
@@ -41,6 +44,7 @@ impl Report {
         self.closed = self.closed | other.closed;
         self.cells.iter_mut().zip(other.cells).for_each(|(mine, theirs)| *mine += theirs);
         self.latency += other.latency;
+        self.fabric = self.fabric.take().or_else(|| other.fabric.clone());
     }
 
     /// All ports' accounts together.

@@ -7,12 +7,14 @@ use std::time::{Duration, Instant};
 
 use control::PortId;
 use crossbeam::utils::CachePadded;
+use crossbeam_queue::ArrayQueue;
 use dataplane::{AddressTable, Bridge};
-use dpdk::{Eal, Poller};
+use dpdk::{Eal, Poller, Pool};
 
 use super::arbiter::{ArbiterLink, Hub, SlotCounter};
 use super::idle::Idler;
 use super::report::{Noticeboard, gather};
+use super::uplink::{FabricLink, UplinkParts};
 use super::wiring::{Home, Wiring};
 use super::worker::Worker;
 use super::{Monitor, Port, Report, Status};
@@ -49,13 +51,19 @@ struct Parts {
     monitor: Monitor,
 }
 
-fn assemble(config: &Config, placement: &Placement, clock: Clock, ports: Vec<Port>) -> Parts {
+fn assemble(
+    config: &Config,
+    placement: &Placement,
+    clock: Clock,
+    pool: Pool,
+    mut ports: Vec<Port>,
+) -> Parts {
     let (adapters, count) = (config.adapters(), placement.workers.len());
-    let (homes, slots) = (Home::deal(count), SlotCounter::default());
+    let (homes, slots) = (Home::deal(count, adapters.outputs), SlotCounter::default());
     let is_inline = placement.arbiter == ArbiterCore::Inline;
 
     let mut hub =
-        Hub::new(config.arbiter.for_ports(ports.len()), homes.clone(), count, slots.clone());
+        Hub::new(config.arbiter.for_ports(adapters.ports), homes.clone(), count, slots.clone());
     let mut links: Vec<_> =
         (usize::from(is_inline)..count).map(|worker| hub.connect(worker, &adapters)).collect();
     let mut hub = Some(hub);
@@ -69,8 +77,18 @@ fn assemble(config: &Config, placement: &Placement, clock: Clock, ports: Vec<Por
         fastrand::u64(..),
     ));
     let max_frames: Vec<_> = config.ports.iter().map(PortSettings::max_frame).collect();
-    let worker =
-        |wiring| Worker::new(config, clock, Bridge::new(table.clone(), &max_frames), wiring);
+    let dissents = Arc::new(ArrayQueue::new(control::MAX_PORTS));
+    let (mut fabric, mut uplink) = (Vec::new().into_iter(), None);
+    if let Some(member) = &config.membership {
+        let Port { receiver, transmitter, link } =
+            ports.pop().expect("the uplink is the last device");
+        let parts = UplinkParts { member, receiver, transmitter, pool, dissents: dissents.clone() };
+        (fabric, uplink) =
+            (FabricLink::star(parts, &adapters, &homes, count).into_iter(), Some(link));
+    }
+    let worker = |wiring| {
+        Worker::new(config, clock, Bridge::new(table.clone(), &max_frames), wiring, fabric.next())
+    };
     let mut workers: Vec<_> =
         Wiring::mesh(&adapters, &homes, links).into_iter().map(worker).collect();
 
@@ -78,10 +96,14 @@ fn assemble(config: &Config, placement: &Placement, clock: Clock, ports: Vec<Por
     for (index, Port { receiver, transmitter, link }) in ports.into_iter().enumerate() {
         let port = PortId::new(index);
         workers[homes[port].worker()].attach(port, config, receiver, transmitter);
-        links.push((config.ports[index].name().to_owned(), link));
+        links.push(link);
     }
+    let names = config.devices().map(|port| port.name().to_owned());
+    let links = names.zip(links.into_iter().chain(uplink)).collect();
+    let nodes = config.nodes.iter().map(|node| node.name.to_string()).collect();
     let boards = workers.iter().map(|_| Noticeboard::new()).collect();
-    Parts { workers, hub, monitor: Monitor { links, boards, slots, table } }
+    let me = config.membership.as_ref().map(|member| member.me);
+    Parts { workers, hub, monitor: Monitor { links, boards, slots, table, nodes, me, dissents } }
 }
 
 /// Returns once the thread is pinned and about to run `body`.
@@ -103,15 +125,16 @@ fn spawn<T: Send + 'static>(
 }
 
 impl Switch {
-    /// `ports` are those of `config`, in order. They are being forwarded when this returns.
+    /// `ports` are the devices of `config`, in order. They are being forwarded when this returns.
     pub fn start(
         eal: Eal,
+        pool: Pool,
         config: &Config,
         placement: &Placement,
         ports: Vec<Port>,
     ) -> Result<Self> {
         let clock = Clock::start();
-        let Parts { workers, hub, monitor } = assemble(config, placement, clock, ports);
+        let Parts { workers, hub, monitor } = assemble(config, placement, clock, pool, ports);
         let (monitor, orders) = (Arc::new(monitor), Arc::default());
         let mut switch = Self { clock, monitor, orders, workers: Vec::new(), arbiter: None };
 
@@ -162,13 +185,21 @@ impl Switch {
         Ok(self.monitor.status())
     }
 
+    /// The next announcement of a node that disagrees: its name and its terms, a line for each.
+    pub fn take_dissent(&self) -> Option<String> {
+        Some(String::from_utf8_lossy(&self.monitor.dissents.pop()?).trim_end_matches('\0').into())
+    }
+
     /// Takes no more frames, sends those that it holds, and closes the ports.
     pub fn drain(mut self) -> Status {
         self.orders.close_inputs.store(true, Ordering::Relaxed);
         let deadline = Instant::now() + DRAIN_LIMIT;
         // Once all inputs are closed, frames only leave, so reports need not be simultaneous.
         let is_empty = |report: Report| {
-            report.closed.len() == self.monitor.links.len() && report.total().balance() == 0
+            let has_landed = report.fabric.as_ref().is_some_and(|fabric| fabric.frames_landed > 0);
+            report.closed.len() == self.monitor.links.len()
+                && report.total().balance() == 0
+                && !has_landed
         };
         while !is_empty(gather(&self.monitor.boards)) && Instant::now() < deadline {
             thread::sleep(Duration::from_millis(1));

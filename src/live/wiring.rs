@@ -20,11 +20,14 @@ pub struct Home {
 }
 
 impl Home {
-    /// Deals ports out to workers in turn.
-    pub fn deal(workers: usize) -> PerPort<Self> {
-        PerPort::from_fn(|port| Self {
-            worker: (port.index() % workers) as u8,
-            place: (port.index() / workers) as u8,
+    /// Deals the `outputs` out to workers in turn. The guests that follow are the first worker's.
+    pub fn deal(workers: usize, outputs: usize) -> PerPort<Self> {
+        PerPort::from_fn(|port| match port.index().checked_sub(outputs) {
+            None => Self {
+                worker: (port.index() % workers) as u8,
+                place: (port.index() / workers) as u8,
+            },
+            Some(guest) => Self { worker: 0, place: (outputs.div_ceil(workers) + guest) as u8 },
         })
     }
 
@@ -69,6 +72,14 @@ impl SharedPorts {
         PortSet::from_bits(self.0.load(Ordering::Relaxed))
     }
 
+    /// For a set that has one writer.
+    #[inline]
+    pub fn replace(&self, ports: PortSet) {
+        if self.get() != ports {
+            self.0.store(ports.bits(), Ordering::Relaxed);
+        }
+    }
+
     #[inline]
     pub fn set(&self, port: PortId, is_member: bool) {
         if self.get().contains(port) != is_member {
@@ -98,7 +109,7 @@ impl Wiring {
         let (workers, stalled) = (links.len(), SharedPorts::default());
         let unjoined = |(worker, arbiter)| {
             let ports =
-                (0..config.ports).map(PortId::new).filter(|&port| homes[port].worker() == worker);
+                (0..config.outputs).map(PortId::new).filter(|&port| homes[port].worker() == worker);
             let outputs = ports.map(|port| Egress::new(port, config)).collect();
             Self {
                 stalled: stalled.clone(),
@@ -113,7 +124,8 @@ impl Wiring {
         for from in 0..workers {
             for to in 0..workers {
                 let outbox = (from != to).then(|| {
-                    let (outbox, inbox) = ring(most_mail(config, config.ports.div_ceil(workers)));
+                    let (outbox, inbox) =
+                        ring(most_mail(config, config.outputs.div_ceil(workers).max(1)));
                     let frames = Vec::with_capacity(config.egress_frames());
                     mesh[to].mailboxes.push(Mailbox { inbox, frames });
                     outbox

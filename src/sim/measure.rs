@@ -13,6 +13,8 @@ const STUDENT: [f64; BATCHES - 1] =
 /// A backlog that ends this many times its start, and falls from one batch to the next at most
 /// once on the way, is growing.
 const GROWTH: f64 = 1.2;
+/// So is one that keeps this share of the arrivals, beyond what chance explains.
+const SHORTFALL: f64 = 0.01;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Estimate {
@@ -29,6 +31,7 @@ pub struct Measurement {
     /// In slots. `None` if no cell left.
     pub wait: Option<Estimate>,
     pub p99_wait: Option<Slots>,
+    pub max_wait: Option<Slots>,
     /// If not, the queues were still growing, and the wait depends on the length of the run.
     pub is_settled: bool,
 }
@@ -91,12 +94,16 @@ impl Meter {
         let backlogs: Vec<_> =
             batches.iter().map(|batch| batch.backlog as f64 / batch.slots as f64).collect();
         let falls = backlogs.windows(2).filter(|pair| pair[1] <= pair[0]).count();
+        let total = |count: fn(&Batch) -> u64| batches.iter().map(count).sum::<u64>() as f64;
+        let (arrived, left) = (total(|batch| batch.arrived), total(|batch| batch.left));
+        let keeps_up = arrived - left <= SHORTFALL * arrived + 3.0 * arrived.sqrt();
         Measurement {
             offered: ratio(|batch, capacity| (batch.arrived, capacity)).expect(whole).mean,
             throughput: ratio(|batch, capacity| (batch.left, capacity)).expect(whole),
             wait: ratio(|batch, _| (batch.waited, batch.left)),
             p99_wait: (!self.waits.is_empty()).then(|| Slots(self.waits.value_at_quantile(0.99))),
-            is_settled: falls > 1 || backlogs[BATCHES - 1] <= GROWTH * backlogs[0],
+            max_wait: (!self.waits.is_empty()).then(|| Slots(self.waits.max())),
+            is_settled: keeps_up && (falls > 1 || backlogs[BATCHES - 1] <= GROWTH * backlogs[0]),
         }
     }
 }
@@ -126,7 +133,7 @@ mod tests {
             meter.record_departure(Slots(if now < 10 { 19 } else { now - 10 }));
             meter.end_slot(Slots(now), 2, now);
         }
-        let Measurement { offered, throughput, wait, p99_wait, is_settled } = meter.finish(4);
+        let Measurement { offered, throughput, wait, p99_wait, is_settled, .. } = meter.finish(4);
         assert_eq!((offered, throughput.mean, throughput.margin), (0.5, 0.25, Some(0.0)));
         // The standard error of 0 to 9 is 0.9574.
         assert!((wait.unwrap().margin.unwrap() - 2.262 * 0.9574).abs() < 0.001);

@@ -2,6 +2,7 @@
 
 pub mod crossbar;
 mod delay;
+pub mod fabric;
 mod measure;
 mod plot;
 

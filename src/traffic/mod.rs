@@ -7,6 +7,7 @@ mod probe;
 mod tally;
 mod tester;
 
+pub(crate) use self::probe::Probe;
 pub use self::probe::{Destination, address};
 pub use self::tally::{Tally, fairness};
 pub use self::tester::{Load, Pace, Tester};

@@ -38,7 +38,7 @@ pub enum Destination {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Probe {
+pub(crate) struct Probe {
     pub source: usize,
     pub destination: Destination,
     pub sequence: u64,

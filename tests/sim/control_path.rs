@@ -48,7 +48,7 @@ fn the_demonstrator_has_the_papers_idle_latency() {
 #[test]
 fn an_idle_cell_takes_the_longest_of_its_paths() {
     let idle =
-        "--control-delay 3,5 --data-delay 7,11 --speculation off,on --load 0.001 --slots 10000";
+        "--control-delay 3+5 --data-delay 7+11 --speculation off,on --load 0.001 --slots 10000";
     for (command, expected) in [(0, [26.0, 18.0]), (10, [26.0, 24.0]), (20, [34.0, 34.0])] {
         assert_near(waits(&format!("{idle} --command-delay {command}")), expected, |_| 0.05);
     }
@@ -61,7 +61,7 @@ fn switches_of_any_shape_carry_a_load_that_they_have_room_for() {
     for seed in 0..25 {
         let [a, b, c, d, e] = [(); 5].map(|()| [0, 1, 2, 17][rng.usize(..4)]);
         let flags = format!(
-            "--ports {} --slot-cells {} --control-delay {a},{b} --data-delay {c},{d} --command-delay {e} \
+            "--ports {} --slot-cells {} --control-delay {a}+{b} --data-delay {c}+{d} --command-delay {e} \
              --algorithm {} --traffic {} --seed {seed} --slots 4000 --speculation off,on --receivers 1,2",
             rng.usize(2..12),
             [1, 1, 3, 32][rng.usize(..4)],

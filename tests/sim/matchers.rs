@@ -47,6 +47,24 @@ fn hybrid_carries_every_matrix() {
 }
 
 #[test]
+fn hybrid_does_so_with_trains_too() {
+    let flags = "--algorithm hybrid --ports 16 --slot-cells 32 --slots 10000";
+    let measured: [_; 4] = throughputs(&format!("{flags} {SATURATED}"));
+    assert!(measured.iter().all(|&throughput| throughput >= 0.97), "{measured:?}");
+}
+
+#[test]
+fn a_run_that_would_outgrow_the_memory_is_shortened_and_still_right() {
+    let flags =
+        "--algorithm islip --ports 8 --slot-cells 256 --traffic hotspot --hotspot 1000 --load 1";
+    let [short, long] =
+        [2000, 1_000_000].map(|slots| runs(&format!("{flags} --slots {slots}")).remove(0));
+    assert!(long["slots"].as_u64().unwrap() < 10_000);
+    let [short, long] = [short, long].map(|run| run["throughput"].as_f64().unwrap());
+    assert_near([long], [short], |_| 0.002);
+}
+
+#[test]
 fn hybrid_waits_no_longer_than_islip() {
     let [hybrid, islip]: [[_; 2]; 2] = ["hybrid", "islip --iterations 6"]
         .map(|algorithm| waits(&format!("--algorithm {algorithm} --load 0.5,0.8 --slots 40000")));

@@ -12,7 +12,7 @@ use control::{
 use dataplane::ethernet::MAX_FRAME;
 use dataplane::{
     Account, AdapterConfig, AddressTable, Bridge, Credit, Crossbar, DropReason, Egress, Ingress,
-    Ledger, Train, WhenFull,
+    Ledger, Origin, Train, WhenFull,
 };
 
 /// Shared like a packet buffer, so that a test can see whether it came home.
@@ -47,6 +47,7 @@ impl Setup {
         Self {
             adapters: AdapterConfig {
                 ports,
+                outputs: ports,
                 queue_frames: 256,
                 egress_cells,
                 speculation: true,
@@ -146,7 +147,13 @@ impl Model {
         let is_ready = ingress.is_ready(self.now, stalled);
         if is_ready {
             for frame in burst {
-                self.bridge.forward(frame, Rc::clone, ingress, &mut self.ledger);
+                self.bridge.forward(
+                    frame,
+                    Rc::clone,
+                    ingress,
+                    Origin::Port(None),
+                    &mut self.ledger,
+                );
             }
             ingress.announce(&mut self.wires);
         }

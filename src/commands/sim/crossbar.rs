@@ -10,7 +10,7 @@ use super::scenarios::{Flags, Requests, Variant};
 use super::sweep::{Destination, csv, run_all};
 use crate::commands::print;
 use crate::error::{Result, usage};
-use crate::sim::crossbar::{MOST_BACKLOG, Outcome, Scenario};
+use crate::sim::crossbar::{Delays, MOST_BACKLOG, Outcome, Pattern, Scenario};
 use crate::sim::{Estimate, Plot, Series};
 use crate::table::Table;
 
@@ -58,13 +58,13 @@ pub fn simulate(arguments: &Arguments) -> Result<()> {
         scenario,
         outcome: scenario.run(progress),
     });
-    if runs.iter().any(|run| run.outcome.refused_cells > 0) {
+    if runs.iter().any(|run| run.outcome.slots < run.scenario.slots) {
         tracing::warn!(
-            "an overloaded switch held {MOST_BACKLOG} cells, and refused further arrivals"
+            "overloaded runs were shortened, to keep their queues within {MOST_BACKLOG} cells"
         );
     }
 
-    let rows: Vec<_> = runs.iter().map(|run| fields(run, flags.slot_ns())).collect();
+    let rows: Vec<_> = runs.iter().map(|run| fields(run, flags)).collect();
     if arguments.json {
         print(rows.iter().map(|row| json!(row)).join("\n"))?;
     } else {
@@ -78,69 +78,99 @@ fn name(value: impl ValueEnum) -> String {
     value.to_possible_value().expect("no value is hidden").get_name().into()
 }
 
-/// The words for each of a variant's settings, where it has one.
-fn settings(variant: &Variant) -> [Option<String>; 6] {
-    let counted =
-        |count: usize, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
-    let receivers = variant.receivers.map(|receivers| counted(receivers.0, "receiver"));
-    [
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// The words for what a variant is run under, as against what it is.
+const CONDITIONS: [fn(&Variant) -> Option<String>; 2] = [
+    |variant| Some(format!("{} traffic", name(variant.traffic))),
+    |Variant { delays, .. }| {
+        let Delays { control_up, control_down, data_up, data_down, .. } = delays;
+        let text = format!(
+            "control {}+{}, data {}+{}",
+            control_up.0, control_down.0, data_up.0, data_down.0
+        );
+        (delays.total().0 > 0).then_some(text)
+    },
+];
+
+/// Those of a variant's conditions that `all` share, or those that they do not.
+fn conditions(
+    variant: &Variant,
+    all: &[Variant],
+    are_shared: bool,
+) -> impl Iterator<Item = String> {
+    let chosen =
+        CONDITIONS.iter().filter(move |words| all.iter().map(words).all_equal() == are_shared);
+    chosen.filter_map(|words| words(variant))
+}
+
+fn label(variant: &Variant, all: &[Variant]) -> String {
+    let settings = [
+        Some(name(variant.algorithm)),
         variant.stages.map(|stages| counted(stages.0, "stage")),
         variant.iterations.map(|iterations| counted(iterations.0, "iteration")),
         variant.filter.map(name),
         (variant.requests == Requests::Absolute).then(|| "absolute requests".into()),
-        receivers.map(|receivers| format!("speculation, {receivers}")),
-        Some(name(variant.traffic)),
-    ]
-}
-
-/// Its algorithm and settings. The traffic is left out if `all` have the same.
-fn label(variant: &Variant, all: &[Variant]) -> String {
-    let [own @ .., traffic] = settings(variant);
-    let traffic = traffic.filter(|_| common_traffic(all).is_none());
-    [Some(name(variant.algorithm))].into_iter().chain(own).chain([traffic]).flatten().join(", ")
-}
-
-fn common_traffic(variants: &[Variant]) -> Option<String> {
-    variants.iter().map(|variant| variant.traffic).all_equal_value().ok().map(name)
+        variant
+            .receivers
+            .map(|receivers| format!("speculation, {}", counted(receivers.0, "receiver"))),
+    ];
+    settings.into_iter().flatten().chain(conditions(variant, all, false)).join(", ")
 }
 
 fn title(variants: &[Variant], flags: &Flags) -> String {
-    let traffic =
-        common_traffic(variants).map_or(String::new(), |name| format!(", {name} traffic"));
-    format!("{} ports{traffic}, {} slots", flags.ports, flags.slots)
+    let size = format!(
+        "{} ports, {} slots of {}",
+        flags.ports,
+        flags.slots,
+        counted(flags.slot_cells.0, "cell")
+    );
+    std::iter::once(size).chain(conditions(&variants[0], variants, true)).join(", ")
 }
 
-fn fields(Run { variant, scenario, outcome }: &Run, slot_ns: Option<f64>) -> Map<String, Value> {
+fn fields(Run { variant, scenario, outcome }: &Run, flags: &Flags) -> Map<String, Value> {
     let (measured, delays) = (&outcome.measured, scenario.delays);
-    let wait = measured.wait.map(|wait| wait.mean);
+    let (wait, traffic) = (measured.wait.map(|wait| wait.mean), scenario.traffic);
+    let only_for = |pattern, value| (traffic.pattern == pattern).then_some(value);
     let Value::Object(fields) = json!({
         "ports": scenario.arbiter.ports,
         "algorithm": name(variant.algorithm),
         "stages": variant.stages,
+        "stage_algorithm": variant.stages.map(|_| flags.stage_algorithm),
         "iterations": variant.iterations,
         "filter": variant.filter,
         "age_limit": scenario.arbiter.age_limit.map(|limit| limit.0),
         "requests": name(variant.requests),
-        "control_round_trip_slots": (delays.control_up + delays.control_down).0,
-        "data_path_slots": (delays.data_up + delays.data_down).0,
+        "control_up_slots": delays.control_up.0,
+        "control_down_slots": delays.control_down.0,
+        "data_up_slots": delays.data_up.0,
+        "data_down_slots": delays.data_down.0,
+        "command_slots": delays.command.0,
+        "slot_ns": flags.slot_ns(),
         "speculation": scenario.speculation,
         "receivers": variant.receivers,
         "slot_cells": scenario.arbiter.slot_cells.0,
         "traffic": name(variant.traffic),
-        "load": scenario.traffic.load,
-        "slots": scenario.slots.0,
+        "hotspot": only_for(Pattern::Hotspot, traffic.hotspot),
+        "burst": only_for(Pattern::Bursty, traffic.burst),
+        "fanout": only_for(Pattern::Multicast, traffic.fanout),
+        "load": traffic.load,
+        "slots": outcome.slots.0,
         "seed": scenario.seed,
         "offered": measured.offered,
         "throughput": measured.throughput.mean,
         "throughput_ci95": measured.throughput.margin,
         "mean_wait_slots": wait,
         "mean_wait_ci95": measured.wait.and_then(|wait| wait.margin),
-        "mean_wait_ns": wait.zip(slot_ns).map(|(slots, nanos)| slots * nanos),
+        "mean_wait_ns": wait.zip(flags.slot_ns()).map(|(slots, nanos)| slots * nanos),
         "p99_wait_slots": measured.p99_wait.map(|wait| wait.0),
+        "max_wait_slots": measured.max_wait.map(|wait| wait.0),
         "settled": measured.is_settled,
         "cells": outcome.cells,
         "speculative_cells": outcome.speculative_cells,
-        "refused_cells": outcome.refused_cells,
+
     }) else {
         unreachable!("braces make an object")
     };

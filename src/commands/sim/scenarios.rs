@@ -6,7 +6,7 @@ use clap::ValueEnum;
 use control::{ArbiterConfig, Cells, Slots};
 use itertools::{Itertools, iproduct};
 
-use super::sweep::{Loads, MOST_RUNS};
+use super::sweep::{Loads, MOST_RUNS, seed};
 use crate::config::{
     self, AgeLimit, ArbiterSettings, Bounded, Iterations, StageAlgorithm, StageFilter, Stages,
 };
@@ -48,8 +48,8 @@ pub enum Requests {
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Preset {
-    /// The OSMOSIS paper's switch: 51.2 ns slots, its five latencies, two receivers, and FLPPR
-    /// with parallel stages
+    /// The OSMOSIS paper's switch: 51.2 ns slots, its five latencies, --receivers 2 and
+    /// --filter cancel
     Demonstrator,
 }
 
@@ -59,17 +59,18 @@ pub enum Toggle {
     On,
 }
 
-type DelaySlots = Bounded<0, 250>;
+const MOST_DELAY: usize = 250;
+type DelaySlots = Bounded<0, MOST_DELAY>;
 
-/// `BOTH`, or `UP,DOWN`.
-#[derive(Clone, Copy)]
+/// `BOTH`, or `UP+DOWN`.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct EachWay([Slots; 2]);
 
 impl FromStr for EachWay {
     type Err = String;
 
     fn from_str(text: &str) -> std::result::Result<Self, String> {
-        let (up, down) = text.split_once(',').unwrap_or((text, text));
+        let (up, down) = text.split_once('+').unwrap_or((text, text));
         let slots = |text: &str| text.parse().map(|delay: DelaySlots| Slots(delay.0 as u64));
         Ok(Self([slots(up)?, slots(down)?]))
     }
@@ -92,10 +93,6 @@ impl FromStr for AgeRule {
 fn slot_length(text: &str) -> std::result::Result<f64, &'static str> {
     let nanos = text.parse().ok().filter(|nanos| (0.001..=1e9).contains(nanos));
     nanos.ok_or("expected nanoseconds, from 0.001 to 1000000000")
-}
-
-fn seed(text: &str) -> std::result::Result<u64, String> {
-    text.parse().map_err(|_| format!("expected a whole number from 0 to {}", u64::MAX))
 }
 
 #[derive(clap::Args)]
@@ -165,7 +162,7 @@ pub struct Flags {
     stages: Vec<Stages>,
     /// The matcher in each of their stages
     #[arg(long, value_name = "NAME", default_value = "drrm", help_heading = "Arbiter")]
-    stage_algorithm: StageAlgorithm,
+    pub stage_algorithm: StageAlgorithm,
     /// The request and grant filter of flppr
     #[arg(
         long,
@@ -191,10 +188,10 @@ pub struct Flags {
     requests: Vec<Requests>,
 
     /// Slots from adapter to arbiter and back, 0 to 250 each way [default: 0]
-    #[arg(long, value_name = "BOTH|UP,DOWN", help_heading = "Crossbar")]
-    control_delay: Option<EachWay>,
+    #[arg(long, value_name = "BOTH|UP+DOWN,...", value_delimiter = ',', help_heading = "Crossbar")]
+    control_delay: Vec<EachWay>,
     /// Slots from input to crossbar and on to the output, 0 to 250 each [default: 0]
-    #[arg(long, value_name = "BOTH|UP,DOWN", help_heading = "Crossbar")]
+    #[arg(long, value_name = "BOTH|UP+DOWN", help_heading = "Crossbar")]
     data_delay: Option<EachWay>,
     /// Slots from arbiter to crossbar, 0 to 250 [default: 0]
     #[arg(long, value_name = "N", help_heading = "Crossbar")]
@@ -215,7 +212,7 @@ pub struct Flags {
     receivers: Vec<Bounded<1, 2>>,
     /// The cells that a slot carries, 1 to 256
     #[arg(long, alias = "train", value_name = "N", default_value = "1", help_heading = "Crossbar")]
-    slot_cells: Bounded<1, 256>,
+    pub slot_cells: Bounded<1, 256>,
     /// The length of a slot, to give waits in nanoseconds as well
     #[arg(long, value_name = "NS", value_parser = slot_length, help_heading = "Crossbar")]
     slot_ns: Option<f64>,
@@ -232,6 +229,7 @@ pub struct Variant {
     pub requests: Requests,
     /// Of a switch that speculates.
     pub receivers: Option<Bounded<1, 2>>,
+    pub delays: Delays,
     pub traffic: Pattern,
 }
 
@@ -263,12 +261,14 @@ impl Flags {
         let iterations = each(&self.iterations).into_iter().map(Some).pad_using(1, |_| None);
         let arbiters =
             iproduct!(each(&self.algorithm), iterations, each(&self.stages), each(&self.filter));
+        let control_delays = each(&self.control_delay).into_iter().map(Some).pad_using(1, |_| None);
+        let delays = control_delays.map(|control| self.delays(control));
         let crossbars =
-            iproduct!(each(&self.requests), each(&self.speculation), each(&self.receivers));
+            iproduct!(each(&self.requests), each(&self.speculation), each(&self.receivers), delays);
         let variant = |(
             traffic,
             (algorithm, iterations, stages, filter),
-            (requests, speculation, receivers),
+            (requests, speculation, receivers, delays),
         )| {
             let mut variant = Variant {
                 algorithm,
@@ -277,6 +277,7 @@ impl Flags {
                 filter: (algorithm == Flppr).then_some(filter),
                 requests,
                 receivers: (speculation == Toggle::On).then_some(receivers),
+                delays,
                 traffic,
             };
             let iterations = self.settings(variant).iterations(self.ports.0);
@@ -305,11 +306,13 @@ impl Flags {
         }
     }
 
-    fn delays(&self) -> Delays {
-        let nearest_slot = |nanos: f64| Slots((nanos / DEMONSTRATOR_SLOT_NS).round() as u64);
+    fn delays(&self, control: Option<EachWay>) -> Delays {
+        let nearest_slot = |nanos: f64| {
+            Slots((nanos / self.slot_ns.unwrap_or(DEMONSTRATOR_SLOT_NS)).round() as u64)
+        };
         let [a, b, c, d, command] =
             self.preset.map_or_else(Default::default, |_| DEMONSTRATOR_DELAYS_NS.map(nearest_slot));
-        let [control_up, control_down] = self.control_delay.map_or([a, b], |given| given.0);
+        let [control_up, control_down] = control.map_or([a, b], |given| given.0);
         let [data_up, data_down] = self.data_delay.map_or([c, d], |given| given.0);
         let command = self.command_delay.map_or(command, |given| Slots(given.0 as u64));
         Delays { control_up, control_down, data_up, data_down, command }
@@ -348,13 +351,25 @@ impl Flags {
         if fanout > ports {
             return Err(usage!("--fanout must be from 1 to {ports}, the number of ports"));
         }
-        let (baseline, mut delays) = (self.baseline(variant)?, self.delays());
+        let (baseline, mut delays) = (self.baseline(variant)?, variant.delays);
         if baseline == Some(Baseline::OutputQueued) {
             delays = Delays {
                 data_up: delays.data_up,
                 data_down: delays.data_down,
                 ..Delays::default()
             };
+        }
+        let longest = [delays.control_up, delays.data_up, delays.command].into_iter().max();
+        if longest > Some(Slots(MOST_DELAY as u64)) {
+            return Err(usage!(
+                "with so short a slot, the preset's delays pass the limit of {MOST_DELAY} slots. Raise --slot-ns"
+            ));
+        }
+        if self.slots.0 < 4 * delays.total().0 as usize {
+            return Err(usage!(
+                "with these delays --slots must be at least {}",
+                4 * delays.total().0
+            ));
         }
         let live = self.settings(variant).for_ports(ports);
         let needs_age_rule = matches!(variant.algorithm, Algorithm::Flppr | Algorithm::Hybrid);

@@ -42,6 +42,10 @@ impl FromStr for Loads {
     }
 }
 
+pub fn seed(text: &str) -> std::result::Result<u64, String> {
+    text.parse().map_err(|_| format!("expected a whole number from 0 to {}", u64::MAX))
+}
+
 /// Runs all `scenarios` on all CPUs. Each reports its progress in units that add up to `work`.
 pub fn run_all<S: Sync, O: Send>(
     scenarios: &[S],

@@ -40,7 +40,7 @@ fn forwarding_allocates_nothing() {
         );
     }
     let clock = Clock::start();
-    let Parts { mut workers, hub, .. } = assemble(&config, &placement, clock, ports);
+    let Parts { mut workers, hub, .. } = assemble(&config, &placement, clock, pool, ports);
     let (mut hub, mut rng) = (hub.unwrap(), fastrand::Rng::with_seed(1));
     let (mut unsent, mut burst) = (VecDeque::with_capacity(BURST), Vec::with_capacity(BURST));
     let mut report = Report::default();

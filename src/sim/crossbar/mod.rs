@@ -19,12 +19,12 @@ pub use self::traffic::{Pattern, Traffic};
 use super::Measurement;
 use super::measure::Meter;
 
-/// Arrivals are refused while the switch holds this many cells, which take about 500 MB.
+/// A run is shortened so that the switch holds no more cells than this, which take about 500 MB.
 pub const MOST_BACKLOG: u64 = 16_000_000;
 const SLOTS_PER_PROGRESS: u64 = 1024;
 
 /// The latencies of the paper's figure 2.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Delays {
     /// Adapter to arbiter, and back.
     pub control_up: Slots,
@@ -92,13 +92,18 @@ pub struct Outcome {
     /// Cells that left in the whole run, and those of them that crossed without a grant.
     pub cells: u64,
     pub speculative_cells: u64,
-    /// Arrivals past [`MOST_BACKLOG`].
-    pub refused_cells: u64,
+    /// Fewer than were asked for if the backlog would have passed [`MOST_BACKLOG`].
+    pub slots: Slots,
 }
 
 impl Scenario {
     /// Calls `progress` with the slots run since its last call.
     pub fn run(&self, progress: &dyn Fn(u64)) -> Outcome {
+        self.attempt(progress).unwrap_or_else(|slots| Self { slots, ..*self }.run(&|_| {}))
+    }
+
+    /// Fails with the number of slots after which the backlog is still within its limit.
+    fn attempt(&self, progress: &dyn Fn(u64)) -> Result<Outcome, Slots> {
         let ArbiterConfig { matcher, iterations, .. } = self.arbiter;
         let (discipline, stages) = (matcher.discipline(), matcher.stages());
         let round_robin = RoundRobin::new(discipline, stages * iterations);
@@ -116,23 +121,27 @@ impl Scenario {
         }
     }
 
-    fn run_with(&self, scheduler: impl Scheduler, progress: &dyn Fn(u64)) -> Outcome {
+    fn run_with(
+        &self,
+        scheduler: impl Scheduler,
+        progress: &dyn Fn(u64),
+    ) -> Result<Outcome, Slots> {
         let ArbiterConfig { ports, slot_cells: Cells(train), .. } = self.arbiter;
         let mut sources = Sources::new(self.traffic, ports, Rng::with_seed(self.seed));
         let (mut switch, mut meter) = (Switch::new(self, scheduler), Meter::new(self.slots));
-        let (mut backlog, mut cells, mut refused_cells) = (0, 0, 0);
+        let (mut backlog, mut cells) = (0, 0);
         for now in (0..self.slots.0).map(Slots) {
             let mut arrived = 0;
             for _ in 0..train {
                 sources.step(|input, output| {
                     arrived += 1;
-                    if backlog < MOST_BACKLOG {
-                        backlog += 1;
-                        switch.offer(now, input, output);
-                    } else {
-                        refused_cells += 1;
-                    }
+                    switch.offer(now, input, output);
                 });
+            }
+            backlog += arrived;
+            if backlog > MOST_BACKLOG {
+                progress(self.slots.0 - now.0 / SLOTS_PER_PROGRESS * SLOTS_PER_PROGRESS);
+                return Err(now);
             }
             switch.run_slot(now, |wait| {
                 (backlog, cells) = (backlog - 1, cells + 1);
@@ -145,7 +154,13 @@ impl Scenario {
         }
         progress(self.slots.0 % SLOTS_PER_PROGRESS);
         let mut measured = meter.finish(ports as u64 * u64::from(train));
-        measured.is_settled &= refused_cells == 0;
-        Outcome { measured, cells, speculative_cells: switch.speculative_cells(), refused_cells }
+        // At the line rate, a queue with random arrivals has no steady state.
+        measured.is_settled &= self.traffic.load < 1.0;
+        Ok(Outcome {
+            measured,
+            cells,
+            speculative_cells: switch.speculative_cells(),
+            slots: self.slots,
+        })
     }
 }

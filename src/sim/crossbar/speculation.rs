@@ -176,7 +176,7 @@ impl Speculation {
             }
             *taken += 1;
             for sequence in attempt.sequences() {
-                let cell = *self.pairs.rdq(train).get(sequence).expect("it has had no verdict");
+                let cell = *self.pairs.rdq(train).get_mut(sequence).expect("it has had no verdict");
                 self.flights[Mode::Speculative as usize]
                     .send(now, (one_cell(train), sequence, cell));
             }

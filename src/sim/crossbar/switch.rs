@@ -67,6 +67,7 @@ impl<S: Scheduler> Switch<S> {
         let Scenario { arbiter, delays, speculation, .. } = *scenario;
         let config = AdapterConfig {
             ports: arbiter.ports,
+            outputs: arbiter.ports,
             queue_frames: BURST,
             egress_cells: arbiter.egress_cells,
             speculation,

@@ -1,0 +1,140 @@
+//! The arbiter between hosts, where links and not work clock the slots.
+//!
+//! A slot lasts as long as its longest train takes on a link, which keeps every input within the
+//! rate. An output's room comes back at the rate too, less what control messages take of it.
+
+use std::time::Duration;
+
+use crate::{
+    Answer, Arbiter, ArbiterConfig, Cells, Freed, Instant, Lane, Line, Pacer, PerPort, Petition,
+    PortId, PortSet, Request,
+};
+
+/// More than any window, so that nothing that a node says can overflow a counter.
+const MOST_OWED: Cells = Cells(1 << 20);
+
+/// Decides which node's uplink sends to which.
+#[derive(Debug)]
+pub struct PacedArbiter {
+    arbiter: Arbiter,
+    line: Line,
+    slot_cells: Cells,
+    clock: Pacer,
+    slots: u64,
+    /// By input and output: requested and not yet issued, whether booked or not.
+    owed: Box<PerPort<PerPort<Cells>>>,
+    downlinks: PerPort<Pacer>,
+    /// Granted cells whose room has not come back, and the outputs that have any.
+    passing: PerPort<Cells>,
+    busy: PortSet,
+    off: PortSet,
+}
+
+impl PacedArbiter {
+    /// `slack` is as for a [`Pacer`]. The egress room in `config` is not used.
+    pub fn new(config: ArbiterConfig, line: Line, slack: Duration) -> Self {
+        let egress_cells = Cells(config.slot_cells.0 * (config.matcher.stages() as u32 + 1));
+        Self {
+            arbiter: Arbiter::new(ArbiterConfig { egress_cells, ..config }),
+            line,
+            slot_cells: config.slot_cells,
+            clock: Pacer::new(slack),
+            slots: 0,
+            owed: Box::default(),
+            downlinks: PerPort::from_fn(|_| Pacer::new(slack)),
+            passing: PerPort::default(),
+            busy: PortSet::EMPTY,
+            off: PortSet::EMPTY,
+        }
+    }
+
+    /// Slots run so far.
+    pub fn slots(&self) -> u64 {
+        self.slots
+    }
+
+    /// An answer must go behind the grants that have been issued, and before any others.
+    #[inline]
+    pub fn handle(&mut self, input: PortId, output: PortId, petition: Petition) -> Option<Answer> {
+        let owed = &mut self.owed[input][output];
+        let change = match petition {
+            Petition::Census(number) => return Some(Answer::Count(number, *owed)),
+            Petition::Request(cells) => i64::from(cells.0),
+            Petition::Adjust(cells) => i64::from(cells),
+        };
+        let cells = Cells(change.unsigned_abs() as u32);
+        let mut request = Request { input, output, lane: Lane::Low, cells };
+        if change < 0 {
+            *owed -= self.arbiter.withdraw(request);
+        } else {
+            request.cells = cells.min(MOST_OWED - *owed);
+            if request.cells > Cells::ZERO {
+                *owed += request.cells;
+                self.arbiter.handle_request(request);
+            }
+        }
+        None
+    }
+
+    /// Drops what is owed to a node that has gone, and switches its output on.
+    pub fn forget(&mut self, node: PortId) {
+        for output in PortSet::first(crate::MAX_PORTS) {
+            self.handle(node, output, Petition::Adjust(i32::MIN));
+        }
+        self.off.remove(node);
+    }
+
+    /// An output that is off gets no more grants than it has room for already.
+    #[inline]
+    pub fn switch(&mut self, output: PortId, is_off: bool) {
+        self.off.set(output, is_off);
+    }
+
+    /// Notes that a control message has taken some of the link to `output`.
+    #[inline]
+    pub fn charge(&mut self, now: Instant, output: PortId, bytes: usize) {
+        self.downlinks[output].spend(now, self.line.time_for_bytes(bytes));
+    }
+
+    /// When [`poll`](Self::poll) will next have something to do.
+    pub fn deadline(&self) -> Option<Instant> {
+        let room =
+            (self.busy - self.off).into_iter().map(|output| self.downlinks[output].free_at());
+        room.chain((!self.arbiter.is_idle()).then(|| self.clock.free_at())).min()
+    }
+
+    /// Runs the slots that are due. `grant` takes the input, the output and the cells.
+    #[inline]
+    pub fn poll(&mut self, now: Instant, mut grant: impl FnMut(PortId, PortId, Cells)) {
+        loop {
+            self.free_room(now);
+            if !self.clock.is_free(now) || self.arbiter.is_idle() {
+                return;
+            }
+            let mut longest = Cells::ZERO;
+            self.arbiter.run_slot(|train| {
+                longest = longest.max(train.cells);
+                self.owed[train.input][train.output] -= train.cells;
+                self.passing[train.output] += train.cells;
+                self.busy.insert(train.output);
+                grant(train.input, train.output, train.cells);
+            });
+            self.clock.spend(now, self.line.time_for(longest));
+            self.slots += 1;
+        }
+    }
+
+    #[inline]
+    fn free_room(&mut self, now: Instant) {
+        for output in self.busy - self.off {
+            let (passing, downlink) = (&mut self.passing[output], &mut self.downlinks[output]);
+            while *passing > Cells::ZERO && downlink.is_free(now) {
+                let cells = self.slot_cells.min(*passing);
+                *passing -= cells;
+                downlink.spend(now, self.line.time_for(cells));
+                self.arbiter.handle_freed(Freed { output, cells });
+            }
+            self.busy.set(output, *passing > Cells::ZERO);
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! Reservations in both directions, and the frames that have landed.
+
+use control::{Cells, Instant, PortId, PortSet};
+
+use super::Node;
+use crate::fabric::peer::Peer;
+use crate::fabric::source::{Outlets, Permit};
+use crate::fabric::{Farewell, NodeId};
+use crate::{BURST, Ingress};
+
+impl<F: AsRef<[u8]>> Node<F> {
+    /// Hands the frames that have landed to `forward`, with their node and the input of the local
+    /// crossbar that stands for their port. If `guests` are fewer than the remote ports, some of
+    /// those share one. `stalled` is as for [`Ingress::is_ready`].
+    #[inline]
+    pub fn unload(
+        &mut self,
+        now: Instant,
+        guests: &mut [Ingress<F>],
+        stalled: PortSet,
+        mut forward: impl FnMut(NodeId, &[u8], &mut Ingress<F>),
+    ) {
+        let mut was_busy = true;
+        while std::mem::take(&mut was_busy) {
+            for node in self.others.starting_at(self.unload_turn) {
+                let Peer { sinks, busy, sender, rank, .. } = &mut self.peers[node.index()];
+                for port in *busy {
+                    let (sink, guest) =
+                        (&mut sinks[port.index()], (*rank + port.index()) % guests.len());
+                    let guest = &mut guests[guest];
+                    if guest.is_ready(now, stalled)
+                        && sink.unload(BURST, sender, |frame| forward(node, frame, guest)) > 0
+                    {
+                        (self.unload_turn, was_busy) = (node.successor(), true);
+                    }
+                    sink.expire(now, sender);
+                    busy.set(port, sink.is_busy());
+                }
+            }
+        }
+    }
+
+    /// Runs the timers and the reservations, and hands over what the adapters may now send.
+    #[inline]
+    pub fn poll_permits(&mut self, now: Instant, permits: &mut Vec<Permit>) {
+        for node in self.reachable {
+            let peer = &mut self.peers[node.index()];
+            if peer.session.heard_at().is_some_and(|heard| heard + self.tuning.dead_after <= now) {
+                self.end_session(node, Farewell::Silent);
+            } else if !peer.sender.poll_timer(now, &mut self.counters) {
+                self.end_session(node, Farewell::RetryLimit);
+            }
+        }
+        self.grant_reservations(now);
+        for node in self.others {
+            let Peer { session, source, sender, .. } = &mut self.peers[node.index()];
+            let mut out =
+                Outlets { sender, permits: &mut self.permits, counters: &mut self.counters };
+            source.poll(now, session.is_open(), &mut out);
+        }
+        permits.append(&mut self.permits);
+    }
+
+    /// The next remote port, round-robin, that could be granted something.
+    #[inline]
+    fn next_grantable(&self) -> Option<(NodeId, PortId, Cells)> {
+        let of_node = |node: NodeId| {
+            let Peer { sinks, busy, sender, .. } = &self.peers[node.index()];
+            let busy = if sender.is_choked() || !self.is_granting { PortSet::EMPTY } else { *busy };
+            busy.into_iter().filter_map(move |port| {
+                Some((node, port, sinks[port.index()].grantable(&self.tuning)?))
+            })
+        };
+        let candidates = self.reachable.into_iter().flat_map(of_node);
+        candidates.min_by_key(|&(node, port, _)| ((node, port) <= self.grant_turn, node, port))
+    }
+
+    /// Times are granted a little ahead, so that the link does not idle while a grant travels,
+    /// and only a little, so that a newcomer does not wait behind them.
+    #[inline]
+    fn grants_from(&self) -> Instant {
+        self.next_free.free_at() - self.tuning.slack
+    }
+
+    #[inline]
+    fn grant_reservations(&mut self, now: Instant) {
+        while self.grants_from() <= now
+            && let Some((node, port, cells)) = self.next_grantable()
+        {
+            let delay = self.next_free.spend(now, self.tuning.line.time_for(cells)).since(now);
+            let Peer { sinks, sender, .. } = &mut self.peers[node.index()];
+            sinks[port.index()].grant(
+                cells,
+                delay.as_nanos().try_into().unwrap_or(u32::MAX),
+                sender,
+            );
+            self.grant_turn = (node, port);
+        }
+    }
+
+    pub(super) fn reservation_deadline(&self) -> Option<Instant> {
+        let peers = self.reachable.into_iter().map(|node| &self.peers[node.index()]);
+        let sinks =
+            peers.flat_map(|peer| peer.busy.into_iter().map(|port| &peer.sinks[port.index()]));
+        let grant = self.next_grantable().map(|_| self.grants_from());
+        sinks.filter_map(|sink| sink.deadline()).chain(grant).min()
+    }
+}

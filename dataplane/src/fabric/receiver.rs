@@ -1,0 +1,95 @@
+//! The receiving end of a stream: puts cells in order, joins them into records, and acknowledges.
+
+use bytes::BufMut;
+use control::{Instant, PortId};
+
+use super::byte_queue::ByteQueue;
+use super::config::Tuning;
+use super::record::{self, Record, Violation};
+use super::wire::{Ack, CELL, Epoch, MOST_HOLES};
+use super::{NodeId, Retransmission};
+use crate::{Resequencer, Sequence};
+
+#[derive(Debug)]
+pub(super) struct Receiver {
+    resequencer: Resequencer<[u8; CELL]>,
+    /// The start of a record whose end has not arrived.
+    partial: ByteQueue,
+    echo: Instant,
+    owes_ack: bool,
+    holes: Vec<u8>,
+}
+
+impl Receiver {
+    pub fn new(tuning: &Tuning) -> Self {
+        let window = match tuning.retransmission {
+            Retransmission::Selective => tuning.window.0 as usize,
+            Retransmission::GoBackN => 1,
+        };
+        Self {
+            resequencer: Resequencer::new(window),
+            partial: ByteQueue::new(2 * (record::LONGEST + CELL)),
+            echo: Instant::default(),
+            owes_ack: false,
+            holes: Vec::with_capacity(4 * MOST_HOLES),
+        }
+    }
+
+    pub fn reset(&mut self) {
+        self.resequencer.reset();
+        self.partial.truncate(0);
+        (self.echo, self.owes_ack) = Default::default();
+    }
+
+    /// Takes a frame's cells, and hands on each record that they complete.
+    #[inline]
+    pub fn handle_cells(
+        &mut self,
+        first: Sequence,
+        stamp: Instant,
+        cells: &[u8],
+        mut deliver: impl FnMut(PortId, Record) -> Result<(), Violation>,
+    ) -> Result<(), Violation> {
+        (self.echo, self.owes_ack) = (self.echo.max(stamp), true);
+        for (index, cell) in cells.as_chunks().0.iter().enumerate() {
+            _ = self.resequencer.insert(first.plus(index), *cell);
+            while let Some(cell) = self.resequencer.pop() {
+                assert!(self.partial.push(&[&cell]), "less than a record was left over");
+                let mut rest = self.partial.as_slice();
+                while let Some((port, record)) = Record::parse(&mut rest)? {
+                    deliver(port, record)?;
+                }
+                self.partial.consume(self.partial.len() - rest.len());
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn owes_ack(&self) -> bool {
+        self.owes_ack
+    }
+
+    /// `nodes` and `epochs` are the sender's, and then ours.
+    #[inline]
+    pub fn acknowledge(&mut self, nodes: [NodeId; 2], epochs: [Epoch; 2]) -> Ack<'_> {
+        let mut holes = self.resequencer.holes();
+        self.holes.clear();
+        for hole in holes.by_ref().take(MOST_HOLES) {
+            [hole.start, hole.len()]
+                .into_iter()
+                .for_each(|number| self.holes.put_u16(number as u16));
+        }
+        let untold = holes.next();
+        self.owes_ack = false;
+        Ack {
+            nodes,
+            epochs,
+            next: self.resequencer.next(),
+            is_whole: untold.is_none(),
+            span: untold.map_or(self.resequencer.span(), |hole| hole.start) as u16,
+            echo: self.echo,
+            holes: &self.holes,
+        }
+    }
+}

@@ -1,0 +1,201 @@
+//! The `[fabric]` and `[[node]]` tables.
+
+use std::time::Duration;
+
+use control::Cells;
+use dataplane::fabric::{self, FabricConfig, NodeId, wire};
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+
+use super::port::{MAX_MTU, Name};
+use super::values::{BitRate, Bounded, Period};
+use super::{Config, Device, PortSettings};
+use crate::error::{Result, nearest, usage};
+
+/// In the whole fabric. Each takes a window of memory at every other node.
+const MOST_PORTS: usize = 256;
+/// A longer list is given in the terms by its digest.
+const MOST_LISTED_BYTES: usize = 250;
+
+type Vlan = Bounded<1, 4094>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Retransmission {
+    Selective,
+    GoBackN,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields, expecting = "a [fabric] table")]
+pub struct FabricSettings {
+    name: Name,
+    arbiter: Option<Name>,
+    control_vlan: Vlan,
+    data_vlan: Vlan,
+    link_rate: BitRate,
+    mtu: Bounded<{ wire::LEAST_MTU }, MAX_MTU>,
+    retransmission: Retransmission,
+    window: Bounded<256, 32_768>,
+    time_to_wait: Period<0>,
+    dead_after: Period<10>,
+}
+
+impl Default for FabricSettings {
+    fn default() -> Self {
+        Self {
+            name: Name("osmosis".into()),
+            arbiter: None,
+            control_vlan: Bounded(4094),
+            data_vlan: Bounded(4093),
+            link_rate: BitRate(10_000_000_000),
+            mtu: Bounded(1500),
+            retransmission: Retransmission::Selective,
+            window: Bounded(2048),
+            time_to_wait: Period(Duration::from_micros(100)),
+            dead_after: Period(Duration::from_millis(400)),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(deny_unknown_fields, expecting = "a [[node]] table")]
+pub struct NodeSettings {
+    pub name: Name,
+    uplink: Device,
+}
+
+/// One node's place in a fabric.
+#[derive(Clone, Debug)]
+pub struct Membership {
+    pub fabric: FabricConfig,
+    pub me: NodeId,
+    pub uplink: PortSettings,
+}
+
+impl Membership {
+    pub fn remote_ports(&self) -> usize {
+        let all: usize = self.fabric.nodes.iter().map(|(_, ports)| ports).sum();
+        all - self.fabric.nodes[self.me.index()].1
+    }
+}
+
+impl Config {
+    fn find_node(&self, name: &str) -> Result<NodeId> {
+        let names = || self.nodes.iter().map(|node| &*node.name.0);
+        names().position(|other| other == name).map(NodeId::new).ok_or_else(|| {
+            match nearest(name, names()) {
+                _ if self.nodes.is_empty() => {
+                    usage!("there is no node `{name}`: the file has no [[node]] table")
+                }
+                Some(other) => usage!("there is no node `{name}`. Did you mean `{other}`?"),
+                None => usage!("there is no node `{name}`. The nodes are {}", names().join(", ")),
+            }
+        })
+    }
+
+    /// Checks what concerns the fabric as a whole.
+    pub(super) fn settle_fabric(&mut self) -> Result<()> {
+        let (nodes, most) = (self.nodes.len(), control::MAX_PORTS);
+        if !(2..=most).contains(&nodes) {
+            return Err(usage!(
+                "a fabric has from 2 to {most} [[node]] tables, and this has {nodes}"
+            ));
+        }
+        if self.ports.len() > MOST_PORTS {
+            return Err(usage!(
+                "{} ports are too many for a fabric; the limit is {MOST_PORTS}",
+                self.ports.len()
+            ));
+        }
+        if let Some(name) = self.nodes.iter().map(|node| &node.name.0).duplicates().next() {
+            return Err(usage!("two nodes are named `{name}`. Give each its own name"));
+        }
+        let fabric = self.fabric.get_or_insert_default();
+        if fabric.control_vlan == fabric.data_vlan {
+            return Err(usage!(
+                "`control_vlan` and `data_vlan` are both {}. Give each its own",
+                fabric.data_vlan
+            ));
+        }
+        let arbiter = fabric.arbiter.get_or_insert_with(|| self.nodes[0].name.clone()).clone();
+        self.find_node(&arbiter.0).map_err(|error| error.about("`arbiter`"))?;
+        for port in &self.ports {
+            let node = port
+                .node
+                .as_ref()
+                .ok_or_else(|| usage!("{port}: in a fabric, it needs a `node`"))?;
+            self.find_node(&node.0).map_err(|error| error.about(port))?;
+        }
+        self.all_nodes().map(drop)
+    }
+
+    pub fn all_nodes(&self) -> Result<Vec<Self>> {
+        self.nodes.iter().map(|node| self.for_node(&node.name.0)).collect()
+    }
+
+    /// The switch that one node of a settled file runs.
+    pub fn for_node(&self, name: &str) -> Result<Self> {
+        let me = self.find_node(name)?;
+        let settings = self.fabric.as_ref().expect("a settled file with nodes has a fabric");
+        let node = &self.nodes[me.index()];
+        let uplink = PortSettings::uplink(node.uplink.clone(), settings.mtu.0);
+        let mut devices: Vec<_> = self.ports_of(node).cloned().chain([uplink]).collect();
+        super::port::settle_host(&mut devices)
+            .map_err(|error| error.about(format!("node {name}")))?;
+        let uplink = devices.pop().expect("it was put last");
+        let membership = Membership { fabric: self.fabric_config(settings)?, me, uplink };
+        Ok(Self { ports: devices, membership: Some(membership), ..self.clone() })
+    }
+
+    fn ports_of(&self, node: &NodeSettings) -> impl Iterator<Item = &PortSettings> {
+        self.ports.iter().filter(|port| port.node.as_ref() == Some(&node.name))
+    }
+
+    fn fabric_config(&self, settings: &FabricSettings) -> Result<FabricConfig> {
+        let node = |node: &NodeSettings| (node.name.0.clone(), self.ports_of(node).count());
+        Ok(FabricConfig {
+            name: settings.name.0.clone(),
+            terms: self.terms(settings),
+            nodes: self.nodes.iter().map(node).collect(),
+            first_arbiter: self.find_node(settings.arbiter.as_ref().map_or("", |name| &name.0))?,
+            arbiter: self.arbiter.for_ports(self.nodes.len()),
+            control_vlan: settings.control_vlan.0 as u16,
+            data_vlan: settings.data_vlan.0 as u16,
+            mtu: settings.mtu.0,
+            bits_per_second: settings.link_rate.0,
+            retransmission: match settings.retransmission {
+                Retransmission::Selective => fabric::Retransmission::Selective,
+                Retransmission::GoBackN => fabric::Retransmission::GoBackN,
+            },
+            window: Cells(settings.window.0 as u32),
+            speculation: self.arbiter.speculation,
+            time_to_wait: settings.time_to_wait.0,
+            dead_after: settings.dead_after.0,
+        })
+    }
+
+    /// What all nodes must agree on. Its digest is on the wire, so its form never changes.
+    fn terms(&self, settings: &FabricSettings) -> String {
+        let bounded = |text: String| match text.len() {
+            ..=MOST_LISTED_BYTES => text,
+            _ => format!("(too long to show; digest {:08x})", crc32fast::hash(text.as_bytes())),
+        };
+        let ports =
+            |node| self.ports_of(node).map(move |port| format!("{} on {}", port.name(), node.name));
+        let terms = [
+            ("nodes", bounded(self.nodes.iter().map(|node| &node.name).join(", "))),
+            ("ports", bounded(self.nodes.iter().flat_map(ports).join(", "))),
+            ("arbiter", bounded(settings.arbiter.iter().join(""))),
+            ("control_vlan", settings.control_vlan.to_string()),
+            ("data_vlan", settings.data_vlan.to_string()),
+            ("link_rate", settings.link_rate.to_string()),
+            ("mtu", settings.mtu.to_string()),
+            ("retransmission", serde_json::json!(settings.retransmission).to_string()),
+            ("window", settings.window.to_string()),
+            ("dead_after", format!("{}ms", settings.dead_after.0.as_millis())),
+            ("slot_cells", self.arbiter.slot_cells.to_string()),
+        ];
+        terms.iter().map(|(key, value)| format!("{key} = {value}")).join("\n")
+    }
+}

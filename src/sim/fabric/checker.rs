@@ -1,0 +1,172 @@
+//! The fabric's promises, checked from its ports and its ledgers alone.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use control::Instant;
+use dataplane::fabric::NodeId;
+use hdrhistogram::Histogram;
+
+use super::Scenario;
+use super::station::Station;
+use crate::traffic::{Destination, Probe, fairness};
+
+/// What a node's ledger says at the end of its life.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Books {
+    /// Frames that it cannot account for.
+    pub imbalance: i64,
+    /// Dropped because the file says so: a full queue, a lagging flood or a stalled port.
+    pub shed: u64,
+    /// Dropped as unreachable, or held when it died.
+    pub cut_off: u64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Verdict {
+    /// A broadcast counts once for each reader.
+    pub sent: u64,
+    pub delivered: u64,
+    /// The promises that were broken.
+    pub violations: Vec<String>,
+    /// From node to node in the second half of the run, frames only.
+    pub goodput_bits_per_second: f64,
+    /// Among the stations that got anything through in that time.
+    pub fairness: f64,
+    /// The median and the 99th percentile of those frames.
+    pub latency: [Duration; 2],
+}
+
+pub(super) struct Checker<'a> {
+    scenario: &'a Scenario<'a>,
+    /// Each station's node.
+    homes: Vec<NodeId>,
+    /// By sender and reader, what is on its way.
+    expected: Vec<VecDeque<Probe>>,
+    verdict: Verdict,
+    corrupt: u64,
+    out_of_order: u64,
+    lost_unicast: u64,
+    lost_without_excuse: u64,
+    books: Books,
+    measured: std::ops::Range<Instant>,
+    shares: Vec<u64>,
+    remote_bytes: u64,
+    latency: Histogram<u64>,
+}
+
+impl<'a> Checker<'a> {
+    pub fn new(scenario: &'a Scenario, homes: Vec<NodeId>) -> Self {
+        let start = Instant::default() + (Station::WARM_UP + scenario.duration) / 2;
+        Self {
+            scenario,
+            expected: vec![VecDeque::new(); homes.len() * homes.len()],
+            verdict: Verdict::default(),
+            corrupt: 0,
+            out_of_order: 0,
+            lost_unicast: 0,
+            lost_without_excuse: 0,
+            books: Books::default(),
+            measured: start..Instant::default() + scenario.duration,
+            shares: vec![0; homes.len()],
+            remote_bytes: 0,
+            latency: Histogram::new(2).expect("the precision is valid"),
+            homes,
+        }
+    }
+
+    pub fn note_sent(&mut self, probe: &Probe) {
+        let readers = match probe.destination {
+            Destination::Station(reader) => reader..reader + 1,
+            Destination::Broadcast => 0..self.homes.len(),
+        };
+        for reader in readers.filter(|&reader| reader != probe.source) {
+            self.expected[probe.source * self.homes.len() + reader].push_back(*probe);
+            self.verdict.sent += 1;
+        }
+    }
+
+    pub fn note_delivered(&mut self, now: Instant, reader: usize, frame: &[u8]) {
+        let Some(probe) = Probe::parse(frame).filter(|probe| probe.source < self.homes.len())
+        else {
+            return self.corrupt += 1;
+        };
+        // A frame for an address that is not learnt yet is flooded.
+        if matches!(probe.destination, Destination::Station(other) if other != reader) {
+            return;
+        }
+        let pair = probe.source * self.homes.len() + reader;
+        while let Some(passed) =
+            self.expected[pair].pop_front_if(|next| next.sequence < probe.sequence)
+        {
+            self.note_lost(&passed, reader);
+        }
+        if self.expected[pair].pop_front_if(|next| *next == probe).is_none() {
+            return self.out_of_order += 1;
+        }
+        self.verdict.delivered += 1;
+        if self.measured.contains(&now) {
+            self.shares[probe.source] += frame.len() as u64;
+            if self.homes[probe.source] != self.homes[reader] {
+                self.remote_bytes += frame.len() as u64;
+                self.latency
+                    .record(now.since(probe.sent_at).as_nanos() as u64)
+                    .expect("it grows as needed");
+            }
+        }
+    }
+
+    fn note_lost(&mut self, probe: &Probe, reader: usize) {
+        let is_excused = self.scenario.faults.excuses(
+            probe.sent_at,
+            self.homes[probe.source],
+            self.homes[reader],
+        );
+        self.lost_without_excuse += u64::from(!is_excused);
+        self.lost_unicast += u64::from(probe.destination != Destination::Broadcast);
+    }
+
+    pub fn note_books(&mut self, books: Books) {
+        self.books.imbalance += books.imbalance.abs();
+        self.books.shed += books.shed;
+        self.books.cut_off += books.cut_off;
+    }
+
+    pub fn finish(mut self, is_drained: bool) -> Verdict {
+        for (pair, left) in std::mem::take(&mut self.expected).into_iter().enumerate() {
+            left.iter().for_each(|probe| self.note_lost(probe, pair % self.homes.len()));
+        }
+        let Books { imbalance, shed, cut_off } = self.books;
+        // A broadcast that is shed on its way to a node is lost to each port there.
+        let widest =
+            self.scenario.nodes.iter().map(|node| node.ports.len() as u64).max().unwrap_or(1);
+        let counts = [
+            (self.corrupt, "were damaged"),
+            (self.out_of_order, "came twice or out of order"),
+            (
+                self.lost_without_excuse.saturating_sub(shed * widest),
+                "were lost between nodes that had each other",
+            ),
+            (self.lost_unicast.saturating_sub(shed + cut_off), "were lost and not counted"),
+            (imbalance as u64, "are missing from a ledger"),
+        ];
+        let broken = counts
+            .into_iter()
+            .filter(|(frames, _)| *frames > 0)
+            .map(|(frames, what)| format!("{frames} frames {what}"));
+        self.shares.retain(|&bytes| bytes > 0);
+        Verdict {
+            violations: (!is_drained)
+                .then(|| "it did not drain".into())
+                .into_iter()
+                .chain(broken)
+                .collect(),
+            goodput_bits_per_second: 8.0 * self.remote_bytes as f64
+                / self.measured.end.since(self.measured.start).as_secs_f64(),
+            fairness: fairness(&self.shares),
+            latency: [0.5, 0.99]
+                .map(|quantile| Duration::from_nanos(self.latency.value_at_quantile(quantile))),
+            ..self.verdict
+        }
+    }
+}

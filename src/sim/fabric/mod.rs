@@ -1,0 +1,182 @@
+//! A whole fabric in virtual time: each node's bridge, crossbar and uplink, a station on every
+//! port, a network that misbehaves, and a checker that stands apart from them all.
+
+mod checker;
+mod faults;
+mod host;
+mod network;
+mod station;
+
+use std::time::Duration;
+
+use control::Instant;
+use dataplane::DropReason;
+use dataplane::fabric::{Counters, NodeId};
+use fastrand::Rng;
+
+use self::checker::Checker;
+pub use self::checker::Verdict;
+use self::faults::Kind;
+pub use self::faults::{Faults, Noise};
+use self::host::Host;
+use self::network::Network;
+pub use self::network::{Sabotage, Wiring};
+use self::station::Station;
+pub use self::station::{Pattern, Traffic};
+use crate::config::Config;
+
+/// One pass of a polling loop.
+const PASS: Duration = Duration::from_micros(1);
+/// After the last frame is offered, and the last fault has ended.
+const DRAIN_LIMIT: Duration = Duration::from_secs(5);
+
+/// A frame, shared like a packet buffer.
+type Frame = std::rc::Rc<[u8]>;
+
+pub struct Scenario<'a> {
+    /// The switch of each node.
+    pub nodes: &'a [Config],
+    pub wiring: Wiring,
+    pub traffic: Traffic,
+    pub faults: Faults,
+    /// How long frames are offered. The second half is measured.
+    pub duration: Duration,
+    pub seed: u64,
+}
+
+#[derive(Default)]
+pub struct Outcome {
+    pub verdict: Verdict,
+    /// Of each life of each node.
+    pub counters: Vec<Counters>,
+    /// Frames that found one of the network's queues full, and the longest that one was.
+    pub overflows: u64,
+    pub longest_queue_bytes: usize,
+}
+
+/// A node, alive or not.
+struct Seat {
+    host: Option<Host>,
+    stations: Vec<Station>,
+    /// It does nothing before this.
+    asleep_until: Instant,
+    wake_at: Instant,
+}
+
+struct World<'a> {
+    scenario: &'a Scenario<'a>,
+    seats: Vec<Seat>,
+    network: Network<'a>,
+    checker: Checker<'a>,
+    outcome: Outcome,
+    rng: Rng,
+}
+
+impl Scenario<'_> {
+    pub fn run(&self) -> Outcome {
+        let mut world = World::new(self);
+        let end = Instant::default() + self.duration;
+        let mut strikes = self.faults.disruptions.iter().peekable();
+        let is_drained = loop {
+            let (node, wake_at) = world.next_to_wake();
+            let arrival = world.network.next_event();
+            let now = arrival.map_or(wake_at, |arrival| arrival.min(wake_at));
+            if let Some(fault) = strikes.next_if(|fault| fault.during.start <= now) {
+                world.strike(fault.kind, fault.during.end);
+            } else if now > end + DRAIN_LIMIT {
+                break false;
+            } else if arrival == Some(now) {
+                world.deliver(now);
+            } else {
+                world.pass(now, node);
+                if now > end
+                    && world.seats.iter().all(|seat| seat.host.as_ref().is_some_and(Host::is_empty))
+                {
+                    break true;
+                }
+            }
+        };
+        (0..self.nodes.len()).for_each(|node| world.retire(node));
+        let World { checker, network, outcome, .. } = world;
+        let Network { overflows, longest_queue_bytes, .. } = network;
+        Outcome { verdict: checker.finish(is_drained), overflows, longest_queue_bytes, ..outcome }
+    }
+}
+
+impl<'a> World<'a> {
+    fn new(scenario: &'a Scenario) -> Self {
+        let mut rng = Rng::with_seed(scenario.seed);
+        let homes: Vec<_> = (0..scenario.nodes.len())
+            .flat_map(|node| {
+                std::iter::repeat_n(NodeId::new(node), scenario.nodes[node].ports.len())
+            })
+            .collect();
+        let seat = |node| {
+            let numbers = (0..homes.len()).filter(|&station| homes[station].index() == node);
+            let stations =
+                numbers.map(|number| Station::new(number, homes.len(), scenario, rng.fork()));
+            Seat {
+                host: None,
+                stations: stations.collect(),
+                asleep_until: Instant::default(),
+                wake_at: Instant::default(),
+            }
+        };
+        Self {
+            scenario,
+            seats: (0..scenario.nodes.len()).map(seat).collect(),
+            network: Network::new(scenario, rng.fork()),
+            checker: Checker::new(scenario, homes),
+            outcome: Outcome::default(),
+            rng,
+        }
+    }
+
+    fn next_to_wake(&self) -> (usize, Instant) {
+        let times = self.seats.iter().map(|seat| seat.wake_at.max(seat.asleep_until));
+        times.enumerate().min_by_key(|(_, time)| *time).expect("a fabric has nodes")
+    }
+
+    fn strike(&mut self, kind: Kind, until: Instant) {
+        let (Kind::Pause(node) | Kind::Restart(node)) = kind else { return };
+        if kind == Kind::Restart(node) {
+            self.retire(node.index());
+        }
+        let seat = &mut self.seats[node.index()];
+        seat.asleep_until = seat.asleep_until.max(until);
+        seat.wake_at = seat.asleep_until;
+    }
+
+    /// Ends a node's life, and tells the checker what it lost.
+    fn retire(&mut self, node: usize) {
+        let Some(host) = self.seats[node].host.take() else { return };
+        let (account, held, counters) = host.books();
+        let by_policy = [DropReason::QueueFull, DropReason::FloodBacklog, DropReason::Stalled];
+        self.checker.note_books(checker::Books {
+            imbalance: account.balance() - held as i64,
+            shed: by_policy.into_iter().map(|reason| account.dropped(reason)).sum(),
+            cut_off: account.dropped(DropReason::Unreachable)
+                + (held + counters.frames_landed) as u64,
+        });
+        self.outcome.counters.push(counters);
+    }
+
+    fn deliver(&mut self, now: Instant) {
+        let Some((node, frame)) = self.network.step() else { return };
+        let seat = &mut self.seats[node.index()];
+        if let Some(host) = &mut seat.host {
+            host.receive(frame);
+            seat.wake_at = seat.wake_at.min(now);
+        }
+    }
+
+    fn pass(&mut self, now: Instant, node: usize) {
+        let seat = &mut self.seats[node];
+        let host = seat
+            .host
+            .get_or_insert_with(|| Host::new(&self.scenario.nodes[node], self.rng.u64(..)));
+        let send = |frame: &[u8]| self.network.send(now, NodeId::new(node), frame);
+        seat.wake_at = host.pass(now, &mut seat.stations, &mut self.checker, send);
+        seat.asleep_until = now + PASS;
+    }
+}

@@ -1,0 +1,163 @@
+//! The Ethernet between the nodes: one switch, with a link of the fabric's rate to each.
+
+use std::collections::{BTreeMap, HashSet};
+use std::time::Duration;
+
+use control::{Instant, Petition, PortSet};
+use dataplane::fabric::NodeId;
+use dataplane::fabric::wire::{self, Body, Entry, FRAMING};
+use fastrand::Rng;
+
+use super::{Frame, Scenario};
+
+/// A frame that is reordered comes up to this much late.
+const MOST_LATENESS: Duration = Duration::from_micros(200);
+
+/// A mechanism that the network defeats, to show that the checker notices.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Sabotage {
+    /// Drop every frame with a census marker
+    Census,
+    /// Drop every frame with a cell that has been sent before
+    Retransmission,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Wiring {
+    pub bits_per_second: u64,
+    /// From node to node, when nothing queues.
+    pub delay: Duration,
+    /// The switch's queue towards each node.
+    pub queue_bytes: usize,
+    pub sabotage: Option<Sabotage>,
+}
+
+enum Event {
+    AtSwitch { from: NodeId, to: NodeId },
+    AtNode(NodeId),
+}
+
+pub(super) struct Network<'a> {
+    scenario: &'a Scenario<'a>,
+    rng: Rng,
+    /// By time, and then in the order of their making.
+    events: BTreeMap<(Instant, u64), (Event, Frame)>,
+    made: u64,
+    /// When each node's link is next free, towards the switch and from it.
+    uplinks: Vec<Instant>,
+    downlinks: Vec<Instant>,
+    /// For sabotage: the sender's epoch and the place of every cell so far.
+    cells_seen: HashSet<(u32, u32)>,
+    pub overflows: u64,
+    pub longest_queue_bytes: usize,
+}
+
+impl<'a> Network<'a> {
+    pub fn new(scenario: &'a Scenario, rng: Rng) -> Self {
+        let links = vec![Instant::default(); scenario.nodes.len()];
+        let (events, made, cells_seen, overflows, longest_queue_bytes) = Default::default();
+        Self {
+            scenario,
+            rng,
+            events,
+            made,
+            uplinks: links.clone(),
+            downlinks: links,
+            cells_seen,
+            overflows,
+            longest_queue_bytes,
+        }
+    }
+
+    fn time_for(&self, frame: &[u8]) -> Duration {
+        let bits = 8 * (frame.len() + FRAMING) as u64;
+        Duration::from_nanos(bits * 1_000_000_000 / self.scenario.wiring.bits_per_second)
+    }
+
+    fn schedule(&mut self, time: Instant, event: Event, frame: Frame) {
+        self.made += 1;
+        self.events.insert((time, self.made), (event, frame));
+    }
+
+    pub fn send(&mut self, now: Instant, from: NodeId, frame: &[u8]) {
+        let leaves = self.uplinks[from.index()].max(now) + self.time_for(frame);
+        self.uplinks[from.index()] = leaves;
+        if self.is_sabotaged(frame) {
+            return;
+        }
+        let others = PortSet::first(self.uplinks.len()).without(from);
+        let frame = Frame::from(frame);
+        for to in wire::addressee(&frame).map_or(others, |to| PortSet::from_iter([to])) {
+            self.schedule(leaves, Event::AtSwitch { from, to }, frame.clone());
+        }
+    }
+
+    fn is_sabotaged(&mut self, frame: &[u8]) -> bool {
+        let Some(sabotage) = self.scenario.wiring.sabotage else { return false };
+        match (sabotage, wire::parse(frame)) {
+            (Sabotage::Census, Ok((_, Body::Control { mut entries, .. }))) => {
+                let mut entries = std::iter::from_fn(|| Entry::parse(&mut entries).ok());
+                entries.any(|entry| matches!(entry, Entry::Petition(_, Petition::Census(_))))
+            }
+            (Sabotage::Retransmission, Ok((header, Body::Data { first, cells, .. }))) => {
+                let places = (0..control::Cells::covering(cells.len() as u32).0)
+                    .map(|cell| first.plus(cell as usize));
+                places
+                    .filter(|place| !self.cells_seen.insert((header.epochs[0].0, place.0)))
+                    .count()
+                    > 0
+            }
+            _ => false,
+        }
+    }
+
+    pub fn next_event(&self) -> Option<Instant> {
+        Some(self.events.first_key_value()?.0.0)
+    }
+
+    /// Takes the next event, and returns the frame if it has reached its node.
+    pub fn step(&mut self) -> Option<(NodeId, Frame)> {
+        match self.events.pop_first()? {
+            (_, (Event::AtNode(node), frame)) => return Some((node, frame)),
+            ((now, _), (Event::AtSwitch { from, to }, frame)) => self.forward(now, from, to, frame),
+        }
+        None
+    }
+
+    fn forward(&mut self, now: Instant, from: NodeId, to: NodeId, mut frame: Frame) {
+        let Scenario { wiring, faults, duration, .. } = self.scenario;
+        let noise =
+            if now < Instant::default() + *duration { faults.noise } else { Default::default() };
+        if faults.is_cut(now, from, to) || self.rng.f64() < noise.loss {
+            return;
+        }
+        let backlog = self.downlinks[to.index()].since(now);
+        let queued =
+            (backlog.as_secs_f64() * wiring.bits_per_second as f64 / 8.0) as usize + frame.len();
+        if queued > wiring.queue_bytes {
+            self.overflows += 1;
+            return;
+        }
+        self.longest_queue_bytes = self.longest_queue_bytes.max(queued);
+        self.downlinks[to.index()] = now + backlog + self.time_for(&frame);
+
+        if self.rng.f64() < noise.corruption {
+            let mut bytes = frame.to_vec();
+            match self.rng.usize(..bytes.len()) {
+                at if self.rng.bool() => bytes[at] ^= self.rng.u8(1..),
+                at => bytes.truncate(at),
+            }
+            frame = bytes.into();
+        }
+        for _ in 0..=usize::from(self.rng.f64() < noise.duplication) {
+            let is_late = self.rng.f64() < noise.reordering;
+            let lateness =
+                if is_late { MOST_LATENESS.mul_f64(self.rng.f64()) } else { Duration::ZERO };
+            self.schedule(
+                self.downlinks[to.index()] + wiring.delay + lateness,
+                Event::AtNode(to),
+                frame.clone(),
+            );
+        }
+    }
+}
