@@ -33,7 +33,12 @@ fn matchers(criterion: &mut Criterion) {
                     |bencher| {
                         bencher.iter(|| {
                             let mut matching = Matching::default();
-                            matcher.extend(matrices.next().unwrap(), all, &mut matching);
+                            matcher.extend(
+                                matrices.next().unwrap(),
+                                PortSet::EMPTY,
+                                all,
+                                &mut matching,
+                            );
                             matching
                         });
                     },

@@ -26,14 +26,20 @@ impl AgeRule {
 
     /// Call once a slot, with the matching that is just starting and so is empty.
     #[inline]
-    pub fn rescue(&mut self, requests: &Requests, open: PortSet, matching: &mut Matching) {
+    pub fn rescue(
+        &mut self,
+        requests: &Requests,
+        held: PortSet,
+        open: PortSet,
+        matching: &mut Matching,
+    ) {
         self.countdown -= 1;
         if self.countdown > 0 {
             return;
         }
         self.countdown = self.stride;
         self.diagonal = (self.diagonal + 1) % self.ports;
-        for input in requests.inputs {
+        for input in requests.inputs - held {
             let output = PortId::new((input.index() + self.diagonal) % self.ports);
             if !requests.contains(input, output) {
                 continue;

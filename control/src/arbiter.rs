@@ -8,7 +8,7 @@ use crate::age::AgeRule;
 use crate::demand::Demand;
 use crate::serena::Serena;
 use crate::{
-    Cells, Discipline, Freed, Grant, Matching, Notice, PerPort, PortId, PortSet, Request,
+    Cells, Discipline, Freed, Grant, Matching, Notice, PerPort, PortId, PortSet, Request, Requests,
     RoundRobin, Slots,
 };
 
@@ -106,6 +106,9 @@ struct Books {
     room: PerPort<Cells>,
     /// The outputs that are on: they have room for a whole train.
     open: PortSet,
+    /// Between hosts, the inputs whose link is busy.
+    held: PortSet,
+    has_rounds: bool,
 }
 
 /// Decides which input sends to which output in each slot.
@@ -140,6 +143,8 @@ impl Arbiter {
                 age: AgeRule::new(ports, config.age_limit),
                 room: PerPort::from_fn(|_| egress_cells),
                 open: PortSet::first(ports),
+                held: PortSet::EMPTY,
+                has_rounds: true,
             },
             filter,
             serena: (matcher == Matcher::Hybrid).then(|| Box::new(Serena::new(ports))),
@@ -147,6 +152,23 @@ impl Arbiter {
             pipeline: vec![Booking::default(); stages].into(),
             due: 0,
         }
+    }
+
+    /// Plain iSLIP or DRRM whose inputs can be held. It has no rounds, which would make an output
+    /// wait for an input that is held.
+    pub(crate) fn for_links(config: ArbiterConfig) -> Self {
+        let mut arbiter = Self::new(ArbiterConfig {
+            matcher: Matcher::plain(config.matcher.discipline()),
+            ..config
+        });
+        arbiter.books.has_rounds = false;
+        arbiter
+    }
+
+    /// These inputs, and no others, get no grant for now.
+    #[inline]
+    pub(crate) fn hold(&mut self, inputs: PortSet) {
+        self.books.held = inputs;
     }
 
     /// Counts cells that have arrived at an input.
@@ -159,7 +181,7 @@ impl Arbiter {
     }
 
     /// Takes back as much of a request as is not booked yet, and returns that.
-    pub fn withdraw(&mut self, request: Request) -> Cells {
+    pub(crate) fn withdraw(&mut self, request: Request) -> Cells {
         self.books.demand.withdraw(request)
     }
 
@@ -195,7 +217,7 @@ impl Arbiter {
         let books = &mut self.books;
 
         let youngest = &mut self.pipeline[place(stages - 1)];
-        books.age.rescue(books.demand.eligible(), books.open, &mut youngest.matching);
+        books.age.rescue(books.demand.eligible(), books.held, books.open, &mut youngest.matching);
         if let Some(serena) = &mut self.serena {
             serena.extend(&books.demand, books.open, &mut youngest.matching);
         }
@@ -206,13 +228,12 @@ impl Arbiter {
                 break;
             }
             let booking = &mut self.pipeline[place(stage)];
+            let (eligible, matching) = (books.demand.eligible(), &mut booking.matching);
             match books.demand.longer_than(stage) {
-                Some(long) => matcher.extend(
-                    &long.intersection(books.demand.eligible()),
-                    books.open,
-                    &mut booking.matching,
-                ),
-                None => matcher.extend(books.demand.eligible(), books.open, &mut booking.matching),
+                Some(long) => {
+                    matcher.extend(&long.intersection(eligible), books.held, books.open, matching)
+                }
+                None => matcher.extend(eligible, books.held, books.open, matching),
             }
             if self.filter == Filter::Cascade {
                 books.filter_grants(booking, self.filter);
@@ -240,7 +261,8 @@ impl Arbiter {
 impl Books {
     #[inline]
     fn has_candidates(&self) -> bool {
-        !(self.demand.eligible().outputs & self.open).is_empty()
+        let Requests { outputs, by_output, .. } = self.demand.eligible();
+        (*outputs & self.open).into_iter().any(|output| !(by_output[output] - self.held).is_empty())
     }
 
     /// Loads each new edge, and decides what becomes of those that there is no train for.
@@ -268,7 +290,9 @@ impl Books {
         self.room[output] -= cells;
         if self.room[output] < self.slot_cells {
             self.open.remove(output);
-            self.demand.begin_rounds(output);
+            if self.has_rounds {
+                self.demand.begin_rounds(output);
+            }
         }
         true
     }

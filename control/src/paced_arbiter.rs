@@ -1,7 +1,11 @@
 //! The arbiter between hosts, where links and not work clock the slots.
 //!
-//! A slot lasts as long as its longest train takes on a link, which keeps every input within the
-//! rate. An output's room comes back at the rate too, less what control messages take of it.
+//! Each link has its own clock: an input is held until its last train has had time to leave, and
+//! an output's room comes back at the link's rate, less what control messages take of it. A slot
+//! runs whenever a free input has cells for an output with room.
+//!
+//! One clock for all would waste a long slot on each short train, and would leave a third of three
+//! links idle whenever the other two were matched to each other.
 
 use std::time::Duration;
 
@@ -19,7 +23,8 @@ pub struct PacedArbiter {
     arbiter: Arbiter,
     line: Line,
     slot_cells: Cells,
-    clock: Pacer,
+    uplinks: PerPort<Pacer>,
+    held: PortSet,
     slots: u64,
     /// By input and output: requested and not yet issued, whether booked or not.
     owed: Box<PerPort<PerPort<Cells>>>,
@@ -31,14 +36,15 @@ pub struct PacedArbiter {
 }
 
 impl PacedArbiter {
-    /// `slack` is as for a [`Pacer`]. The egress room in `config` is not used.
+    /// `slack` is as for a [`Pacer`]. Of `config`, the pipeline and the egress room are not used.
     pub fn new(config: ArbiterConfig, line: Line, slack: Duration) -> Self {
-        let egress_cells = Cells(config.slot_cells.0 * (config.matcher.stages() as u32 + 1));
+        let egress_cells = config.slot_cells + config.slot_cells;
         Self {
-            arbiter: Arbiter::new(ArbiterConfig { egress_cells, ..config }),
+            arbiter: Arbiter::for_links(ArbiterConfig { egress_cells, ..config }),
             line,
             slot_cells: config.slot_cells,
-            clock: Pacer::new(slack),
+            uplinks: PerPort::from_fn(|_| Pacer::new(slack)),
+            held: PortSet::EMPTY,
             slots: 0,
             owed: Box::default(),
             downlinks: PerPort::from_fn(|_| Pacer::new(slack)),
@@ -100,7 +106,8 @@ impl PacedArbiter {
     pub fn deadline(&self) -> Option<Instant> {
         let room =
             (self.busy - self.off).into_iter().map(|output| self.downlinks[output].free_at());
-        room.chain((!self.arbiter.is_idle()).then(|| self.clock.free_at())).min()
+        let inputs = self.held.into_iter().map(|input| self.uplinks[input].free_at());
+        room.chain(inputs).chain((!self.arbiter.is_idle()).then(Instant::default)).min()
     }
 
     /// Runs the slots that are due. `grant` takes the input, the output and the cells.
@@ -108,18 +115,20 @@ impl PacedArbiter {
     pub fn poll(&mut self, now: Instant, mut grant: impl FnMut(PortId, PortId, Cells)) {
         loop {
             self.free_room(now);
-            if !self.clock.is_free(now) || self.arbiter.is_idle() {
+            self.held =
+                self.held.into_iter().filter(|&input| !self.uplinks[input].is_free(now)).collect();
+            self.arbiter.hold(self.held);
+            if self.arbiter.is_idle() {
                 return;
             }
-            let mut longest = Cells::ZERO;
             self.arbiter.run_slot(|train| {
-                longest = longest.max(train.cells);
+                self.uplinks[train.input].spend(now, self.line.time_for(train.cells));
+                self.held.insert(train.input);
                 self.owed[train.input][train.output] -= train.cells;
                 self.passing[train.output] += train.cells;
                 self.busy.insert(train.output);
                 grant(train.input, train.output, train.cells);
             });
-            self.clock.spend(now, self.line.time_for(longest));
             self.slots += 1;
         }
     }

@@ -38,10 +38,17 @@ impl RoundRobin {
         }
     }
 
-    /// Adds requested edges between ports that `matching` leaves free, to `open` outputs only.
+    /// Adds requested edges between ports that `matching` leaves free, from inputs that are not
+    /// `held` and to `open` outputs only.
     #[inline]
-    pub fn extend(&mut self, requests: &Requests, open: PortSet, matching: &mut Matching) {
-        let inputs = requests.inputs - matching.inputs;
+    pub fn extend(
+        &mut self,
+        requests: &Requests,
+        held: PortSet,
+        open: PortSet,
+        matching: &mut Matching,
+    ) {
+        let inputs = requests.inputs - held - matching.inputs;
         let outputs = (requests.outputs & open) - matching.outputs;
         match self.discipline {
             Discipline::Islip => {

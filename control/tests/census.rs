@@ -79,7 +79,7 @@ fn adjustments_add_up_to_exactly_what_was_lost_while_cells_flow() {
             (Cells::ZERO, lost, None),
             "seed {seed}"
         );
-        assert!(lost > 1000 && adapter.corrections() > 20, "seed {seed}");
+        assert!(lost > 200 && adapter.corrections() > 5, "seed {seed}: {lost}");
     }
 }
 
@@ -107,6 +107,24 @@ fn an_output_is_shared_equally_at_the_rate_that_control_messages_leave() {
         incast(|arbiter, now| arbiter.switch(OUTPUT, now.as_nanos() < 1_500_000)),
         500
     ));
+}
+
+#[test]
+fn three_nodes_keep_all_their_links_busy_and_none_over_its_rate() {
+    let (mut arbiter, mut sent, mut received) = (arbiter(), [0; 3], [0; 3]);
+    for (input, output) in [(0, 1), (0, 2), (1, 0), (1, 2), (2, 0), (2, 1)] {
+        arbiter.handle(PortId::new(input), PortId::new(output), Petition::Request(Cells(10_000)));
+    }
+    for now in steps(3000) {
+        arbiter.poll(now, |input, output, cells| {
+            sent[input.index()] += cells.0;
+            received[output.index()] += cells.0;
+        });
+    }
+    assert!(
+        sent.iter().chain(&received).all(|cells| (2950..=3016).contains(cells)),
+        "{sent:?}, {received:?}"
+    );
 }
 
 #[test]

@@ -33,7 +33,7 @@ enum Command {
     Demo(demo::Arguments),
     /// Run the same adapters and arbiter in virtual time
     #[command(subcommand)]
-    Sim(Box<sim::Model>),
+    Sim(sim::Model),
 }
 
 /// Runs the command that the process was called with.

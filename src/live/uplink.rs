@@ -109,7 +109,7 @@ impl FabricLink {
         };
         let (ways, branches): (Vec<_>, _) = (1..workers).map(join).unzip();
         let uplink = Uplink {
-            node: Node::new(fabric, *me, fastrand::u64(..)),
+            node: Node::new(fabric, *me, Instant::default(), fastrand::u64(..)),
             receiver,
             transmitter,
             pool,

@@ -3,6 +3,8 @@
 
 mod bad_frames;
 mod congestion;
+mod fabric;
+mod fabric_faults;
 mod fairness;
 mod interfaces;
 mod lifecycle;

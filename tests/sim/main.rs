@@ -2,6 +2,7 @@
 
 mod command;
 mod control_path;
+mod fabric;
 mod matchers;
 
 use std::process::Command;

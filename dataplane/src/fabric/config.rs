@@ -77,7 +77,9 @@ impl FabricConfig {
         when_full: WhenFull,
         local: &AdapterConfig,
     ) -> Ingress<F> {
-        let others = PortSet::first(self.nodes.len()).without(me);
+        let has_ports = |node: &NodeId| self.nodes[node.index()].1 > 0;
+        let others =
+            PortSet::first(self.nodes.len()).without(me).into_iter().filter(has_ports).collect();
         Ingress::towards(others, port, when_full, &local.for_nodes(self.nodes.len()))
     }
 

@@ -43,6 +43,9 @@ pub struct Node<F> {
     others: PortSet,
     /// The peers with an open session.
     reachable: PortSet,
+    /// Those not met since the start. Until `meet_by`, frames for them wait and are not dropped.
+    awaited: PortSet,
+    meet_by: Instant,
     first_arbiter: NodeId,
     /// Whose grants this node follows.
     leader: NodeId,
@@ -76,7 +79,7 @@ impl<F: AsRef<[u8]>> Node<F> {
     pub const MOST_ARRIVALS: usize = 256;
 
     /// `seed` must differ from one start to the next, since epochs are drawn from it.
-    pub fn new(config: &FabricConfig, me: NodeId, seed: u64) -> Self {
+    pub fn new(config: &FabricConfig, me: NodeId, now: Instant, seed: u64) -> Self {
         let (tuning, mut rng) = (config.tuning(me), fastrand::Rng::with_seed(seed));
         let nodes = PortSet::first(config.nodes.len());
         let peers =
@@ -103,6 +106,8 @@ impl<F: AsRef<[u8]>> Node<F> {
             rng,
             others: nodes.without(me),
             reachable: PortSet::EMPTY,
+            awaited: nodes.without(me),
+            meet_by: now + config.dead_after,
             first_arbiter: config.first_arbiter,
             leader: me,
             petitioner: Petitioner::new(2 * tuning.batching),
@@ -128,10 +133,10 @@ impl<F: AsRef<[u8]>> Node<F> {
         nodes * ports * (1 + FabricConfig::SHORT_MESSAGE.0 as usize)
     }
 
-    /// The other nodes that have no session with this one. Frames for them are dropped.
+    /// The other nodes that this one has given up on. Frames for them are dropped.
     #[inline]
     pub fn unreachable(&self) -> PortSet {
-        self.others - self.reachable
+        self.others - self.reachable - self.awaited
     }
 
     /// From now on it grants no reservation, so that it can empty.
@@ -163,10 +168,15 @@ impl<F: AsRef<[u8]>> Node<F> {
         let of_peer = |node: NodeId| {
             let Peer { session, sender, source, .. } = &self.peers[node.index()];
             let silence = session.heard_at().map(|heard| heard + self.tuning.dead_after);
-            [silence, sender.deadline(), source.deadline(session.is_open(), sender)]
+            [
+                silence,
+                sender.deadline(),
+                source.deadline(!self.unreachable().contains(node), sender),
+            ]
         };
         let permits = (!self.permits.is_empty()).then(Instant::default);
-        let own = [permits, self.reservation_deadline(), self.arbiter.deadline()];
+        let meeting = (!self.awaited.is_empty()).then_some(self.meet_by);
+        let own = [permits, meeting, self.reservation_deadline(), self.arbiter.deadline()];
         self.others
             .into_iter()
             .flat_map(of_peer)
@@ -196,6 +206,7 @@ impl<F: AsRef<[u8]>> Node<F> {
         let leader = candidates.starting_at(self.first_arbiter).next().unwrap_or(self.me);
         if std::mem::replace(&mut self.leader, leader) != leader {
             self.petitioner.change_arbiter();
+            self.peers.iter_mut().for_each(|peer| peer.session.has_news = true);
         }
     }
 }
@@ -208,8 +219,9 @@ impl<F: AsRef<[u8]>> Crossbar<F> for Node<F> {
 
     #[inline]
     fn cross(&mut self, train: Train, frames: impl Iterator<Item = F>) {
-        let Peer { session, source, sender, .. } = &mut self.peers[train.output.index()];
+        let is_alive = !self.unreachable().contains(train.output);
+        let Peer { source, sender, .. } = &mut self.peers[train.output.index()];
         let mut out = Outlets { sender, permits: &mut self.permits, counters: &mut self.counters };
-        source.handle_train(session.is_open(), train, frames, &mut out);
+        source.handle_train(is_alive, train, frames, &mut out);
     }
 }

@@ -138,7 +138,7 @@ impl<F: AsRef<[u8]>> Source<F> {
     #[inline]
     pub fn handle_train(
         &mut self,
-        is_open: bool,
+        is_alive: bool,
         train: Train,
         frames: impl Iterator<Item = F>,
         out: &mut Outlets,
@@ -147,7 +147,7 @@ impl<F: AsRef<[u8]>> Source<F> {
         let flow = &mut self.flows[port.index()];
         let grant = flow.outstanding.take_if(|_| mode == Mode::Granted).unwrap_or_default();
         self.promised -= grant.cells.0 as usize;
-        if !is_open || grant.is_void {
+        if !is_alive || grant.is_void {
             out.counters.account.record_drops(DropReason::Unreachable, frames.count());
             out.permits.extend((mode == Mode::Speculative).then_some(Permit::Credit(Credit {
                 input: port,
@@ -220,10 +220,10 @@ impl<F: AsRef<[u8]>> Source<F> {
     }
 
     /// When [`poll`](Self::poll) will next have something to do.
-    pub fn deadline(&self, is_open: bool, sender: &Sender) -> Option<Instant> {
+    pub fn deadline(&self, is_alive: bool, sender: &Sender) -> Option<Instant> {
         let due = |flow: &Flow<F>| {
             let is_free = flow.outstanding.is_none();
-            let may_reserve = if is_open { !sender.is_choked() } else { is_free };
+            let may_reserve = if is_alive { !sender.is_choked() } else { is_free };
             let may_send = is_free && self.has_room(sender) && flow.is_sendable();
             let is_now = (flow.unreserved > Cells::ZERO && may_reserve) || may_send;
             if is_now { Some(Instant::default()) } else { flow.grants.front().map(|grant| grant.0) }
@@ -233,18 +233,18 @@ impl<F: AsRef<[u8]>> Source<F> {
 
     /// Sends reservations, and uses the grants whose time has come.
     #[inline]
-    pub fn poll(&mut self, now: Instant, is_open: bool, out: &mut Outlets) {
+    pub fn poll(&mut self, now: Instant, is_alive: bool, out: &mut Outlets) {
         for port in self.active.starting_at(self.turn) {
             let has_room = self.has_room(out.sender);
             let flow = &mut self.flows[port.index()];
-            if is_open {
+            if is_alive {
                 flow.reserve(port, out);
             }
             while let Some((_, cells)) = flow.grants.pop_front_if(|(start, _)| *start <= now) {
                 flow.due += cells;
             }
             let cells = match flow.outstanding {
-                None if !is_open => std::mem::take(&mut flow.unreserved),
+                None if !is_alive => std::mem::take(&mut flow.unreserved),
                 None if has_room && flow.is_sendable() => {
                     self.turn = port.successor();
                     flow.spend(port, self.node, self.tuning.chunk + self.tuning.chunk, out)
@@ -253,7 +253,7 @@ impl<F: AsRef<[u8]>> Source<F> {
             };
             if cells > Cells::ZERO {
                 flow.requested -= cells;
-                flow.outstanding = Some(Outstanding { cells, is_void: !is_open });
+                flow.outstanding = Some(Outstanding { cells, is_void: !is_alive });
                 self.promised += cells.0 as usize;
                 out.permits.push(Permit::Grant(Grant {
                     input: port,

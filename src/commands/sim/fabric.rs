@@ -43,9 +43,9 @@ pub struct Arguments {
     #[arg(long)]
     json: bool,
 
-    /// Virtual time in which frames are offered, 20ms to 10m. The last half of it is measured
-    #[arg(long, value_name = "TIME", default_value = "50ms", help_heading = "Traffic")]
-    duration: Period<20>,
+    /// Virtual time in which frames are offered, 1ms to 10m. The last half of it is measured
+    #[arg(long, value_name = "TIME", default_value = "40ms", help_heading = "Traffic")]
+    duration: Period<1>,
     /// Where frames go
     #[arg(long, value_name = "PATTERN", default_value = "uniform", help_heading = "Traffic")]
     traffic: Pattern,
@@ -104,7 +104,7 @@ impl Arguments {
         if !self.faults && self.frame_bytes.0 > longest {
             Err(usage!("--frame-bytes must be at most {longest}, which every port's `mtu` allows"))
         } else if self.duration.0 > LONGEST_RUN {
-            Err(usage!("--duration must be from 20ms to 10m"))
+            Err(usage!("--duration must be from 1ms to 10m"))
         } else if self.delay.0 > Duration::from_millis(1) {
             Err(usage!("--delay must be from 0s to 1ms"))
         } else if self.load.0.len() > 1 {
@@ -141,6 +141,10 @@ impl Arguments {
             traffic.pattern = Pattern::Mixed;
             traffic.load = (FAULT_BITS_PER_SECOND / traffic.bits_per_second as f64).min(0.1);
             traffic.frame_bytes = MIN_FRAME..=longest_frame(nodes);
+            if rng.u8(..3) == 0 {
+                // Slow ports fill the queues, which is when short messages are refused.
+                (traffic.bits_per_second, traffic.load) = (2 * FAULT_BITS_PER_SECOND as u64, 0.9);
+            }
             scenario.wiring.delay = Duration::from_micros(1 << rng.u32(..9));
             scenario.faults = Faults::draw(&mut rng, nodes.len(), fabric.dead_after);
             scenario.duration = Faults::SCHEDULE_LENGTH * fabric.dead_after;

@@ -10,9 +10,9 @@ use crate::error::Result;
 #[derive(clap::Subcommand)]
 pub enum Model {
     /// One switch, slot by slot: throughput and wait for an arbiter at a load
-    Crossbar(crossbar::Arguments),
+    Crossbar(Box<crossbar::Arguments>),
     /// Several hosts as one switch, over a network with faults, with every promise checked
-    Fabric(fabric::Arguments),
+    Fabric(Box<fabric::Arguments>),
 }
 
 impl Model {

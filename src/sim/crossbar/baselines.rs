@@ -145,7 +145,7 @@ impl Scheduler for Pmm {
             }
         }
         let mut matching = Matching::default();
-        matcher.extend(requests, requests.outputs, &mut matching);
+        matcher.extend(requests, PortSet::EMPTY, requests.outputs, &mut matching);
         for (input, output) in matching.edges() {
             requests.set(input, output, false);
             self.finishing.send(now, one_cell((input, output)));
@@ -200,7 +200,12 @@ impl Scheduler for AbsoluteRequests {
             self.at_arbiter.set(input, output, holds_cell);
         }
         let mut matching = Matching::default();
-        self.matcher.extend(&self.at_arbiter, self.at_arbiter.outputs, &mut matching);
+        self.matcher.extend(
+            &self.at_arbiter,
+            PortSet::EMPTY,
+            self.at_arbiter.outputs,
+            &mut matching,
+        );
         matching.edges().map(one_cell).for_each(issue);
     }
 

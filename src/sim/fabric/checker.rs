@@ -8,7 +8,6 @@ use dataplane::fabric::NodeId;
 use hdrhistogram::Histogram;
 
 use super::Scenario;
-use super::station::Station;
 use crate::traffic::{Destination, Probe, fairness};
 
 /// What a node's ledger says at the end of its life.
@@ -57,7 +56,7 @@ pub(super) struct Checker<'a> {
 
 impl<'a> Checker<'a> {
     pub fn new(scenario: &'a Scenario, homes: Vec<NodeId>) -> Self {
-        let start = Instant::default() + (Station::WARM_UP + scenario.duration) / 2;
+        let start = Instant::default() + scenario.duration / 2;
         Self {
             scenario,
             expected: vec![VecDeque::new(); homes.len() * homes.len()],

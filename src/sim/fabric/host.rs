@@ -48,7 +48,7 @@ pub(super) struct Host {
 }
 
 impl Host {
-    pub fn new(config: &Config, seed: u64) -> Self {
+    pub fn new(config: &Config, now: Instant, seed: u64) -> Self {
         let (adapters, member) =
             (config.adapters(), config.membership.as_ref().expect("it is a node"));
         let ports = || {
@@ -75,7 +75,7 @@ impl Host {
                 arbiter: Arbiter::new(config.arbiter.for_ports(adapters.ports)),
                 outputs: ports().map(|(port, _)| Egress::new(port, &adapters)).collect(),
             },
-            node: Node::new(&member.fabric, member.me, seed),
+            node: Node::new(&member.fabric, member.me, now, seed),
             ring: VecDeque::new(),
             ledger: Ledger::default(),
             grants: Vec::new(),

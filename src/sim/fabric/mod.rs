@@ -174,7 +174,7 @@ impl<'a> World<'a> {
         let seat = &mut self.seats[node];
         let host = seat
             .host
-            .get_or_insert_with(|| Host::new(&self.scenario.nodes[node], self.rng.u64(..)));
+            .get_or_insert_with(|| Host::new(&self.scenario.nodes[node], now, self.rng.u64(..)));
         let send = |frame: &[u8]| self.network.send(now, NodeId::new(node), frame);
         seat.wake_at = host.pass(now, &mut seat.stations, &mut self.checker, send);
         seat.asleep_until = now + PASS;

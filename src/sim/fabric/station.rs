@@ -10,8 +10,7 @@ use fastrand::Rng;
 use super::{Frame, Scenario};
 use crate::traffic::{Destination, Probe};
 
-/// So that the nodes have met.
-const FIRST_FRAME: Duration = Duration::from_millis(10);
+const INTRODUCTION: Duration = Duration::from_millis(5);
 /// A station's own queue, as time on its port.
 const SLACK: Duration = Duration::from_micros(5);
 
@@ -41,6 +40,8 @@ pub(super) struct Station {
     traffic: Traffic,
     line: Line,
     rng: Rng,
+    /// The pause after its first frame.
+    introduction: Duration,
     stops_at: Instant,
     sending: Pacer,
     reading: Pacer,
@@ -50,12 +51,8 @@ pub(super) struct Station {
 }
 
 impl Station {
-    pub const WARM_UP: Duration = FIRST_FRAME;
-
     pub fn new(number: usize, stations: usize, scenario: &Scenario, rng: Rng) -> Self {
         let traffic = scenario.traffic.clone();
-        let mut sending = Pacer::new(SLACK);
-        sending.spend(Instant::default(), FIRST_FRAME);
         Self {
             number,
             stations,
@@ -66,8 +63,9 @@ impl Station {
             },
             traffic,
             rng,
+            introduction: (scenario.duration / 4).min(INTRODUCTION),
             stops_at: Instant::default() + scenario.duration,
-            sending,
+            sending: Pacer::new(SLACK),
             reading: Pacer::new(SLACK),
             sequence: 0,
             // So that the bridges learn it.
@@ -104,6 +102,8 @@ impl Station {
         if self.burst.1 == 0 {
             let mean_gap = 1.0 / self.traffic.load - 1.0;
             self.sending.spend(now, self.burst.2.mul_f64(2.0 * mean_gap * self.rng.f64()));
+            // Until it is learnt, every frame for a station is flooded to all.
+            self.sending.spend(now, std::mem::take(&mut self.introduction));
             self.burst = self.draw_burst();
         }
         Some((probe, bytes.into()))

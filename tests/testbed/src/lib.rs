@@ -1,6 +1,7 @@
 //! Switch processes, namespaces and memif peers for the tests and benchmarks.
 //! Everything here panics when it fails, and cleans up when it is dropped.
 
+mod fabric;
 mod guest;
 mod machine;
 mod memif;
@@ -9,9 +10,10 @@ mod namespace;
 mod process;
 mod switch;
 
+pub use fabric::{Edge, Fabric, ShallowLink};
 pub use guest::Guest;
 pub use machine::{Exclusive, assert_refused, cpus, has, run, wait_for};
-pub use memif::{MemifRig, PATIENCE};
+pub use memif::{MemifRig, PATIENCE, run_until};
 pub use metrics::{Metrics, http};
 pub use namespace::Namespace;
 pub use process::Process;

@@ -47,19 +47,52 @@ pub struct MemifRig {
     _turn: Exclusive,
 }
 
-fn connect(socket: &str, ports: &[String]) -> Tester {
+/// The arguments that name a memif server, for a client that needs long slots or not.
+pub(crate) fn client_arguments(server: &str, is_jumbo: bool) -> String {
+    format!("{server},role=client,bsize={}", if is_jumbo { ROOM } else { 2048 })
+}
+
+/// A station on each of these memif clients. They have not introduced themselves.
+pub(crate) fn stations(clients: impl Iterator<Item = String>) -> Tester {
     let (eal, pool) = *DPDK;
-    let client = |(id, settings): (usize, &String)| {
-        let slot = if settings.contains("mtu") { ROOM } else { 2048 };
-        // DPDK remembers the names of closed devices.
-        let name = format!("net_memif{}-{id}", unused_number());
-        Device::open(eal, &format!("{name},role=client,id={id},bsize={slot},socket={socket}"))
-            .unwrap()
+    // DPDK remembers the names of closed devices.
+    let open = |arguments| {
+        Device::open(eal, &format!("net_memif{},{arguments}", unused_number())).unwrap()
     };
-    let mut tester =
-        Tester::new(eal, pool, ports.iter().enumerate().map(client).collect()).unwrap();
+    Tester::new(eal, pool, clients.map(open).collect()).unwrap()
+}
+
+fn connect(socket: &str, ports: &[String]) -> Tester {
+    let client = |(id, keys): (usize, &String)| {
+        client_arguments(&format!("id={id},socket={socket}"), keys.contains("mtu"))
+    };
+    let mut tester = stations(ports.iter().enumerate().map(client));
     assert!(tester.introduce(PATIENCE), "the first broadcasts arrive");
     tester
+}
+
+/// Applies `load` until the counts since the call satisfy `is_enough`, however long that takes.
+/// No frame may be damaged meanwhile.
+pub fn run_until(
+    tester: &mut Tester,
+    load: &Load,
+    mut is_enough: impl FnMut(&Tally) -> bool,
+) -> Tally {
+    let mut tally = tester.run(load, Duration::ZERO);
+    wait_for("enough traffic", || {
+        tally += tester.run(load, Duration::from_millis(50));
+        assert_intact(&tally);
+        is_enough(&tally).then_some(())
+    });
+    tally
+}
+
+pub(crate) fn assert_intact(tally: &Tally) {
+    assert_eq!(
+        (tally.reordered, tally.corrupt, tally.strays),
+        (0, 0, 0),
+        "reordered, corrupt, strays"
+    );
 }
 
 fn unused_number() -> usize {
@@ -92,36 +125,20 @@ impl MemifRig {
         Self { tester: connect(&socket, &ports), switch, socket, ports, _turn }
     }
 
-    /// Applies `load` until the counts since the call satisfy `is_enough`, however long that takes.
-    /// No frame may be damaged meanwhile.
+    /// As [`run_until`], with a look at the switch.
     pub fn run_until(
         &mut self,
         load: &Load,
         mut is_enough: impl FnMut(&Tally, &Switch) -> bool,
     ) -> Tally {
-        let mut tally = self.tester.run(load, Duration::ZERO);
-        wait_for("enough traffic", || {
-            tally += self.tester.run(load, Duration::from_millis(50));
-            assert_eq!(
-                (tally.reordered, tally.corrupt, tally.strays),
-                (0, 0, 0),
-                "reordered, corrupt, strays"
-            );
-            is_enough(&tally, &self.switch).then_some(())
-        });
-        tally
+        run_until(&mut self.tester, load, |tally| is_enough(tally, &self.switch))
     }
 
     /// Reads what is left and stops the switch. Every frame sent must have arrived intact, or be
     /// among those that the switch says it dropped.
     pub fn finish_after_drain(mut self) -> Totals {
         wait_for("every frame to arrive or be counted", || {
-            let rest = self.tester.drain(Duration::from_millis(50));
-            assert_eq!(
-                (rest.reordered, rest.corrupt, rest.strays),
-                (0, 0, 0),
-                "reordered, corrupt, strays"
-            );
+            assert_intact(&self.tester.drain(Duration::from_millis(50)));
             (self.tester.in_flight() == self.switch.metrics().sum("dropped_frames_total", &[]))
                 .then_some(())
         });

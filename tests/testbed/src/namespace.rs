@@ -40,6 +40,14 @@ impl Namespace {
         host
     }
 
+    /// Cables this namespace's `interface` to `other`'s `far_end`. Both stay down.
+    pub fn cable(&self, interface: &str, other: &Self, far_end: &str) {
+        self.run(&format!(
+            "ip link add {interface} type veth peer name {far_end} netns {}",
+            other.0
+        ));
+    }
+
     /// A command that runs in here.
     pub fn command(&self, program: &str) -> Command {
         let mut command = Command::new("ip");

@@ -39,9 +39,14 @@ impl Switch {
         Metrics(http(self.address, "/metrics").unwrap())
     }
 
-    /// Sends SIGTERM, and then does as [`totals`](Self::totals).
-    pub fn stop(self) -> Totals {
+    /// Sends SIGTERM.
+    pub fn ask_to_stop(&self) {
         self.process.signal(Signal::TERM.as_raw());
+    }
+
+    /// Does that, and then as [`totals`](Self::totals).
+    pub fn stop(self) -> Totals {
+        self.ask_to_stop();
         self.totals()
     }
 

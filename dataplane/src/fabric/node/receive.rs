@@ -102,6 +102,7 @@ impl<F: AsRef<[u8]>> Node<F> {
             Verdict::Current => {
                 if !self.reachable.contains(from) {
                     self.reachable.insert(from);
+                    self.awaited.remove(from);
                     self.choose_leader();
                 }
                 Ok(true)

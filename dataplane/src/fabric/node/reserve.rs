@@ -51,12 +51,18 @@ impl<F: AsRef<[u8]>> Node<F> {
                 self.end_session(node, Farewell::RetryLimit);
             }
         }
+        if self.meet_by <= now {
+            for node in std::mem::take(&mut self.awaited) {
+                self.peers[node.index()].drop_outbound(&mut self.permits, &mut self.counters);
+            }
+        }
         self.grant_reservations(now);
+        let unreachable = self.unreachable();
         for node in self.others {
-            let Peer { session, source, sender, .. } = &mut self.peers[node.index()];
+            let Peer { source, sender, .. } = &mut self.peers[node.index()];
             let mut out =
                 Outlets { sender, permits: &mut self.permits, counters: &mut self.counters };
-            source.poll(now, session.is_open(), &mut out);
+            source.poll(now, !unreachable.contains(node), &mut out);
         }
         permits.append(&mut self.permits);
     }

@@ -122,7 +122,7 @@ impl<F: AsRef<[u8]>> Node<F> {
             if receiver.owes_ack() {
                 addressees.insert(self.relay_for(node));
             }
-            if self.petitioner.lacks(node, self.needed(node)) {
+            if session.is_open() && self.petitioner.lacks(node, self.needed(node)) {
                 addressees.insert(self.leader);
             }
         }
@@ -210,7 +210,11 @@ impl<F: AsRef<[u8]>> Node<F> {
         let control = self.others.into_iter().map(|node| self.control_due(node, addressees));
         let may_send =
             |peer: &Peer<F>| peer.access.permitted(peer.sender.ready(), &self.tuning).is_some();
-        let cells = self.peers.iter().any(may_send).then(|| self.uplink.free_at());
+        let cells = self
+            .reachable
+            .into_iter()
+            .any(|node| may_send(&self.peers[node.index()]))
+            .then(|| self.uplink.free_at());
         let is_own_business = addressees.contains(self.me) || self.is_off;
         let census = (self.leader == self.me).then(|| self.petitioner.deadline()).flatten();
         control

@@ -1,0 +1,134 @@
+//! Nodes that die or disagree, and frames that only look like a fabric's.
+
+use std::io::ErrorKind;
+
+use packet_socket::{BUFFER_LEN, Interface, PacketSocket};
+use testbed::{Edge, Fabric, Namespace, has, wait_for};
+
+use crate::OSMOSIS;
+use crate::fabric::patient_fabric;
+use crate::interfaces::{ping, transfer};
+
+#[test]
+fn the_rest_go_on_when_any_node_is_killed_and_it_rejoins() {
+    if !has(&["root", "ip", "ping"]) {
+        return;
+    }
+    let mut fabric = Fabric::build(OSMOSIS, "", Edge::Hosts, &[0, 1, 2, 2]).started(1);
+    let address = |port: usize| format!("10.0.0.{}", port + 1);
+    for victim in 0..3 {
+        let [next, other] = [1, 2].map(|step| (victim + step) % 3);
+        ping(&fabric.hosts[next], &address(victim));
+        let unreachable =
+            |fabric: &Fabric| fabric.metrics(next).sum("dropped_frames_total", &["unreachable"]);
+        let before = unreachable(&fabric);
+        fabric.kill(victim);
+        // Too long to go without a grant.
+        transfer(&fabric.hosts[next], &fabric.hosts[other], &address(other), 2);
+        if victim != 2 {
+            ping(&fabric.hosts[2], &address(3));
+        }
+        fabric.wait_for_sessions();
+        let arbiter = if victim == 0 { "b" } else { "a" };
+        wait_for("the arbiter", || (fabric.sum("fabric_arbiter", &[arbiter]) == 2).then_some(()));
+        _ = fabric.hosts[next].command("ping").args(["-c1", "-W0.1", &address(victim)]).output();
+        wait_for("the loss to be counted", || (unreachable(&fabric) > before).then_some(()));
+
+        fabric.start(victim, 1);
+        fabric.wait_for_sessions();
+        transfer(&fabric.hosts[victim], &fabric.hosts[other], &address(other), 2);
+    }
+    fabric.switch(0).process.wait_for_output("node c: lost, because");
+    fabric.finish();
+}
+
+#[test]
+fn a_node_whose_file_differs_is_refused_and_both_sides_say_how() {
+    let Some(mut fabric) = patient_fabric("link_rate = '1Gb/s'", Edge::Hosts, &[0, 1, 2]) else {
+        return;
+    };
+    fabric.start(0, 1);
+    fabric.start(1, 1);
+    fabric.file = fabric.file.replace("1Gb/s", "2Gb/s");
+    fabric.start(2, 1);
+    let says = |name, theirs, ours| {
+        format!(
+            "node {name}: refused, because its file differs: it has `link_rate = {theirs}Gb/s`, and this node `link_rate = {ours}Gb/s`"
+        )
+    };
+    fabric.switch(0).process.wait_for_output(&says("c", 2, 1));
+    fabric.switch(2).process.wait_for_output(&says("a", 1, 2));
+    ping(&fabric.hosts[0], "10.0.0.2");
+    assert_eq!(fabric.metrics(2).sum("fabric_node_up", &[]), 0);
+    assert!(fabric.metrics(0).sum("fabric_rejected_frames_total", &["disagrees"]) > 0);
+    fabric.finish();
+}
+
+#[test]
+fn a_network_that_drops_long_frames_is_named_as_the_cause() {
+    let Some(fabric) = patient_fabric("", Edge::Hosts, &[0, 1, 2]) else { return };
+    let mut fabric = fabric.started(1);
+    fabric.network.run("ip link set to_b mtu 1000");
+    ping(&fabric.hosts[0], "10.0.0.2");
+    _ = fabric.hosts[0].command("ping").args(["-c1", "-W0.1", "-s8000", "10.0.0.2"]).output();
+    fabric.switch(0).process.wait_for_output("cells do not get through");
+    ping(&fabric.hosts[0], "10.0.0.2");
+    assert!(fabric.metrics(0).sum("dropped_frames_total", &["unreachable"]) > 0);
+    fabric.finish();
+}
+
+fn socket(namespace: &Namespace, interface: &str) -> PacketSocket {
+    namespace.enter(|| {
+        let socket = PacketSocket::new().unwrap();
+        socket.bind(&Interface::find(interface).unwrap()).unwrap();
+        socket
+    })
+}
+
+fn next_frame(socket: &PacketSocket, is_wanted: impl Fn(&[u8]) -> bool) -> Vec<u8> {
+    let mut buffer = [0; BUFFER_LEN];
+    wait_for("a frame", || {
+        loop {
+            match socket.receive(&mut buffer) {
+                Ok(packet) if is_wanted(&buffer[packet.bytes.clone()]) => {
+                    return Some(buffer[packet.bytes].to_vec());
+                }
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return None,
+                _ => {}
+            }
+        }
+    })
+}
+
+#[test]
+fn a_fabric_frame_is_counted_if_damaged_and_from_an_edge_port_is_only_a_frame() {
+    const VERSION: usize = 18;
+    const KIND: usize = 19;
+    let Some(fabric) = patient_fabric("", Edge::Hosts, &[0, 1, 2]) else { return };
+    let fabric = fabric.started(1);
+    let (from_b, to_a) = (socket(&fabric.network, "to_b"), socket(&fabric.network, "to_a"));
+    let hello = next_frame(&from_b, |frame| frame[5] == 0 && frame[KIND] == 1);
+    let changed = |at: usize| {
+        let mut frame = hello.clone();
+        frame[at] ^= 1;
+        frame
+    };
+    let rejected = |reason| fabric.metrics(0).sum("fabric_rejected_frames_total", &[reason]);
+    for (frame, reason) in [
+        (hello[..30].to_vec(), "truncated"),
+        (changed(30), "corrupt"),
+        (changed(VERSION), "version"),
+        (changed(15), "foreign"),
+        (hello.clone(), "stale"),
+    ] {
+        let before = rejected(reason);
+        to_a.send(&frame).unwrap();
+        wait_for(reason, || (rejected(reason) > before).then_some(()));
+    }
+
+    let (stale, far_host) = (rejected("stale"), socket(&fabric.hosts[2], "eth0"));
+    socket(&fabric.hosts[0], "eth0").send(&hello).unwrap();
+    next_frame(&far_host, |frame| frame == hello);
+    assert_eq!((rejected("stale"), fabric.sum("fabric_sessions_ended_total", &[])), (stale, 0));
+    fabric.finish();
+}
