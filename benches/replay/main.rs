@@ -1,23 +1,21 @@
 //! Forwarding rates on one CPU, beside Open vSwitch and testpmd. Run it with `scripts/bench`.
 
-mod case;
 mod peers;
 
 use std::fs::File;
 use std::process::{Command, ExitCode};
 use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use pcap_file::pcap::PcapReader;
-use testbed::{Exclusive, Switch, cpus, median, tempdir};
+use testbed::{Exclusive, Replay, Switch, cpus, median, rate, tempdir};
 
-use self::case::{Case, home_port};
 use self::peers::{OpenVswitch, Testpmd};
 
-const CASES: [Case; 3] = [
-    Case { ports: 4, hosts_per_port: 1 },
-    Case { ports: 4, hosts_per_port: 256 },
-    Case { ports: 16, hosts_per_port: 16 },
+const CASES: [Replay; 3] = [
+    Replay { ports: 4, hosts_per_port: 1, frame_len: 64 },
+    Replay { ports: 4, hosts_per_port: 256, frame_len: 64 },
+    Replay { ports: 16, hosts_per_port: 16, frame_len: 64 },
 ];
 const ROUNDS: usize = 5;
 const WARM_UP: Duration = Duration::from_secs(1);
@@ -42,15 +40,9 @@ struct Sample {
 }
 
 /// Millions of frames a second, counted at the outputs.
-fn mpps(warm_up: Duration, mut sent: impl FnMut() -> u64) -> f64 {
-    let mut read_after = |pause| {
-        sleep(pause);
-        let (asked, frames) = (Instant::now(), sent());
-        (asked + asked.elapsed() / 2, frames)
-    };
-    let [(start, before), (end, after)] = [read_after(warm_up), read_after(MEASURED)];
-    assert!(after > before, "nothing was forwarded");
-    (after - before) as f64 / (end - start).as_secs_f64() / 1e6
+fn mpps(warm_up: Duration, sent: impl FnMut() -> u64) -> f64 {
+    sleep(warm_up);
+    rate(MEASURED, sent) / 1e6
 }
 
 fn osmosis(devices: &[String], speculation: bool) -> Switch {
@@ -106,7 +98,7 @@ impl Contender {
 }
 
 /// Prints a row for each contender, and says whether the targets were met.
-fn compare(case: Case) -> bool {
+fn compare(case: Replay) -> bool {
     let directory = tempdir().unwrap();
     let devices = case.devices(directory.path());
     let round = |round| {
@@ -139,7 +131,7 @@ fn compare(case: Case) -> bool {
 
 /// Records what each port sends. A frame may be at another port than its host's only as one of
 /// the extra copies that were flooded before that host was learnt.
-fn check_ports(case: Case, speculation: bool) {
+fn check_ports(case: Replay, speculation: bool) {
     let directory = tempdir().unwrap();
     let recording = |port| directory.path().join(format!("out{port}.pcap"));
     let record = |(port, device)| format!("{device},tx_pcap={}", recording(port).display());
@@ -152,8 +144,11 @@ fn check_ports(case: Case, speculation: bool) {
     for port in 0..case.ports {
         let mut file = PcapReader::new(File::open(recording(port)).unwrap()).unwrap();
         while let Some(packet) = file.next_packet() {
-            *if home_port(packet.unwrap().data()) == port { &mut right } else { &mut elsewhere } +=
-                1;
+            *if Replay::home_port(packet.unwrap().data()) == port {
+                &mut right
+            } else {
+                &mut elsewhere
+            } += 1;
         }
     }
     assert_eq!((right, elsewhere), (totals.sum("rx_frames"), totals.sum("flood_copies")));

@@ -101,3 +101,16 @@ fn a_refusal_leaves_the_interfaces_alone() {
     assert_refused(&mut run("-mknod", "--metrics 10.0.0.1:9464 veth1"), 2, "cannot serve metrics");
     assert_eq!(namespace.run("ip -details link"), before);
 }
+
+#[test]
+fn a_fabrics_file_needs_one_of_its_nodes() {
+    let file = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/fabric.toml");
+    for (flags, words) in [
+        ("", "Say which node this is, with --node"),
+        ("--node A", "Did you mean `a`?"),
+        ("--node elsewhere", "The nodes are a, b, c"),
+        ("--node a net_null0", "cannot be used with"),
+    ] {
+        assert_refused(osmosis(&format!("run {flags}")).args(["--config", file]), 2, words);
+    }
+}

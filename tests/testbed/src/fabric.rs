@@ -65,9 +65,7 @@ impl Fabric {
         for (port, &node) in homes.iter().enumerate() {
             let device = match edge {
                 Edge::Hosts => format!("port{port}"),
-                Edge::Memif => {
-                    format!("net_memif{port},role=server,{}", memif(&directory, node, port))
-                }
+                Edge::Memif => server(&directory, node, port),
             };
             if edge == Edge::Hosts {
                 hosts.push(nodes[node].add_host(&device, &format!("10.0.0.{}/24", port + 1)));
@@ -98,6 +96,24 @@ impl Fabric {
             ["--node", NAMES[node], "--arbiter-core", "inline", "--workers", &workers.join(",")];
         self.switches[node] =
             Some(Switch::start(self.nodes[node].command(&self.binary), &self.file, &flags));
+    }
+
+    /// With [`Edge::Memif`]: starts a lone switch on each node, whose last port is the uplink.
+    /// The bridge then carries the stations' frames as they are.
+    #[must_use]
+    pub fn started_bare(mut self) -> Self {
+        for node in 0..NAMES.len() {
+            let ports = (0..self.homes.len()).filter(|&port| self.homes[port] == node);
+            let devices =
+                ports.map(|port| server(&self.directory, node, port)).chain(["eth0".into()]);
+            let tables: String =
+                devices.map(|device| format!("[[port]]\ndevice = '{device}'\n")).collect();
+            let file =
+                format!("workers = [{}]\narbiter.core = 'inline'\n{tables}", cpus()[node % 2]);
+            self.switches[node] =
+                Some(Switch::start(self.nodes[node].command(&self.binary), &file, &[]));
+        }
+        self
     }
 
     /// Starts every node, the arbiter's last, and waits until they have met.
@@ -192,4 +208,8 @@ impl Fabric {
 /// An abstract socket could not be reached from another namespace.
 fn memif(directory: &TempDir, node: usize, port: usize) -> String {
     format!("id={port},socket={}/{node},socket-abstract=no", directory.path().display())
+}
+
+fn server(directory: &TempDir, node: usize, port: usize) -> String {
+    format!("net_memif{port},role=server,{}", memif(directory, node, port))
 }

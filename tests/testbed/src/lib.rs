@@ -8,6 +8,7 @@ mod memif;
 mod metrics;
 mod namespace;
 mod process;
+mod replay;
 mod switch;
 
 pub use fabric::{Edge, Fabric, ShallowLink};
@@ -17,6 +18,7 @@ pub use memif::{MemifRig, PATIENCE, run_until};
 pub use metrics::{Metrics, http};
 pub use namespace::Namespace;
 pub use process::Process;
+pub use replay::{Replay, write_pcap};
 pub use switch::{Switch, Totals};
 pub use tempfile::{TempDir, tempdir};
 
@@ -25,4 +27,17 @@ pub fn median(samples: impl IntoIterator<Item = f64>) -> f64 {
     let mut samples: Vec<_> = samples.into_iter().collect();
     samples.sort_by(f64::total_cmp);
     samples[samples.len() / 2]
+}
+
+/// How fast `count` grows over `duration`, for each second.
+pub fn rate(duration: std::time::Duration, mut count: impl FnMut() -> u64) -> f64 {
+    let mut read = || {
+        let (asked, value) = (std::time::Instant::now(), count());
+        (asked + asked.elapsed() / 2, value)
+    };
+    let (start, before) = read();
+    std::thread::sleep(duration);
+    let (end, after) = read();
+    assert!(after > before, "nothing was forwarded");
+    (after - before) as f64 / (end - start).as_secs_f64()
 }

@@ -1,4 +1,4 @@
-//! The traffic: each port replays a file of frames for hosts on the other ports.
+//! Traffic with no generator in the way: each port replays a file of frames for hosts on the other ports.
 
 use std::fmt;
 use std::fs::File;
@@ -9,13 +9,17 @@ use etherparse::PacketBuilder;
 use pcap_file::pcap::{PcapPacket, PcapWriter};
 
 const FRAMES: usize = 1024;
-const FRAME_LEN: usize = 64;
 const PORT_BYTE: usize = 3;
 
+/// The shape of the traffic.
 #[derive(Clone, Copy)]
-pub struct Case {
+pub struct Replay {
+    /// At least two.
     pub ports: usize,
+    /// Each sends as often as the others.
     pub hosts_per_port: usize,
+    /// Of every frame.
+    pub frame_len: usize,
 }
 
 fn address(port: usize, host: usize) -> [u8; 6] {
@@ -25,24 +29,31 @@ fn address(port: usize, host: usize) -> [u8; 6] {
     address
 }
 
-/// The port of the host that `frame` is for.
-pub fn home_port(frame: &[u8]) -> usize {
-    frame[PORT_BYTE].into()
+/// Writes `frames` to a pcap file.
+pub fn write_pcap(path: &Path, frames: impl IntoIterator<Item = Vec<u8>>) {
+    let mut file = PcapWriter::new(File::create(path).unwrap()).unwrap();
+    for frame in frames {
+        file.write_packet(&PcapPacket::new(Duration::ZERO, frame.len() as u32, frame).unwrap())
+            .unwrap();
+    }
 }
 
-impl Case {
+impl Replay {
+    /// The port of the host that `frame` is for.
+    pub fn home_port(frame: &[u8]) -> usize {
+        frame[PORT_BYTE].into()
+    }
+
     /// Writes the files, and returns a device string for each port. A port counts and frees what
     /// it is given.
     pub fn devices(self, directory: &Path) -> Vec<String> {
         let mut rng = fastrand::Rng::with_seed(1);
         let device = |port| {
             let path = directory.join(format!("in{port}.pcap"));
-            let mut file = PcapWriter::new(File::create(&path).unwrap()).unwrap();
-            for index in 0..FRAMES {
-                let frame = self.frame(port, index % self.hosts_per_port, &mut rng);
-                let packet = PcapPacket::new(Duration::ZERO, FRAME_LEN as u32, frame).unwrap();
-                file.write_packet(&packet).unwrap();
-            }
+            write_pcap(
+                &path,
+                (0..FRAMES).map(|index| self.frame(port, index % self.hosts_per_port, &mut rng)),
+            );
             format!("net_pcap{port},rx_pcap={},infinite_rx=1", path.display())
         };
         (0..self.ports).map(device).collect()
@@ -58,13 +69,13 @@ impl Case {
         let headers = PacketBuilder::ethernet2(source, destination)
             .ipv4(ip(source), ip(destination), 64)
             .udp(1024, 1024);
-        let (payload, mut frame) = (vec![0; FRAME_LEN - headers.size(0)], Vec::new());
+        let (payload, mut frame) = (vec![0; self.frame_len - headers.size(0)], Vec::new());
         headers.write(&mut frame, &payload).unwrap();
         frame
     }
 }
 
-impl fmt::Display for Case {
+impl fmt::Display for Replay {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.pad(&format!("{} x {}", self.ports, self.hosts_per_port))
     }
