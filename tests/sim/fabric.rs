@@ -132,6 +132,16 @@ fn incast_fills_the_link_and_not_the_networks_queue() {
 }
 
 #[test]
+fn ports_keep_equal_shares_of_a_full_link_however_many_their_node_has() {
+    let file = File::new("[fabric]\nlink_rate = '1Gb/s'", &[1, 3, 1]);
+    for loss in [0.0, 0.01] {
+        let [fairness] =
+            file.figures(&format!("--traffic incast --duration 2s --loss {loss}"), ["fairness"]);
+        assert!(fairness > 0.99, "{fairness} at a loss of {loss}");
+    }
+}
+
+#[test]
 fn local_and_remote_senders_get_equal_shares_of_a_port() {
     let [fairness] =
         File::new("", &[3, 2, 1]).figures("--traffic incast --port-rate 2Gb/s", ["fairness"]);

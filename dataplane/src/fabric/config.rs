@@ -121,6 +121,7 @@ impl FabricConfig {
             time_to_wait: self.time_to_wait,
             retransmission: self.retransmission,
             window: self.window,
+            window_time: line.time_for(self.window),
             link_credit: Cells(if self.speculation { 2 * Self::SHORT_MESSAGE.0 } else { 0 }),
             most_allowance: line.cells_in(slack + batching).min(self.window)
                 + self.arbiter.slot_cells,
@@ -143,6 +144,8 @@ pub(super) struct Tuning {
     pub time_to_wait: Duration,
     pub retransmission: Retransmission,
     pub window: Cells,
+    /// What a window takes on the line.
+    pub window_time: Duration,
     /// Cells that a stream may send ahead of their grants.
     pub link_credit: Cells,
     /// Grants past this are forfeit. Spent late and together, they would queue in the network.

@@ -56,6 +56,8 @@ pub struct Node<F> {
     send_turn: NodeId,
     /// SRP's one variable: until when the link to this node has been granted.
     next_free: Pacer,
+    /// Until when the link to this node counts as full, going by what has arrived.
+    full_until: Instant,
     /// The remote ports that are next for a grant, and next to unload, by node and port.
     grant_turn: (NodeId, control::PortId),
     unload_turn: NodeId,
@@ -116,6 +118,7 @@ impl<F: AsRef<[u8]>> Node<F> {
             uplink: Pacer::new(tuning.slack + tuning.batching),
             send_turn: me,
             next_free: Pacer::new(tuning.slack),
+            full_until: Instant::default(),
             grant_turn: Default::default(),
             unload_turn: me,
             is_granting: true,

@@ -190,6 +190,12 @@ impl Sink {
         (cells > Cells::ZERO && fits && self.waiting.is_empty()).then_some(cells)
     }
 
+    /// Whether it wants more, and most of its window is promised to cells that have not come.
+    #[inline]
+    pub fn is_behind(&self, tuning: &Tuning) -> bool {
+        self.wanted > Cells::ZERO && self.granted + self.granted > tuning.window
+    }
+
     #[inline]
     pub fn grant(&mut self, cells: Cells, delay: u32, sender: &mut Sender) {
         self.wanted -= cells;

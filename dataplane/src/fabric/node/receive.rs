@@ -71,6 +71,7 @@ impl<F: AsRef<[u8]>> Node<F> {
             }
             Body::Data { first, stamp, cells } => {
                 self.arrivals += 1;
+                self.note_link_use(now, len + FRAMING);
                 let (peer, cells) = (&mut self.peers[from.index()], (first, stamp, cells));
                 if peer
                     .handle_cells(now, cells, &self.tuning, &mut self.permits, &mut self.counters)

@@ -67,18 +67,36 @@ impl<F: AsRef<[u8]>> Node<F> {
         permits.append(&mut self.permits);
     }
 
-    /// The next remote port, round-robin, that could be granted something.
+    /// The link counts as full while seven eighths of it are used, over about a window's time.
     #[inline]
-    fn next_grantable(&self) -> Option<(NodeId, PortId, Cells)> {
+    pub(super) fn note_link_use(&mut self, now: Instant, bytes: usize) {
+        let memory = self.tuning.window_time;
+        let until =
+            self.full_until.max(now - memory) + self.tuning.line.time_for_bytes(bytes + bytes / 7);
+        self.full_until = until.min(now + memory);
+    }
+
+    /// The next remote port, round-robin, with what it could be granted.
+    ///
+    /// One that is behind with earlier grants is passed over, unless the link is full. Then the
+    /// link is why it is behind, and the others wait for it. If they did not, shares would follow
+    /// the fabric's arbiter, which is fair to nodes and knows nothing of ports.
+    #[inline]
+    fn next_grantable(&self, is_link_full: bool) -> Option<(NodeId, PortId, Cells)> {
         let of_node = |node: NodeId| {
             let Peer { sinks, busy, sender, .. } = &self.peers[node.index()];
             let busy = if sender.is_choked() || !self.is_granting { PortSet::EMPTY } else { *busy };
             busy.into_iter().filter_map(move |port| {
-                Some((node, port, sinks[port.index()].grantable(&self.tuning)?))
+                let sink = &sinks[port.index()];
+                let cells = sink.grantable(&self.tuning);
+                (cells.is_some() || (is_link_full && sink.is_behind(&self.tuning)))
+                    .then_some((node, port, cells))
             })
         };
         let candidates = self.reachable.into_iter().flat_map(of_node);
-        candidates.min_by_key(|&(node, port, _)| ((node, port) <= self.grant_turn, node, port))
+        let (node, port, cells) = candidates
+            .min_by_key(|&(node, port, _)| ((node, port) <= self.grant_turn, node, port))?;
+        Some((node, port, cells?))
     }
 
     /// Times are granted a little ahead, so that the link does not idle while a grant travels,
@@ -91,7 +109,7 @@ impl<F: AsRef<[u8]>> Node<F> {
     #[inline]
     fn grant_reservations(&mut self, now: Instant) {
         while self.grants_from() <= now
-            && let Some((node, port, cells)) = self.next_grantable()
+            && let Some((node, port, cells)) = self.next_grantable(now < self.full_until)
         {
             let delay = self.next_free.spend(now, self.tuning.line.time_for(cells)).since(now);
             let Peer { sinks, sender, .. } = &mut self.peers[node.index()];
@@ -108,7 +126,10 @@ impl<F: AsRef<[u8]>> Node<F> {
         let peers = self.reachable.into_iter().map(|node| &self.peers[node.index()]);
         let sinks =
             peers.flat_map(|peer| peer.busy.into_iter().map(|port| &peer.sinks[port.index()]));
-        let grant = self.next_grantable().map(|_| self.grants_from());
+        let grant = match self.next_grantable(true) {
+            Some(_) => Some(self.grants_from()),
+            None => self.next_grantable(false).map(|_| self.grants_from().max(self.full_until)),
+        };
         sinks.filter_map(|sink| sink.deadline()).chain(grant).min()
     }
 }
