@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use dataplane::fabric::Farewell;
+use dataplane::fabric::{Farewell, Rejection};
 use itertools::Itertools;
 use tracing::{info, warn};
 
@@ -34,7 +34,9 @@ pub fn log_changes(before: &Status, now: &Status) {
 fn log_fabric_changes(before: &Status, now: &Status) {
     for ((_, was), (name, peer)) in before.peers().zip(now.peers()) {
         let has_ended = peer.sessions_ended > was.sessions_ended;
-        if let Some(farewell) = peer.farewell.filter(|_| has_ended) {
+        if let Some(farewell) =
+            peer.farewell.filter(|_| (has_ended && was.is_up) || peer.farewell != was.farewell)
+        {
             let why = match farewell {
                 Farewell::Silent => "nothing has come from it for `dead_after`",
                 Farewell::Restarted => "it has started afresh",
@@ -44,10 +46,23 @@ fn log_fabric_changes(before: &Status, now: &Status) {
                 Farewell::Violation => "its stream broke the protocol",
             };
             warn!("node {name}: lost, because {why}");
+        } else if peer.is_unreachable && !was.is_unreachable {
+            warn!(
+                "node {name}: not met yet. If it is running, check the fabric's `name`, its VLANs and the cabling"
+            );
         }
         if peer.is_up && (has_ended || !was.is_up) {
             info!("node {name}: joined");
         }
+    }
+    let twins = |status: &Status| {
+        status.report.fabric.as_ref().map_or(0, |fabric| fabric.rejected[Rejection::Twin as usize])
+    };
+    // At the first, and ever more seldom.
+    if twins(now).leading_zeros() < twins(before).leading_zeros() {
+        warn!(
+            "another host runs as this node, or the network has a loop. Give each host its own --node"
+        );
     }
     let [was, arbiter] =
         [before, now].map(|status| status.report.fabric.as_ref().map(|fabric| fabric.arbiter));

@@ -127,6 +127,13 @@ impl Config {
                 .ok_or_else(|| usage!("{port}: in a fabric, it needs a `node`"))?;
             self.find_node(&node.0).map_err(|error| error.about(port))?;
         }
+        let fabric = self.fabric_config(self.fabric.as_ref().expect("it was inserted"))?;
+        if fabric.dead_after < fabric.least_dead_after() {
+            return Err(usage!(
+                "`dead_after` is too short for this `link_rate`, `slot_cells` and number of nodes. Make it at least \"{}ms\"",
+                fabric.least_dead_after().as_millis() + 1
+            ));
+        }
         self.all_nodes().map(drop)
     }
 

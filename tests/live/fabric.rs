@@ -174,13 +174,25 @@ fn a_short_message_for_a_full_port_is_refused_and_sent_again() {
     let fabric = fabric.started(1);
     let mut tester = fabric.tester();
     let stopped = Load::default().read(0, Pace::BytesPerSecond(0));
-    testbed::wait_for("a refusal", || {
-        // Each step lets a few more frames out, so that they leave as short messages.
-        for _ in 0..50 {
-            let load = stopped.clone().send(1, [Station(0)], 200).window(tester.in_flight() + 4);
+    let mut send = |frames| {
+        let total = tester.in_flight() + frames;
+        let load = stopped.clone().send(1, [Station(0)], 200).window(total);
+        testbed::wait_for("the frames to leave", || {
             tester.run(&load, std::time::Duration::from_millis(1));
-        }
-        (fabric.sum("fabric_speculative_messages_total", &["refused"]) > 0).then_some(())
-    });
+            (tester.in_flight() == total).then_some(())
+        });
+    };
+    // Its station's first broadcast has gone to the other port's node too.
+    let arrived = || fabric.metrics(1).sum("tx_frames_total", &["uplink"]).saturating_sub(1);
+    let mut sent = 0;
+    while fabric.metrics(0).sum("fabric_landed_frames", &[]) == 0 {
+        send(200);
+        sent += 200;
+        testbed::wait_for("them to arrive", || (arrived() == sent).then_some(()));
+    }
+    let refused = || fabric.sum("fabric_speculative_messages_total", &["refused"]);
+    let before = refused();
+    send(1);
+    testbed::wait_for("a refusal", || (refused() > before).then_some(()));
     fabric.finish_without_loss(tester);
 }

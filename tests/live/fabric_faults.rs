@@ -3,7 +3,7 @@
 use std::io::ErrorKind;
 
 use packet_socket::{BUFFER_LEN, Interface, PacketSocket};
-use testbed::{Edge, Fabric, Namespace, has, wait_for};
+use testbed::{Edge, Fabric, Namespace, Switch, has, wait_for};
 
 use crate::OSMOSIS;
 use crate::fabric::patient_fabric;
@@ -66,14 +66,27 @@ fn a_node_whose_file_differs_is_refused_and_both_sides_say_how() {
 
 #[test]
 fn a_network_that_drops_long_frames_is_named_as_the_cause() {
-    let Some(fabric) = patient_fabric("", Edge::Hosts, &[0, 1, 2]) else { return };
-    let mut fabric = fabric.started(1);
+    if !has(&["root", "ip", "ping"]) {
+        return;
+    }
+    let mut fabric = Fabric::build(OSMOSIS, "", Edge::Hosts, &[0, 1, 2]);
     fabric.network.run("ip link set to_b mtu 1000");
-    ping(&fabric.hosts[0], "10.0.0.2");
-    _ = fabric.hosts[0].command("ping").args(["-c1", "-W0.1", "-s8000", "10.0.0.2"]).output();
+    fabric.start(0, 1);
+    fabric.switch(0).process.wait_for_output("node b: not met yet");
+    fabric.start(1, 1);
     fabric.switch(0).process.wait_for_output("cells do not get through");
-    ping(&fabric.hosts[0], "10.0.0.2");
-    assert!(fabric.metrics(0).sum("dropped_frames_total", &["unreachable"]) > 0);
+    fabric.network.run("ip link set to_b mtu 1500");
+    ping(&fabric.hosts[0], "-s 8000 10.0.0.2");
+    fabric.finish();
+}
+
+#[test]
+fn two_hosts_that_run_as_one_node_say_so() {
+    let Some(mut fabric) = patient_fabric("", Edge::Memif, &[0]) else { return };
+    fabric.start(1, 1);
+    let twin = Switch::start(fabric.nodes[2].command(OSMOSIS), &fabric.file, &["--node", "b"]);
+    fabric.switch(1).process.wait_for_output("another host runs as this node");
+    twin.stop();
     fabric.finish();
 }
 

@@ -109,6 +109,14 @@ fn the_checker_fails_when_census_or_retransmission_is_broken() {
 }
 
 #[test]
+fn frames_that_a_port_drops_on_purpose_excuse_no_other_loss() {
+    let head = "[[port]]\nnode = 'n0'\ndevice = 'eth1'\nwhen_full = 'drop'";
+    let output =
+        File::new(head, &[2, 1]).command("--loss 0.01 --break retransmission").output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stderr).contains("were lost between nodes"));
+}
+
+#[test]
 fn goodput_survives_loss_and_more_so_with_selective_retransmission() {
     let goodputs = |head| {
         let file = File::new(head, &[1, 1, 1]);
@@ -170,6 +178,7 @@ fn a_wrong_flag_or_file_is_refused() {
     for (flags, words) in [
         ("--loss 0.6", "from 0 to 0.5"),
         ("--frame-bytes 9100", "at most 9022"),
+        ("--break census", "Add --loss or --faults"),
         ("--duration 1h", "from 1ms to 10m"),
         ("--port-rate 10GB/s", "from \"10Mb/s\""),
         ("--faults --loss 0.1", "cannot be used with"),
@@ -183,6 +192,11 @@ fn a_wrong_flag_or_file_is_refused() {
         ("", &[30; 9], "the limit is 256"),
         ("[fabric]\narbiter = 'N1'", &[1, 1], "Did you mean `n1`?"),
         ("[fabric]\ndata_vlan = 4094", &[1, 1], "are both 4094"),
+        (
+            "[fabric]\nlink_rate = '10Mb/s'\ndead_after = '100ms'",
+            &[1, 1],
+            "`dead_after` is too short",
+        ),
         ("[fabric]\nlink_rate = 10", &[1, 1], "such as \"10Gb/s\""),
         ("[[node]]\nname = 'n0'\nuplink = 'eth1'", &[1, 1], "two nodes are named `n0`"),
         ("[[port]]\ndevice = 'eth1'", &[1, 1], "it needs a `node`"),

@@ -83,6 +83,12 @@ impl FabricConfig {
         Ingress::towards(others, port, when_full, &local.for_nodes(self.nodes.len()))
     }
 
+    /// The least `dead_after` that leaves time for hellos, which wait behind trains and batches.
+    pub fn least_dead_after(&self) -> Duration {
+        let unhurried = Self { dead_after: Duration::MAX, ..self.clone() };
+        2 * HELLOS * unhurried.tuning(self.first_arbiter).batching
+    }
+
     /// The most memory that a node's streams take, when all are busy.
     pub fn bytes_for(&self, node: NodeId) -> usize {
         let tuning = self.tuning(node);

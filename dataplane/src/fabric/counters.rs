@@ -22,19 +22,22 @@ pub enum Rejection {
     Malformed,
     /// Its sender's file differs from ours.
     Disagrees,
+    /// It claims to come from this very node.
+    Twin,
     /// From a session that has ended, or a control frame that is repeated or overtaken.
     Stale,
 }
 
 impl Rejection {
     /// Every reason, in the order of their discriminants.
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Foreign,
         Self::Version,
         Self::Truncated,
         Self::Corrupt,
         Self::Malformed,
         Self::Disagrees,
+        Self::Twin,
         Self::Stale,
     ];
 
@@ -47,6 +50,7 @@ impl Rejection {
             Self::Corrupt => "corrupt",
             Self::Malformed => "malformed",
             Self::Disagrees => "disagrees",
+            Self::Twin => "twin",
             Self::Stale => "stale",
         }
     }
@@ -68,11 +72,13 @@ pub enum Farewell {
 /// One peer, as a node sees it.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct PeerStatus {
-    /// Whether there is a session.
+    /// Whether there is a session that carries cells both ways.
     pub is_up: bool,
+    /// Whether frames for it are dropped. Just after the start it is neither.
+    pub is_unreachable: bool,
     /// Sessions that have ended.
     pub sessions_ended: u64,
-    /// Why the last of them did.
+    /// Why the last of them did, or why the present one carries nothing.
     pub farewell: Option<Farewell>,
     /// From sending a cell to its acknowledgement.
     pub round_trip: Option<Duration>,

@@ -43,6 +43,8 @@ pub struct Node<F> {
     others: PortSet,
     /// The peers with an open session.
     reachable: PortSet,
+    /// Those of them to and from which a full frame of cells has got through.
+    proven: PortSet,
     /// Those not met since the start. Until `meet_by`, frames for them wait and are not dropped.
     awaited: PortSet,
     meet_by: Instant,
@@ -72,6 +74,8 @@ pub struct Node<F> {
     scratch: Vec<u8>,
 }
 
+/// Time for as many timeouts as a stream is allowed.
+const LEAST_GRACE: Duration = Duration::from_millis(1500);
 /// How often a node tells all others its terms.
 const ANNOUNCE_PERIOD: Duration = Duration::from_secs(1);
 
@@ -108,6 +112,7 @@ impl<F: AsRef<[u8]>> Node<F> {
             rng,
             others: nodes.without(me),
             reachable: PortSet::EMPTY,
+            proven: PortSet::EMPTY,
             awaited: nodes.without(me),
             meet_by: now + config.dead_after,
             first_arbiter: config.first_arbiter,
@@ -139,7 +144,7 @@ impl<F: AsRef<[u8]>> Node<F> {
     /// The other nodes that this one has given up on. Frames for them are dropped.
     #[inline]
     pub fn unreachable(&self) -> PortSet {
-        self.others - self.reachable - self.awaited
+        self.others - self.proven - self.awaited
     }
 
     /// From now on it grants no reservation, so that it can empty.
@@ -158,7 +163,8 @@ impl<F: AsRef<[u8]>> Node<F> {
         for node in self.others {
             let peer = &self.peers[node.index()];
             counters.frames_landed += peer.sinks.iter().map(|sink| sink.frames()).sum::<usize>();
-            counters.peers[node].is_up = peer.session.is_open();
+            counters.peers[node].is_up = self.proven.contains(node);
+            counters.peers[node].is_unreachable = self.unreachable().contains(node);
             counters.peers[node].round_trip = peer.sender.round_trip().mean();
         }
         counters.census_corrections = self.petitioner.corrections();
@@ -178,7 +184,7 @@ impl<F: AsRef<[u8]>> Node<F> {
             ]
         };
         let permits = (!self.permits.is_empty()).then(Instant::default);
-        let meeting = (!self.awaited.is_empty()).then_some(self.meet_by);
+        let meeting = self.awaited.into_iter().map(|node| self.awaited_until(node)).min();
         let own = [permits, meeting, self.reservation_deadline(), self.arbiter.deadline()];
         self.others
             .into_iter()
@@ -188,16 +194,27 @@ impl<F: AsRef<[u8]>> Node<F> {
             .fold(self.transmit_deadline(), Instant::min)
     }
 
+    /// One that has been heard gets about as long as a stream does before it is given up.
+    fn awaited_until(&self, node: NodeId) -> Instant {
+        let grace = (2 * self.tuning.dead_after).max(LEAST_GRACE);
+        self.meet_by + if self.reachable.contains(node) { grace } else { Duration::ZERO }
+    }
+
     fn end_session(&mut self, node: NodeId, why: Farewell) {
+        self.counters.peers[node].sessions_ended += 1;
+        self.counters.peers[node].farewell = Some(why);
+        self.start_afresh(node);
+    }
+
+    fn start_afresh(&mut self, node: NodeId) {
         self.peers[node.index()].reset(
             Session::new(&mut self.rng),
             &mut self.permits,
             &mut self.counters,
         );
-        self.counters.peers[node].sessions_ended += 1;
-        self.counters.peers[node].farewell = Some(why);
         self.arbiter.forget(node);
         self.reachable.remove(node);
+        self.proven.remove(node);
         self.choose_leader();
     }
 

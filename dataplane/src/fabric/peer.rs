@@ -144,14 +144,10 @@ impl<F: AsRef<[u8]>> Peer<F> {
         (self.session, self.access, self.arbiter) = (next, Access::default(), None);
         self.channel.outbox.clear();
         (self.channel.sent, self.channel.heard) = (0, 0);
-        self.drop_outbound(permits, counters);
-        self.receiver.reset();
-        self.sinks.iter_mut().for_each(Sink::reset);
-    }
-
-    pub fn drop_outbound(&mut self, permits: &mut Vec<Permit>, counters: &mut Counters) {
         self.source.reset(&mut Outlets { sender: &mut self.sender, permits, counters });
         self.sender.reset(counters);
+        self.receiver.reset();
+        self.sinks.iter_mut().for_each(Sink::reset);
     }
 
     /// Takes a data frame.

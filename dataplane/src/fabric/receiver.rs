@@ -15,6 +15,9 @@ pub(super) struct Receiver {
     resequencer: Resequencer<[u8; CELL]>,
     /// The start of a record whose end has not arrived.
     partial: ByteQueue,
+    /// Cells of the stream's first frame that have not arrived.
+    unproven: u32,
+    cells_per_frame: u32,
     echo: Instant,
     owes_ack: bool,
     holes: Vec<u8>,
@@ -29,6 +32,8 @@ impl Receiver {
         Self {
             resequencer: Resequencer::new(window),
             partial: ByteQueue::new(2 * (record::LONGEST + CELL)),
+            unproven: tuning.line.cells_per_frame,
+            cells_per_frame: tuning.line.cells_per_frame,
             echo: Instant::default(),
             owes_ack: false,
             holes: Vec::with_capacity(4 * MOST_HOLES),
@@ -39,6 +44,12 @@ impl Receiver {
         self.resequencer.reset();
         self.partial.truncate(0);
         (self.echo, self.owes_ack) = Default::default();
+        self.unproven = self.cells_per_frame;
+    }
+
+    #[inline]
+    pub fn is_proven(&self) -> bool {
+        self.unproven == 0
     }
 
     /// Takes a frame's cells, and hands on each record that they complete.
@@ -54,6 +65,7 @@ impl Receiver {
         for (index, cell) in cells.as_chunks().0.iter().enumerate() {
             _ = self.resequencer.insert(first.plus(index), *cell);
             while let Some(cell) = self.resequencer.pop() {
+                self.unproven = self.unproven.saturating_sub(1);
                 assert!(self.partial.push(&[&cell]), "less than a record was left over");
                 let mut rest = self.partial.as_slice();
                 while let Some((port, record)) = Record::parse(&mut rest)? {

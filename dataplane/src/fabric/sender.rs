@@ -2,6 +2,8 @@
 //!
 //! A cell is lost when one that left after it has arrived. If nothing comes back at all, a timer
 //! sends the oldest cells again, and the answer to those reveals the rest.
+//!
+//! A stream begins with a full frame of padding, which proves that the network carries one.
 
 use std::collections::VecDeque;
 
@@ -13,8 +15,9 @@ use super::wire::{Ack, CELL};
 use super::{Counters, Retransmission};
 use crate::{DropReason, Rdq, Sequence};
 
-/// Timeouts in a row that end a session. With the backing off they take over a second, by when a
-/// dead peer or arbiter has been noticed by its silence. A peer with a slow reader still answers.
+/// Timeouts in a row after which a stream is given up, provided that they have taken twice
+/// `dead_after`. By then a peer or an arbiter that is dead has been noticed by its silence, and
+/// one that was paused has answered. A peer with a slow reader answers all along.
 const RETRY_LIMIT: u32 = 32;
 
 #[derive(Debug)]
@@ -23,6 +26,11 @@ pub(super) struct Cell {
     /// Of the frame in which it last left.
     stamp: Instant,
     is_resent: bool,
+}
+
+impl Cell {
+    const PADDING: Self =
+        Self { bytes: [0; CELL], stamp: Instant::from_nanos(0), is_resent: false };
 }
 
 /// Frames that have arrived once every cell before `end` has.
@@ -46,12 +54,15 @@ pub(super) struct Sender {
     round_trip: RoundTrip,
     timer: Option<Instant>,
     timeouts: u32,
+    first_timeout: Instant,
+    /// Cells of that first frame that are not acknowledged.
+    unproven: usize,
 }
 
 impl Sender {
     pub fn new(tuning: Tuning) -> Self {
         let window = tuning.window.0 as usize;
-        Self {
+        let mut sender = Self {
             tuning,
             unsent: VecDeque::with_capacity(2 * tuning.most_unsent),
             room: 0,
@@ -62,7 +73,11 @@ impl Sender {
             round_trip: RoundTrip::default(),
             timer: None,
             timeouts: 0,
-        }
+            first_timeout: Instant::default(),
+            unproven: 0,
+        };
+        sender.reset(&mut Counters::default());
+        sender
     }
 
     /// Starts a new stream. The frames that were not known to have arrived are dropped.
@@ -73,6 +88,13 @@ impl Sender {
         self.unsent.clear();
         self.rdq.reset();
         (self.room, self.timer, self.timeouts, self.last_echo) = (0, None, 0, self.last_stamp);
+        self.unproven = self.tuning.line.cells_per_frame as usize;
+        self.unsent.extend((0..self.unproven).map(|_| Cell::PADDING));
+    }
+
+    #[inline]
+    pub fn is_proven(&self) -> bool {
+        self.unproven == 0
     }
 
     pub fn round_trip(&self) -> RoundTrip {
@@ -103,11 +125,7 @@ impl Sender {
         record.emit(port, |mut bytes| {
             while !bytes.is_empty() {
                 if self.room == 0 {
-                    self.unsent.push_back(Cell {
-                        bytes: [0; CELL],
-                        stamp: Instant::default(),
-                        is_resent: false,
-                    });
+                    self.unsent.push_back(Cell::PADDING);
                     self.room = CELL;
                 }
                 let part = bytes.split_off(..self.room.min(bytes.len())).expect("it is this long");
@@ -179,7 +197,7 @@ impl Sender {
         let arrived = ack.next.since(first);
         if arrived > 0 {
             self.rdq.acknowledge_first(arrived);
-            self.timeouts = 0;
+            (self.timeouts, self.unproven) = (0, self.unproven.saturating_sub(arrived));
             while let Some(receipt) =
                 self.receipts.pop_front_if(|receipt| receipt.end.since(first) <= arrived)
             {
@@ -237,9 +255,10 @@ impl Sender {
             // A whole frame, so that a network that passes only short ones reaches the limit.
             let probe = self.rdq.span().min(self.tuning.line.cells_per_frame as usize);
             (0..probe).for_each(|cell| self.rdq.mark_lost(self.rdq.first().plus(cell)));
-            self.timeouts += 1;
+            self.first_timeout = if self.timeouts == 0 { now } else { self.first_timeout };
+            self.timeouts = self.timeouts.saturating_add(1);
             counters.timeouts += 1;
         }
-        self.timeouts < RETRY_LIMIT
+        self.timeouts < RETRY_LIMIT || now.since(self.first_timeout) < 2 * self.tuning.dead_after
     }
 }

@@ -12,6 +12,8 @@ use self::model::Model;
 
 const ALL_TO_ALL: &[(usize, usize)] = &[(0, 1), (0, 2), (1, 0), (1, 2), (2, 0), (2, 1)];
 
+const DEAD_AFTER: Duration = Duration::from_millis(400);
+
 fn millis(millis: u64) -> Duration {
     Duration::from_millis(millis)
 }
@@ -65,7 +67,7 @@ fn forge(frame: &mut Vec<u8>, (copy, body): &mut (Vec<u8>, Vec<u8>), rng: &mut R
 fn no_frame_makes_a_node_panic_or_grow() {
     let mut rejected = [0; Rejection::ALL.len()];
     for seed in 0..60 {
-        let (mut model, mut rng) = (Model::new(seed), Rng::with_seed(seed));
+        let (mut model, mut rng) = (Model::new(seed, DEAD_AFTER), Rng::with_seed(seed));
         let mut scratch = (Vec::with_capacity(1 << 16), Vec::with_capacity(1 << 16));
         let (rarity, frames) = ([8, 60, 500][seed as usize % 3], [0.02, 0.5][seed as usize % 2]);
         let allocations = allocation_counter::measure(|| {
@@ -86,7 +88,7 @@ fn no_frame_makes_a_node_panic_or_grow() {
 
 #[test]
 fn the_rest_forward_within_half_a_second_of_the_arbiters_death() {
-    let (mut model, flow) = (Model::new(1), (&[(1, 2)][..], 0.5));
+    let (mut model, flow) = (Model::new(1, DEAD_AFTER), (&[(1, 2)][..], 0.5));
     model.run(millis(10), flow, |_| {});
     model.hosts[0].is_running = false;
     let mut delivered_in = |duration| {
@@ -99,7 +101,7 @@ fn the_rest_forward_within_half_a_second_of_the_arbiters_death() {
 
 #[test]
 fn a_node_that_is_behind_its_uplink_switches_its_egress_off() {
-    let (mut model, flows) = (Model::new(1), (&[(0, 2), (1, 2)][..], 1.0));
+    let (mut model, flows) = (Model::new(1, DEAD_AFTER), (&[(0, 2), (1, 2)][..], 1.0));
     model.run(millis(10), flows, |_| {});
     assert_eq!(total(&model, |node| node.egress_offs), 0);
     // Every frame arrives many times over, as none would from a fabric that keeps to its rate.
@@ -122,4 +124,42 @@ fn a_node_that_is_behind_its_uplink_switches_its_egress_off() {
     let [_, off, on] = [true, true, false].map(&mut delivered_in_5_ms);
     assert!(off == 0 && on > 100, "{off} and {on}");
     assert_eq!(total(&model, |node| node.egress_offs), 1);
+}
+
+fn sessions_ended(model: &Model) -> u64 {
+    total(model, |node| node.peers.iter().map(|peer| peer.sessions_ended).sum())
+}
+
+#[test]
+fn a_pause_shorter_than_dead_after_ends_no_session_however_long_it_is() {
+    for paused in [0, 2] {
+        let (mut model, flow) = (Model::new(1, millis(5000)), (&[(1, 2)][..], 0.01));
+        for (is_running, time) in [(true, 10), (false, 4500), (true, 100)] {
+            model.hosts[paused].is_running = is_running;
+            model.run(millis(time), flow, |_| {});
+        }
+        assert_eq!(sessions_ended(&model), 0);
+    }
+}
+
+#[test]
+fn a_node_that_cells_do_not_reach_is_unreachable_from_both_sides_until_they_do() {
+    let (mut model, flows) = (Model::new(1, DEAD_AFTER), (&[(1, 2), (2, 1)][..], 0.01));
+    let narrow = |frame: &mut Vec<u8>| {
+        if frame.len() > 1000 && wire::addressee(frame) == Some(NodeId::new(2)) {
+            frame.clear();
+        }
+    };
+    let is_cut = |model: &Model| {
+        [(1, 2), (2, 1)]
+            .map(|(from, to)| model.hosts[from].node.unreachable().contains(NodeId::new(to)))
+    };
+    model.run(millis(10), flows, |_| {});
+    model.run(millis(2000), flows, narrow);
+    for _ in 0..40 {
+        model.run(millis(100), flows, narrow);
+        assert_eq!(is_cut(&model), [true; 2]);
+    }
+    model.run(millis(100), flows, |_| {});
+    assert_eq!((is_cut(&model), sessions_ended(&model)), ([false; 2], 2));
 }

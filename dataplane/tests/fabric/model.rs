@@ -33,7 +33,7 @@ pub struct Model {
     frame: Vec<u8>,
 }
 
-fn host(me: usize, seed: u64) -> Host {
+fn host(me: usize, dead_after: Duration, seed: u64) -> Host {
     let (me, slot_cells) = (NodeId::new(me), Cells(32));
     let fabric = FabricConfig {
         name: "model".into(),
@@ -56,7 +56,7 @@ fn host(me: usize, seed: u64) -> Host {
         window: Cells(2048),
         speculation: true,
         time_to_wait: Duration::from_micros(100),
-        dead_after: Duration::from_millis(400),
+        dead_after,
     };
     let local = AdapterConfig {
         ports: NODES,
@@ -103,9 +103,9 @@ impl Host {
 }
 
 impl Model {
-    pub fn new(seed: u64) -> Self {
+    pub fn new(seed: u64, dead_after: Duration) -> Self {
         let mut rng = fastrand::Rng::with_seed(seed);
-        let hosts = std::array::from_fn(|me| host(me, rng.u64(..)));
+        let hosts = std::array::from_fn(|me| host(me, dead_after, rng.u64(..)));
         Self { now: Instant::default(), hosts, rng, frame: Vec::with_capacity(1 << 16) }
     }
 

@@ -107,6 +107,8 @@ impl Arguments {
             Err(usage!("--duration must be from 1ms to 10m"))
         } else if self.delay.0 > Duration::from_millis(1) {
             Err(usage!("--delay must be from 0s to 1ms"))
+        } else if self.sabotage.is_some() && !self.faults && self.loss + self.corruption == 0.0 {
+            Err(usage!("--break shows nothing unless frames are lost. Add --loss or --faults"))
         } else if self.load.0.len() > 1 {
             Err(usage!("--load must be one number, from 0.000001 to 1"))
         } else {

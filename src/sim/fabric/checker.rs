@@ -15,8 +15,10 @@ use crate::traffic::{Destination, Probe, fairness};
 pub(super) struct Books {
     /// Frames that it cannot account for.
     pub imbalance: i64,
-    /// Dropped because the file says so: a full queue, a lagging flood or a stalled port.
+    /// Dropped because the file says so: at a full queue or a stalled port, and of a lagging flood.
     pub shed: u64,
+    pub shed_copies: u64,
+    pub sessions_ended: u64,
     /// Dropped as unreachable, or held when it died.
     pub cut_off: u64,
 }
@@ -43,6 +45,7 @@ pub(super) struct Checker<'a> {
     /// By sender and reader, what is on its way.
     expected: Vec<VecDeque<Probe>>,
     verdict: Verdict,
+    last_delivery: Instant,
     corrupt: u64,
     out_of_order: u64,
     lost_unicast: u64,
@@ -61,6 +64,7 @@ impl<'a> Checker<'a> {
             scenario,
             expected: vec![VecDeque::new(); homes.len() * homes.len()],
             verdict: Verdict::default(),
+            last_delivery: Instant::default(),
             corrupt: 0,
             out_of_order: 0,
             lost_unicast: 0,
@@ -72,6 +76,11 @@ impl<'a> Checker<'a> {
             latency: Histogram::new(2).expect("the precision is valid"),
             homes,
         }
+    }
+
+    /// When a station last read a frame.
+    pub fn last_delivery(&self) -> Instant {
+        self.last_delivery
     }
 
     pub fn note_sent(&mut self, probe: &Probe) {
@@ -104,6 +113,7 @@ impl<'a> Checker<'a> {
             return self.out_of_order += 1;
         }
         self.verdict.delivered += 1;
+        self.last_delivery = now;
         if self.measured.contains(&now) {
             self.shares[probe.source] += frame.len() as u64;
             if self.homes[probe.source] != self.homes[reader] {
@@ -128,6 +138,8 @@ impl<'a> Checker<'a> {
     pub fn note_books(&mut self, books: Books) {
         self.books.imbalance += books.imbalance.abs();
         self.books.shed += books.shed;
+        self.books.shed_copies += books.shed_copies;
+        self.books.sessions_ended += books.sessions_ended;
         self.books.cut_off += books.cut_off;
     }
 
@@ -135,7 +147,7 @@ impl<'a> Checker<'a> {
         for (pair, left) in std::mem::take(&mut self.expected).into_iter().enumerate() {
             left.iter().for_each(|probe| self.note_lost(probe, pair % self.homes.len()));
         }
-        let Books { imbalance, shed, cut_off } = self.books;
+        let Books { imbalance, shed, shed_copies, sessions_ended, cut_off } = self.books;
         // A broadcast that is shed on its way to a node is lost to each port there.
         let widest =
             self.scenario.nodes.iter().map(|node| node.ports.len() as u64).max().unwrap_or(1);
@@ -143,10 +155,13 @@ impl<'a> Checker<'a> {
             (self.corrupt, "were damaged"),
             (self.out_of_order, "came twice or out of order"),
             (
-                self.lost_without_excuse.saturating_sub(shed * widest),
+                self.lost_without_excuse.saturating_sub(shed + shed_copies * widest),
                 "were lost between nodes that had each other",
             ),
-            (self.lost_unicast.saturating_sub(shed + cut_off), "were lost and not counted"),
+            (
+                self.lost_unicast.saturating_sub(shed + shed_copies + cut_off),
+                "were lost and not counted",
+            ),
             (imbalance as u64, "are missing from a ledger"),
         ];
         let broken = counts
@@ -159,6 +174,10 @@ impl<'a> Checker<'a> {
                 .then(|| "it did not drain".into())
                 .into_iter()
                 .chain(broken)
+                .chain(
+                    (sessions_ended > 0 && self.scenario.faults.is_mild())
+                        .then(|| format!("{sessions_ended} sessions ended without a cause")),
+                )
                 .collect(),
             goodput_bits_per_second: 8.0 * self.remote_bytes as f64
                 / self.measured.end.since(self.measured.start).as_secs_f64(),

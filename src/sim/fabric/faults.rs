@@ -82,6 +82,11 @@ impl Faults {
         Self { noise, disruptions, recovery: (!is_mild).then_some(3 * dead_after) }
     }
 
+    /// Whether no node has cause to give up on another.
+    pub(super) fn is_mild(&self) -> bool {
+        self.recovery.is_none()
+    }
+
     pub(super) fn is_cut(&self, now: Instant, from: NodeId, to: NodeId) -> bool {
         self.disruptions.iter().any(|fault| {
             matches!(fault.kind, Kind::Cut(a, b) if a.contains(from) && b.contains(to))

@@ -27,7 +27,7 @@ use crate::config::Config;
 
 /// One pass of a polling loop.
 const PASS: Duration = Duration::from_micros(1);
-/// After the last frame is offered, and the last fault has ended.
+/// How long nothing may arrive, once the last frame is offered and the last fault has ended.
 const DRAIN_LIMIT: Duration = Duration::from_secs(5);
 
 /// A frame, shared like a packet buffer.
@@ -83,7 +83,7 @@ impl Scenario<'_> {
             let now = arrival.map_or(wake_at, |arrival| arrival.min(wake_at));
             if let Some(fault) = strikes.next_if(|fault| fault.during.start <= now) {
                 world.strike(fault.kind, fault.during.end);
-            } else if now > end + DRAIN_LIMIT {
+            } else if now > end.max(world.checker.last_delivery()) + DRAIN_LIMIT {
                 break false;
             } else if arrival == Some(now) {
                 world.deliver(now);
@@ -151,10 +151,11 @@ impl<'a> World<'a> {
     fn retire(&mut self, node: usize) {
         let Some(host) = self.seats[node].host.take() else { return };
         let (account, held, counters) = host.books();
-        let by_policy = [DropReason::QueueFull, DropReason::FloodBacklog, DropReason::Stalled];
         self.checker.note_books(checker::Books {
             imbalance: account.balance() - held as i64,
-            shed: by_policy.into_iter().map(|reason| account.dropped(reason)).sum(),
+            shed: account.dropped(DropReason::QueueFull) + account.dropped(DropReason::Stalled),
+            shed_copies: account.dropped(DropReason::FloodBacklog),
+            sessions_ended: counters.peers.iter().map(|peer| peer.sessions_ended).sum(),
             cut_off: account.dropped(DropReason::Unreachable)
                 + (held + counters.frames_landed) as u64,
         });

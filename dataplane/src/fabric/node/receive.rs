@@ -37,6 +37,8 @@ impl<F: AsRef<[u8]>> Node<F> {
             Err(Rejection::Foreign)
         } else if header.terms != self.header.terms {
             Err(Rejection::Disagrees)
+        } else if header.from == self.me {
+            Err(Rejection::Twin)
         } else if header.vlan != vlan || !self.others.contains(header.from) {
             Err(Rejection::Foreign)
         } else {
@@ -103,7 +105,6 @@ impl<F: AsRef<[u8]>> Node<F> {
             Verdict::Current => {
                 if !self.reachable.contains(from) {
                     self.reachable.insert(from);
-                    self.awaited.remove(from);
                     self.choose_leader();
                 }
                 Ok(true)

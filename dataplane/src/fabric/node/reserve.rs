@@ -48,12 +48,21 @@ impl<F: AsRef<[u8]>> Node<F> {
             if peer.session.heard_at().is_some_and(|heard| heard + self.tuning.dead_after <= now) {
                 self.end_session(node, Farewell::Silent);
             } else if !peer.sender.poll_timer(now, &mut self.counters) {
-                self.end_session(node, Farewell::RetryLimit);
+                // A session that has carried nothing holds nobody, and may go on trying.
+                if self.proven.contains(node) {
+                    self.end_session(node, Farewell::RetryLimit);
+                } else {
+                    self.counters.peers[node].farewell = Some(Farewell::RetryLimit);
+                }
+            } else if peer.sender.is_proven() && peer.receiver.is_proven() {
+                self.proven.insert(node);
+                self.awaited.remove(node);
             }
         }
-        if self.meet_by <= now {
-            for node in std::mem::take(&mut self.awaited) {
-                self.peers[node.index()].drop_outbound(&mut self.permits, &mut self.counters);
+        for node in self.awaited {
+            if self.awaited_until(node) <= now {
+                self.awaited.remove(node);
+                self.start_afresh(node);
             }
         }
         self.grant_reservations(now);
