@@ -80,10 +80,12 @@ impl RoundTrip {
     /// Backing off stops here.
     pub const LONGEST_TIMEOUT: Duration = Duration::from_millis(50);
 
-    /// Takes a measurement.
+    /// Takes a measurement. One that spans a pause of either end says little of the path, and
+    /// would make the next loss wait for as long, so it counts for only so much.
     #[inline]
     pub fn record(&mut self, sample: Duration) {
-        let sample = sample.as_nanos() as u64;
+        let most = Self::LONGEST_TIMEOUT.max(4 * self.mean().unwrap_or_default());
+        let sample = sample.min(most).as_nanos() as u64;
         let (mean, variation) = self.0.unwrap_or((sample, sample / 2));
         self.0 = Some(((7 * mean + sample) / 8, (3 * variation + mean.abs_diff(sample)) / 4));
     }
@@ -100,5 +102,20 @@ impl RoundTrip {
         let measured = self.0.map(|(mean, variation)| Duration::from_nanos(mean + 4 * variation));
         let once = measured.unwrap_or(Self::GUESS) + batching;
         (once * (1 << failures.min(16))).min(Self::LONGEST_TIMEOUT.max(once))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pause_hardly_lengthens_the_timeout_and_a_long_path_does() {
+        let mut round_trip = RoundTrip::default();
+        round_trip.record(Duration::from_micros(100));
+        round_trip.record(Duration::from_secs(1));
+        assert!(round_trip.timeout(Duration::ZERO, 0) < Duration::from_millis(60));
+        (0..50).for_each(|_| round_trip.record(Duration::from_secs(1)));
+        assert!(round_trip.timeout(Duration::ZERO, 0) > Duration::from_secs(1));
     }
 }
