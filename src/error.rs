@@ -4,7 +4,7 @@ use std::fmt;
 use std::process::ExitCode;
 
 /// A message that names the cause and the cure.
-#[derive(Debug)]
+#[derive(Debug, serde::Deserialize, serde::Serialize)]
 pub enum Error {
     /// The command line or a file is wrong.
     Usage(String),

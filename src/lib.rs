@@ -2,9 +2,10 @@
 //!
 //! `live` turns the state machines of the `control` and `dataplane` crates on DPDK ports, as
 //! `config` describes them and as `host` allows, and `sim` turns them in virtual time.
-//! [`traffic`] loads and checks a switch from
-//! outside, for the demo, the tests and the benchmarks.
+//! `admin` and `metrics` answer for a live switch. [`traffic`] loads and checks one from outside,
+//! for the demo, the tests and the benchmarks.
 
+mod admin;
 mod clock;
 mod commands;
 mod config;
@@ -12,6 +13,7 @@ mod error;
 mod host;
 mod live;
 mod metrics;
+mod serve;
 mod sim;
 mod table;
 pub mod traffic;

@@ -23,7 +23,7 @@ impl Pair {
     fn start(speculation: bool, ports: &[(&str, &str)]) -> Self {
         let turn = Exclusive::acquire();
         let mut file = format!(
-            "[fabric]\nlink_rate = '100Gb/s'\ndead_after = '8s'\n[arbiter]\ncore = 'inline'\nspeculation = {speculation}\n"
+            "[fabric]\nlink_rate = '100Gb/s'\ndead_after = '8s'\n[bridge]\nloop_detection = false\n[arbiter]\ncore = 'inline'\nspeculation = {speculation}\n"
         );
         for (name, role) in [("a", "server"), ("b", "client")] {
             let uplink = format!("net_memif0,role={role},socket=/osmosis-{}", std::process::id());

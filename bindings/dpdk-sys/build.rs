@@ -35,7 +35,7 @@ fn main() {
     for flag in &cflags {
         shim.flag(flag);
     }
-    shim.file("shim/shim.c").opt_level(3).compile("shim");
+    shim.files(["shim/shim.c", "shim/port.c", "shim/memif.c"]).opt_level(3).compile("shim");
     for directory in pkg_config("--libs-only-L") {
         println!("cargo::rustc-link-search={}", directory.trim_start_matches("-L"));
     }
@@ -51,6 +51,7 @@ fn main() {
         .header("shim/shim.h")
         .clang_args(&cflags)
         .allowlist_item("(shim|SHIM)_.*")
+        .derive_default(true)
         .opaque_type("rte_.*")
         .prepend_enum_name(false)
         .layout_tests(false);

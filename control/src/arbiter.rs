@@ -193,12 +193,18 @@ impl Arbiter {
         books.open.set(output, books.room[output] >= books.slot_cells);
     }
 
-    /// Takes either kind of message.
+    /// Gives `inputs` one share of a congested output between them. This allocates.
+    pub fn join(&mut self, inputs: PortSet) {
+        self.books.demand.join(inputs);
+    }
+
+    /// Takes any kind of message.
     #[inline]
     pub fn handle(&mut self, notice: Notice) {
         match notice {
             Notice::Request(request) => self.handle_request(request),
             Notice::Freed(freed) => self.handle_freed(freed),
+            Notice::Pause(pause) => self.books.demand.pause(pause),
         }
     }
 

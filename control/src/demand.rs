@@ -4,8 +4,10 @@
 //! of room goes in rounds until nothing waits for it: an input that has had its train is hidden
 //! from the matcher until every other waiting input has had one too. Other outputs do not, since
 //! hiding requests makes matchings smaller.
+//!
+//! A port with several receive queues has an input for each. They take turns at one place in a round.
 
-use crate::{Cells, Lane, PerPort, PortId, PortSet, Request, Requests};
+use crate::{Cells, Lane, Pause, PerPort, PortId, PortSet, Request, Requests};
 
 /// Trains in a row that a pair's high lane may send while its low lane waits.
 const HIGH_LANE_RUN: u8 = 3;
@@ -14,6 +16,8 @@ const HIGH_LANE_RUN: u8 = 3;
 #[derive(Clone, Copy, Debug, Default)]
 struct Pair {
     cells: [Cells; Lane::COUNT],
+    /// Those of a lane that is paused. They are not in `cells`.
+    shelved: Cells,
     high_run: u8,
 }
 
@@ -41,6 +45,10 @@ pub(crate) struct Demand {
     waiting: PerPort<PortSet>,
     /// For each output, the inputs that have had their turn in this round.
     served: PerPort<PortSet>,
+    /// Sets of inputs that are one port, and for each output those that have had the port's turn.
+    siblings: Vec<PortSet>,
+    rested: PerPort<PortSet>,
+    paused: PerPort<Option<Lane>>,
     /// Waiting and not served.
     eligible: Requests,
     /// Entry `k` has the pairs with more than `k` trains.
@@ -56,6 +64,9 @@ impl Demand {
             congested: PortSet::EMPTY,
             waiting: PerPort::default(),
             served: PerPort::default(),
+            siblings: Vec::new(),
+            rested: PerPort::default(),
+            paused: PerPort::default(),
             eligible: Requests::default(),
             lengths: vec![Requests::default(); lengths].into(),
         }
@@ -80,6 +91,9 @@ impl Demand {
     #[inline]
     pub fn add(&mut self, request: Request) {
         let Request { input, output, lane, cells } = request;
+        if self.paused[output] == Some(lane) {
+            return self.pairs[input][output].shelved += cells;
+        }
         self.pairs[input][output].cells[lane.index()] += cells;
         self.waiting[output].insert(input);
         if !self.served[output].contains(input) {
@@ -112,12 +126,30 @@ impl Demand {
         *queued -= cells;
         if cells > Cells::ZERO && self.waiting(input, output) == Cells::ZERO {
             self.waiting[output].remove(input);
-            self.end_turn(input, output);
-            // It has not been served, and outside rounds nothing else would forget that.
-            self.served[output].remove(input);
+            self.eligible.set(input, output, false);
+            self.end_spent_round(output);
         }
         self.note_length(input, output);
         cells
+    }
+
+    pub fn join(&mut self, inputs: PortSet) {
+        self.siblings.push(inputs);
+    }
+
+    #[cold]
+    pub fn pause(&mut self, Pause { output, lane }: Pause) {
+        let resumed = std::mem::replace(&mut self.paused[output], lane);
+        for input in PortSet::first(crate::MAX_PORTS) {
+            let cells = std::mem::take(&mut self.pairs[input][output].shelved);
+            if let Some(lane) = resumed.filter(|_| cells > Cells::ZERO) {
+                self.add(Request { input, output, lane, cells });
+            }
+            if let Some(lane) = lane {
+                let cells = self.withdraw(Request { input, output, lane, cells: Cells(u32::MAX) });
+                self.pairs[input][output].shelved += cells;
+            }
+        }
     }
 
     /// Notes that `output` has run out of room.
@@ -130,13 +162,35 @@ impl Demand {
     fn end_turn(&mut self, input: PortId, output: PortId) {
         self.served[output].insert(input);
         self.eligible.set(input, output, false);
+        self.end_spent_round(output);
+    }
+
+    #[inline]
+    fn end_spent_round(&mut self, output: PortId) {
         if self.eligible.by_output[output].is_empty() {
-            self.served[output] = PortSet::EMPTY;
+            self.served[output] = self.sitting_out(output);
             self.congested.set(output, !self.waiting[output].is_empty());
-            for input in self.waiting[output] {
+            for input in self.waiting[output] - self.served[output] {
                 self.eligible.insert(input, output);
             }
         }
+    }
+
+    /// The inputs that leave the coming round to a sibling.
+    #[inline]
+    fn sitting_out(&mut self, output: PortId) -> PortSet {
+        let (rested, mut out) = (&mut self.rested[output], PortSet::EMPTY);
+        for &siblings in &self.siblings {
+            let waiting = self.waiting[output] & siblings;
+            if (waiting - *rested).is_empty() {
+                *rested = *rested - siblings;
+            }
+            if let Some(chosen) = (waiting - *rested).into_iter().next() {
+                rested.insert(chosen);
+                out = out | siblings.without(chosen);
+            }
+        }
+        out
     }
 
     #[inline]

@@ -26,6 +26,6 @@ pub use matching::{Matching, Requests};
 pub use pace::{Line, Pacer, RoundTrip};
 pub use paced_arbiter::PacedArbiter;
 pub use port::{MAX_PORTS, PerPort, PortId, PortSet};
-pub use protocol::{Freed, Grant, Lane, Notice, Request};
+pub use protocol::{Freed, Grant, Lane, Lanes, Notice, Pause, Request};
 pub use round_robin::{Discipline, RoundRobin};
 pub use units::{Cells, Instant, Slots};

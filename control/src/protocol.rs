@@ -26,6 +26,37 @@ impl Lane {
     pub const fn index(self) -> usize {
         self as usize
     }
+
+    /// The lane's name in metrics.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Low => "low",
+            Self::High => "high",
+        }
+    }
+}
+
+/// A set of lanes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Lanes(u8);
+
+impl Lanes {
+    /// No lane.
+    pub const NONE: Self = Self(0);
+    /// Every lane.
+    pub const ALL: Self = Self((1 << Lane::COUNT) - 1);
+
+    /// The lanes that `is_member` chooses.
+    #[inline]
+    pub fn from_fn(mut is_member: impl FnMut(Lane) -> bool) -> Self {
+        Self(Lane::ALL.into_iter().map(|lane| u8::from(is_member(lane)) << lane.index()).sum())
+    }
+
+    /// Whether `lane` is a member.
+    #[inline]
+    pub const fn contains(self, lane: Lane) -> bool {
+        self.0 >> lane.index() & 1 == 1
+    }
 }
 
 /// Ingress to arbiter: this many more cells wait in a virtual output queue (VOQ).
@@ -63,6 +94,15 @@ pub struct Freed {
     pub cells: Cells,
 }
 
+/// Egress to arbiter: grant nothing in this lane until the next such message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pause {
+    /// Whose reader has paused it.
+    pub output: PortId,
+    /// `None` when all lanes are on again.
+    pub lane: Option<Lane>,
+}
+
 /// Adapter to arbiter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Notice {
@@ -70,4 +110,6 @@ pub enum Notice {
     Request(Request),
     /// From an egress.
     Freed(Freed),
+    /// From an egress.
+    Pause(Pause),
 }

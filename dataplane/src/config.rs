@@ -29,9 +29,10 @@ pub enum WhenFull {
 pub struct AdapterConfig {
     /// Ports on the crossbar.
     pub ports: usize,
-    /// How many of them, from the first, are outputs too. The rest are guests: inputs that stand
-    /// for the ports of other nodes.
+    /// How many of them, from the first, are outputs too. Their further receive queues follow.
     pub outputs: usize,
+    /// How many of them, at the end, stand for the ports of other nodes.
+    pub guests: usize,
     /// Frames that one input may hold in each lane, at least [`BURST`].
     pub queue_frames: usize,
     /// Room for granted cells in each egress queue. The arbiter is told the same.
@@ -63,7 +64,7 @@ impl AdapterConfig {
     /// For the adapter that holds a port's frames for other nodes, whose outputs those are.
     #[must_use]
     pub fn for_nodes(self, nodes: usize) -> Self {
-        Self { ports: nodes, outputs: nodes, egress_cells: Cells::ZERO, ..self }
+        Self { ports: nodes, outputs: nodes, guests: 0, egress_cells: Cells::ZERO, ..self }
     }
 
     /// Flooded copies that one input may hold for one output.
@@ -92,7 +93,12 @@ impl AdapterConfig {
         self.egress_cells.0 as usize + self.other_ports() * self.speculation_credit().0 as usize
     }
 
-    /// The most frames in those trains.
+    /// The most frames that an output holds besides its ordinary ones, while its reader pauses one lane.
+    pub fn parked_frames(&self) -> usize {
+        self.egress_cells.0 as usize * MOST_FRAMES_PER_CELL
+    }
+
+    /// The most frames in [`egress_trains`](Self::egress_trains).
     pub fn egress_frames(&self) -> usize {
         self.egress_trains() * MOST_FRAMES_PER_CELL
     }

@@ -1,6 +1,6 @@
 //! What passes between adapters.
 
-use control::{Cells, PortId, Request};
+use control::{Cells, Lane, PortId, Request};
 
 /// By what right a train crosses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,6 +32,8 @@ pub struct Train {
     pub input: PortId,
     /// Where it goes.
     pub output: PortId,
+    /// From which of the pair's queues.
+    pub lane: Lane,
     /// Whose egress space it fills.
     pub mode: Mode,
     /// How much of that space.

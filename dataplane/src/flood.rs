@@ -12,9 +12,10 @@ use crate::{AdapterConfig, BURST};
 
 #[derive(Debug)]
 pub(crate) struct FloodBudget {
-    outputs: PortSet,
+    /// Where the latest flooded frame went.
+    pub audience: PortSet,
+    pub patience: Duration,
     limit: usize,
-    patience: Duration,
     copies: PerPort<usize>,
     /// No room for another burst.
     full: PortSet,
@@ -25,9 +26,9 @@ pub(crate) struct FloodBudget {
 }
 
 impl FloodBudget {
-    pub fn new(outputs: PortSet, config: &AdapterConfig) -> Self {
+    pub fn new(config: &AdapterConfig) -> Self {
         Self {
-            outputs,
+            audience: PortSet::EMPTY,
             limit: config.flood_frames(),
             patience: config.flood_patience,
             copies: PerPort::default(),
@@ -66,7 +67,7 @@ impl FloodBudget {
     pub fn holds_input(&mut self, now: Instant, stalled: PortSet) -> bool {
         for output in self.full - self.lagging {
             // While every output that moves is behind, none is keeping another waiting.
-            if !self.behind.contains(output) || (self.outputs - stalled - self.behind).is_empty() {
+            if !self.behind.contains(output) || (self.audience - stalled - self.behind).is_empty() {
                 self.behind.insert(output);
                 self.behind_since[output] = now;
             } else if now.since(self.behind_since[output]) >= self.patience {

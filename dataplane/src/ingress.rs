@@ -1,6 +1,6 @@
 //! The ingress adapter: holds items until they may cross, and speaks ΔRGP for them.
 
-use control::{Cells, Grant, Instant, Lane, PerPort, PortId, PortSet, Request};
+use control::{Cells, Grant, Instant, Lane, Lanes, PerPort, PortId, PortSet, Request};
 
 use crate::flood::FloodBudget;
 use crate::voq::{Charge, Voqs};
@@ -17,6 +17,7 @@ pub struct Ingress<T> {
     when_full: WhenFull,
     voqs: Voqs<T>,
     queued: usize,
+    lane_frames: usize,
     lane_room: [usize; Lane::COUNT],
     flood: FloodBudget,
     /// For each lane, the outputs whose VOQ has grown since the last announcement.
@@ -34,7 +35,7 @@ impl<T> Ingress<T> {
     /// An adapter for each guest of a crossbar.
     pub fn guests(config: &AdapterConfig) -> Vec<Self> {
         let guest = |port| Self::new(PortId::new(port), WhenFull::Pause, &config.for_guests());
-        (config.outputs..config.ports).map(guest).collect()
+        (config.ports - config.guests..config.ports).map(guest).collect()
     }
 
     /// One whose items go to `outputs`.
@@ -50,8 +51,9 @@ impl<T> Ingress<T> {
             when_full,
             voqs: Voqs::new(config.ingress_frames()),
             queued: 0,
+            lane_frames: config.queue_frames,
             lane_room: [config.queue_frames; Lane::COUNT],
-            flood: FloodBudget::new(outputs, config),
+            flood: FloodBudget::new(config),
             unannounced: Default::default(),
             credit: PerPort::from_fn(|_| config.speculation_credit()),
             crossed: Default::default(),
@@ -65,7 +67,12 @@ impl<T> Ingress<T> {
         self.lane_room[lane.index()] += items;
     }
 
-    /// The port that this adapter serves.
+    /// Takes the settings that may change while it holds items.
+    pub fn configure(&mut self, when_full: WhenFull, config: &AdapterConfig) {
+        (self.when_full, self.flood.patience) = (when_full, config.flood_patience);
+    }
+
+    /// Its number on the crossbar.
     #[inline]
     pub fn port(&self) -> PortId {
         self.port
@@ -81,6 +88,31 @@ impl<T> Ingress<T> {
     #[inline]
     pub fn queued(&self) -> usize {
         self.queued
+    }
+
+    /// Items in one VOQ.
+    pub fn queued_for(&self, output: PortId, lane: Lane) -> usize {
+        self.voqs.items(output, lane)
+    }
+
+    /// Whether a sender to this VOQ should slow down: it waits for a grant, in a lane that is an
+    /// eighth full. That comes before any [`pressure`](Self::pressure).
+    #[inline]
+    pub(crate) fn is_congested(&mut self, output: PortId, lane: Lane) -> bool {
+        self.lane_room[lane.index()] < self.lane_frames - self.lane_frames / 8
+            && self.voqs.get(output, lane).requested > Cells::ZERO
+    }
+
+    /// The lanes whose sender must be paused now, if `headroom` frames may still come after that.
+    /// `before` is the last answer. A lane is paused from half full at the latest and from a
+    /// quarter at the earliest, until it has half as much.
+    #[inline]
+    pub fn pressure(&self, headroom: usize, before: Lanes) -> Lanes {
+        let all = self.lane_frames;
+        let most = all.saturating_sub(headroom).clamp(all / 4, all / 2);
+        Lanes::from_fn(|lane| {
+            all - self.lane_room[lane.index()] >= most >> u8::from(before.contains(lane))
+        })
     }
 
     /// Cells sent so far in `mode`.
@@ -111,6 +143,11 @@ impl<T> Ingress<T> {
         self.lane_room[lane.index()] -= 1;
         self.push(output, lane, item, len, Charge::Lane);
         Ok(())
+    }
+
+    /// Says where the copies that follow are going.
+    pub(crate) fn begin_flood(&mut self, audience: PortSet) {
+        self.flood.audience = audience;
     }
 
     /// Queues a flooded copy in the same VOQ as unicast, so that neither overtakes the other.
@@ -179,7 +216,7 @@ impl<T> Ingress<T> {
         crossbar: &mut impl Crossbar<T>,
     ) {
         let mut release = self.voqs.release(output, lane, cells);
-        crossbar.cross(Train { input: self.port, output, mode, cells }, &mut release);
+        crossbar.cross(Train { input: self.port, output, lane, mode, cells }, &mut release);
         self.crossed[mode as usize] += u64::from(cells.0);
         self.queued -= release.items;
         self.lane_room[lane.index()] += release.items - release.flooded;

@@ -4,74 +4,7 @@ use std::ops::AddAssign;
 
 use control::PerPort;
 
-/// Why a frame was not sent.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum DropReason {
-    /// Shorter than an Ethernet header.
-    Runt,
-    /// Longer than its input's MTU allows.
-    Oversized,
-    /// A tag cut short, a zero source address, or offloads that do not fit the headers.
-    Malformed,
-    /// The source is a multicast or broadcast address.
-    GroupSource,
-    /// Addressed to 01:80:C2:00:00:01 to 0F.
-    LinkLocal,
-    /// The only port that it could go to is the one that it came from.
-    SamePort,
-    /// Its input's budget is spent, and that input drops when full.
-    QueueFull,
-    /// Longer than its output's MTU allows. Counted at the output, as are the rest.
-    OutputMtu,
-    /// A flooded copy for an output that cannot keep up.
-    FloodBacklog,
-    /// Its output has taken nothing for the stall timeout.
-    Stalled,
-    /// The output's device will never send it.
-    Refused,
-    /// For a node that has no session with this one, or unacknowledged when its session ended.
-    Unreachable,
-    /// Still queued when the switch stopped.
-    Shutdown,
-}
-
-impl DropReason {
-    /// Every reason, in the order of their discriminants.
-    pub const ALL: [Self; 13] = [
-        Self::Runt,
-        Self::Oversized,
-        Self::Malformed,
-        Self::GroupSource,
-        Self::LinkLocal,
-        Self::SamePort,
-        Self::QueueFull,
-        Self::OutputMtu,
-        Self::FloodBacklog,
-        Self::Stalled,
-        Self::Refused,
-        Self::Unreachable,
-        Self::Shutdown,
-    ];
-
-    /// The reason's name in metrics.
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Runt => "runt",
-            Self::Oversized => "oversized",
-            Self::Malformed => "malformed",
-            Self::GroupSource => "group_source",
-            Self::LinkLocal => "link_local",
-            Self::SamePort => "same_port",
-            Self::QueueFull => "queue_full",
-            Self::OutputMtu => "output_mtu",
-            Self::FloodBacklog => "flood_backlog",
-            Self::Stalled => "stalled",
-            Self::Refused => "refused",
-            Self::Unreachable => "unreachable",
-            Self::Shutdown => "shutdown",
-        }
-    }
-}
+use crate::DropReason;
 
 /// The accounts of all ports.
 pub type Ledger = PerPort<Account>;
@@ -89,6 +22,10 @@ pub struct Account {
     pub tx_frames: u64,
     /// Their bytes.
     pub tx_bytes: u64,
+    /// Frames for the port that were marked as having met congestion.
+    pub ecn_marks: u64,
+    /// Times that an address came to the port from elsewhere.
+    pub address_moves: u64,
     dropped: [u64; DropReason::ALL.len()],
 }
 
@@ -99,11 +36,11 @@ impl Account {
         self.dropped[reason as usize] += frames as u64;
     }
 
-    /// Counts a frame that arrived and cannot be forwarded.
-    pub fn record_rejected(&mut self, reason: DropReason, bytes: usize) {
+    /// Counts a frame that has arrived.
+    #[inline]
+    pub fn record_arrival(&mut self, bytes: usize) {
         self.rx_frames += 1;
         self.rx_bytes += bytes as u64;
-        self.record_drops(reason, 1);
     }
 
     /// Frames dropped for `reason`.
@@ -129,6 +66,8 @@ impl AddAssign for Account {
         self.flood_copies += other.flood_copies;
         self.tx_frames += other.tx_frames;
         self.tx_bytes += other.tx_bytes;
+        self.ecn_marks += other.ecn_marks;
+        self.address_moves += other.address_moves;
         for (mine, theirs) in self.dropped.iter_mut().zip(other.dropped) {
             *mine += theirs;
         }

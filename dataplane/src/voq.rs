@@ -73,6 +73,10 @@ impl<T> Voqs<T> {
         &mut self.queues[output][lane.index()]
     }
 
+    pub fn items(&self, output: PortId, lane: Lane) -> usize {
+        self.queues[output][lane.index()].items as usize
+    }
+
     /// The caller's budgets keep the pool from running out.
     #[inline]
     pub fn push(&mut self, output: PortId, lane: Lane, item: T, len: usize, charge: Charge) {

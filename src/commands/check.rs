@@ -22,6 +22,9 @@ pub fn check(arguments: &Arguments) -> Result<()> {
     let mut config = Config::load(&arguments.file)?;
     config.settle().map_err(|error| error.about(arguments.file.display()))?;
     let nodes = config.all_nodes()?;
+    if nodes.is_empty() {
+        config.arbiter.iterations = Some(config.arbiter.iterations(config.adapters().ports));
+    }
     let needs = nodes.iter().map(|node| Footprint::new(node, 0));
     let need = needs.max_by_key(Footprint::total).unwrap_or_else(|| Footprint::new(&config, 0));
     if arguments.json {

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use dpdk::{Device, Eal, Pool};
+use dpdk::{Device, Pool};
 use serde::Serialize;
 
 use super::print;
 use crate::config::{ArbiterCore, Config, Cpu, Overflow, PortSettings};
 use crate::error::{Error, Result, failure};
 use crate::host::{Cpus, Placement, pin, start_dpdk};
-use crate::live::{Footprint, Port, Switch};
+use crate::live::{Footprint, Pools, Port, Switch};
 use crate::table::Table;
 use crate::traffic::{Load, Pace, Tester, fairness};
 
@@ -44,8 +44,7 @@ struct Outcome {
 }
 
 struct Bench {
-    eal: Eal,
-    pool: Pool,
+    pools: Pools,
     config: Config,
     placement: Placement,
     tester_cpu: Cpu,
@@ -102,7 +101,7 @@ impl Bench {
         let port = |index| {
             PortSettings::new(format!("net_ring{index}").parse().expect("this names a device"))
         };
-        let mut config = Config { ports: (0..PORTS).map(port).collect(), ..Config::default() };
+        let mut config = Config::with_only((0..PORTS).map(port).collect());
         config.arbiter.core = Some(ArbiterCore::Inline);
         config.settle()?;
         let cpus = Cpus::allowed()?;
@@ -111,8 +110,7 @@ impl Bench {
         let need = Footprint::new(&config, Pool::CACHED + PORTS * Tester::BUFFERS_PER_STATION);
         let eal = start_dpdk(&config, &need, &spare, &["--no-huge".into()])?;
         Ok(Self {
-            eal,
-            pool: need.make_pool(eal)?,
+            pools: Pools::new(eal, &config, need)?,
             config,
             placement,
             tester_cpu: spare[spare.len() - 1],
@@ -130,14 +128,16 @@ impl Bench {
         config.ports.iter_mut().for_each(|port| port.when_full = when_full);
         let (mut ports, mut stations) = (Vec::new(), Vec::new());
         for port in &config.ports {
-            let [near, far] = Device::cable(self.eal, CABLE_FRAMES).map_err(refused)?;
-            ports.push(Port::from_device(near, self.pool, port.mtu() as u16).map_err(refused)?);
+            let [near, far] = Device::cable(self.pools.eal, CABLE_FRAMES).map_err(refused)?;
+            ports.push(Port::from_device(near, port, &self.pools, false)?);
             stations.push(far);
         }
-        let switch = Switch::start(self.eal, self.pool, &config, &self.placement, ports)?;
+        let switch = Switch::start(&self.pools, &config, &self.placement, ports)?;
         let test = || {
             pin(self.tester_cpu)?;
-            let mut tester = Tester::new(self.eal, self.pool, stations).map_err(refused)?;
+            let mut tester =
+                Tester::new(self.pools.eal, self.pools.nearest(&config.ports[0]).1, stations)
+                    .map_err(refused)?;
             if !tester.introduce(10 * PATIENCE) {
                 return Err(failure!("the switch did not pass the first broadcasts"));
             }
@@ -145,7 +145,7 @@ impl Bench {
         };
         let tallies = std::thread::scope(|scope| scope.spawn(test).join())
             .expect("the tester does not panic")?;
-        switch.drain();
+        switch.drain()?;
 
         let [_, measured, _] = &tallies;
         let sent: u64 = tallies.iter().map(|tally| tally.sent).sum();

@@ -1,18 +1,26 @@
 //! The command line. Results go to standard output, and logs to standard error.
 
+mod capture;
 mod check;
 mod demo;
+mod doctor;
 mod journal;
+mod manual;
+mod port;
 mod run;
+mod show;
+mod signals;
 mod sim;
+mod top;
 mod totals;
 
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
+use crate::admin::Request;
 use crate::error::{Result, failure};
 
 /// A lossless Ethernet switch in userspace, on DPDK
@@ -29,11 +37,25 @@ enum Command {
     Run(run::Arguments),
     /// Validate a file, and print the settings in force and the memory needed
     Check(check::Arguments),
+    /// Say whether this host is ready, and what would mend it
+    Doctor(doctor::Arguments),
+    /// Print a running switch's ports, addresses, queues, drops, arbiter or fabric
+    Show(show::Arguments),
+    /// Watch a running switch's rates and queues
+    Top(top::Arguments),
+    /// Copy a running switch's frames as pcapng, dropped ones with their reason
+    Capture(capture::Arguments),
+    /// Add, remove, bring up or take down a port of a running switch
+    Port(port::Arguments),
+    /// Have a running switch read its file again. A file that is refused changes nothing
+    Reload(port::Reply),
     /// Load the real switch on in-memory ports: no NIC, hugepages or root
     Demo(demo::Arguments),
     /// Run the same adapters and arbiter in virtual time
     #[command(subcommand)]
     Sim(sim::Model),
+    /// Write the man pages and the shell completions
+    Manual(manual::Arguments),
 }
 
 /// Runs the command that the process was called with.
@@ -45,7 +67,14 @@ pub fn main() -> ExitCode {
         .log_internal_errors(false)
         .init();
     let outcome = match command {
-        Command::Run(arguments) => run::run(arguments),
+        Command::Run(arguments) => run::run(&arguments),
+        Command::Doctor(arguments) => doctor::doctor(&arguments),
+        Command::Show(arguments) => show::show(&arguments),
+        Command::Top(arguments) => top::top(&arguments),
+        Command::Capture(arguments) => capture::capture(&arguments),
+        Command::Port(arguments) => port::port(arguments),
+        Command::Reload(reply) => reply.of(&Request::Reload),
+        Command::Manual(arguments) => manual::write(&arguments, Call::command()),
         Command::Check(arguments) => check::check(&arguments),
         Command::Demo(arguments) => demo::demo(&arguments),
         Command::Sim(model) => model.simulate(),

@@ -1,27 +1,30 @@
 //! `osmosis run`.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
-use crossbeam::channel::{self, Receiver};
 use itertools::Itertools;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
-use signal_hook::iterator::Signals;
+use sd_notify::{NotifyState, notify};
+use signal_hook::consts::SIGHUP;
 use tracing::{info, warn};
 
-use super::journal::{Dissents, log_changes};
-use super::{print, totals};
-use crate::config::{ArbiterCore, Config, Cpu, Device, MetricsAddress, PortSettings};
+use super::journal::Journal;
+use super::{print, signals, totals};
+use crate::admin::{self, Reload, Socket};
+use crate::config::{
+    ArbiterCore, Config, Cpu, Device, Idle, MetricsAddress, PortSettings, SocketPath,
+};
 use crate::error::{Result, failure, usage};
 use crate::host::{Cpus, start_dpdk};
-use crate::live::{CheckedPorts, Footprint, Switch};
+use crate::live::{CheckedPorts, Footprint, Handle, Pools, Switch};
 use crate::metrics::MetricsServer;
 
-const TENDING_PERIOD: Duration = Duration::from_millis(200);
+const TENDING_PERIOD: Duration = Duration::from_millis(100);
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Arguments {
-    /// The TOML file. Flags override it
+    /// The TOML file. Flags override it, and SIGHUP reloads it
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// Which of the file's nodes this host is, in a fabric
@@ -36,6 +39,9 @@ pub struct Arguments {
     /// Where to serve /metrics, or `off` [default: 127.0.0.1:9464]
     #[arg(long, value_name = "ADDR")]
     metrics: Option<MetricsAddress>,
+    /// The socket for `show`, `port` and the like, or `off` [default: /run/osmosis/osmosis.sock]
+    #[arg(long, value_name = "PATH")]
+    socket: Option<SocketPath>,
     /// Print the totals as one JSON object
     #[arg(long)]
     json: bool,
@@ -59,48 +65,68 @@ impl Arguments {
         }
         config.arbiter.core = self.arbiter_core.or(config.arbiter.core);
         config.metrics = self.metrics.unwrap_or(config.metrics);
-        config.settle()?;
-        match &self.node {
-            Some(name) => config.for_node(name),
-            None if config.is_fabric() => {
-                Err(usage!("the file describes a fabric. Say which node this is, with --node"))
+        config.socket = self.socket.clone().or(config.socket);
+        config.for_host(self.node.as_deref())
+    }
+
+    fn reload(&self) -> Reload {
+        let arguments = self.clone();
+        Arc::new(move || match arguments.config {
+            Some(_) => arguments.settings(),
+            None => {
+                Err(usage!("the switch was started without --config, so it has no file to reload"))
             }
-            None => Ok(config),
-        }
+        })
     }
 }
 
-pub fn run(arguments: Arguments) -> Result<()> {
+pub fn run(arguments: &Arguments) -> Result<()> {
     let config = arguments.settings()?;
     let cpus = Cpus::allowed()?;
     let placement = cpus.place(&config)?;
-    let ports = CheckedPorts::new(&config)?;
+    let socket = Socket::claim(&config)?;
+    let ports = CheckedPorts::new(config.devices())?;
     let server = config.metrics.0.map(MetricsServer::bind).transpose()?;
     let need = Footprint::new(&config, 0);
     let eal = start_dpdk(&config, &need, &cpus.housekeeping(&placement), &arguments.eal)?;
-    let pool = need.make_pool(eal)?;
+    let pools = Pools::new(eal, &config, need)?;
 
     // From here on there are things to put back.
-    let signals = stop_signals()?;
-    let switch = Switch::start(eal, pool, &config, &placement, ports.start(eal, pool)?)?;
-    if let Some(server) = server {
-        info!("metrics at http://{}/metrics", server.serve(switch.monitor())?);
-    }
-    if let Some(cpu) = placement.shared() {
-        warn!("polling threads take turns on CPU {cpu}, which is slow. Give each its own");
-    }
-    let mut status = switch.tend()?.without_peers();
-    info!("ready: {}; {placement}", config.devices().map(PortSettings::name).join(", "));
+    let signals = signals::stops()?;
+    let ports = ports.start(&pools, config.idle == Idle::Sleep)?;
+    let switch = Handle::new(Switch::start(&pools, &config, &placement, ports)?);
+    let reload = arguments.reload();
+    let operate = || {
+        if let Some(server) = server {
+            info!("metrics at http://{}/metrics", server.serve(switch.clone())?);
+        }
+        if let Some(socket) = &socket {
+            admin::serve(socket, switch.clone(), reload.clone())
+                .map_err(|error| failure!("cannot serve the socket: {error}"))?;
+            info!("socket at {}", socket.path.display());
+        }
+        if let Some(cpu) = placement.shared() {
+            warn!("polling threads take turns on CPU {cpu}, which is slow. Give each its own");
+        }
+        let mut journal = Journal::new(switch.with(Switch::tend)?);
+        info!("ready: {}; {placement}", config.devices().map(PortSettings::name).join(", "));
+        _ = notify(&[NotifyState::Ready]);
+        loop {
+            match signals.recv_timeout(TENDING_PERIOD) {
+                Ok(SIGHUP) if arguments.config.is_some() => _ = admin::reload(&switch, &reload),
+                Ok(_) => return Ok(()),
+                Err(_) => tend(&switch, &mut journal)?,
+            }
+        }
+    };
+    let outcome = operate();
+    let switch = switch.take().expect("nothing else takes it");
+    outcome?;
 
-    let mut dissents = Dissents::default();
-    while signals.recv_timeout(TENDING_PERIOD).is_err() {
-        let before = std::mem::replace(&mut status, switch.tend()?);
-        log_changes(&before, &status);
-        std::iter::from_fn(|| switch.take_dissent()).for_each(|text| dissents.log(&config, text));
-    }
     info!("draining");
-    let status = switch.drain();
-    let buffers = totals::Buffers { total: need.buffers, in_use: pool.in_use() };
+    _ = notify(&[NotifyState::Stopping]);
+    let status = switch.drain()?;
+    let buffers = totals::Buffers { total: pools.buffers(), in_use: pools.in_use() };
     if arguments.json {
         print(totals::json(&status, buffers))
     } else {
@@ -108,14 +134,14 @@ pub fn run(arguments: Arguments) -> Result<()> {
     }
 }
 
-fn stop_signals() -> Result<Receiver<i32>> {
-    let (sender, receiver) = channel::bounded(1);
-    let forward = |mut signals: Signals| {
-        let wait = move || signals.forever().for_each(|signal| _ = sender.try_send(signal));
-        std::thread::Builder::new().name("signals".into()).spawn(wait)
-    };
-    Signals::new([SIGINT, SIGTERM, SIGHUP])
-        .and_then(forward)
-        .map_err(|error| failure!("cannot handle signals: {error}"))?;
-    Ok(receiver)
+fn tend(switch: &Handle, journal: &mut Journal) -> Result<()> {
+    let (status, dissents) = switch.with(|switch| {
+        Ok((switch.tend()?, std::iter::from_fn(|| switch.take_dissent()).collect_vec()))
+    })?;
+    if sd_notify::watchdog_enabled().is_some() && status.hung_threads().next().is_none() {
+        _ = notify(&[NotifyState::Watchdog]);
+    }
+    journal.log(status);
+    dissents.into_iter().for_each(|text| journal.log_dissent(text));
+    Ok(())
 }

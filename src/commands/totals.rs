@@ -3,7 +3,7 @@
 use dataplane::{Account, DropReason, Mode};
 use serde_json::{Map, Value, json};
 
-use crate::live::Status;
+use crate::live::{PortStatus, Status};
 use crate::table::Table;
 
 #[derive(Clone, Copy)]
@@ -18,20 +18,24 @@ fn drops(account: Account) -> impl Iterator<Item = (&'static str, u64)> {
     counts.filter(|(_, frames)| *frames > 0)
 }
 
+fn rows(status: &Status) -> impl Iterator<Item = (&str, Account, u64)> {
+    let missed = status.ports.iter().map(PortStatus::missed).chain([0]);
+    status.accounts().zip(missed).map(|((name, account), missed)| (name, account, missed))
+}
+
 pub fn text(status: &Status, buffers: Buffers) -> String {
     let mut table = Table::new(&["port", "received", "copies", "sent", "dropped", "missed"]);
     let mut reasons = String::new();
-    for port in &status.ports {
-        let account = status.report.ledger[port.id];
+    for (name, account, missed) in rows(status) {
         let Account { rx_frames, flood_copies, tx_frames, .. } = account;
-        let counts = [rx_frames, flood_copies, tx_frames, account.all_dropped(), port.missed];
-        table.row([port.name.clone()].into_iter().chain(counts.map(|count| count.to_string())));
+        let counts = [rx_frames, flood_copies, tx_frames, account.all_dropped(), missed];
+        table.row([name.to_owned()].into_iter().chain(counts.map(|count| count.to_string())));
         reasons.extend(
             drops(account)
-                .map(|(reason, frames)| format!("{}: {frames} dropped as {reason}\n", port.name)),
+                .map(|(reason, frames)| format!("{name}: {frames} dropped as {reason}\n")),
         );
     }
-    let unaccounted = status.report.total().balance();
+    let unaccounted = status.total().balance();
     let Buffers { total, in_use } = buffers;
     format!(
         "{table}{reasons}{unaccounted} frames unaccounted for; {} of {total} buffers back",
@@ -40,16 +44,15 @@ pub fn text(status: &Status, buffers: Buffers) -> String {
 }
 
 pub fn json(status: &Status, buffers: Buffers) -> Value {
-    let ports = status.ports.iter().map(|port| {
-        let account = status.report.ledger[port.id];
+    let ports = rows(status).map(|(name, account, missed)| {
         json!({
-            "name": port.name,
+            "name": name,
             "rx_frames": account.rx_frames,
             "rx_bytes": account.rx_bytes,
             "flood_copies": account.flood_copies,
             "tx_frames": account.tx_frames,
             "tx_bytes": account.tx_bytes,
-            "missed_frames": port.missed,
+            "missed_frames": missed,
             "dropped_frames": Map::from_iter(drops(account).map(|(reason, frames)| (reason.into(), frames.into()))),
         })
     });
@@ -58,7 +61,7 @@ pub fn json(status: &Status, buffers: Buffers) -> Value {
     json!({
         "ports": ports.collect::<Value>(),
         "crossbar_cells": Map::from_iter(cells),
-        "unaccounted_frames": status.report.total().balance(),
+        "unaccounted_frames": status.total().balance(),
         "buffers": buffers.total,
         "buffers_in_use": buffers.in_use,
     })

@@ -4,11 +4,27 @@ use std::fmt;
 use std::str::FromStr;
 
 use super::values::as_text;
+use crate::error::usage;
 
 /// DPDK cuts a longer name short, and then cannot find its own device.
 const MAX_DPDK_NAME: usize = 63;
 const MAX_INTERFACE_NAME: usize = 15;
 const MAX_TEXT: usize = 1024;
+/// What the memif driver gives a slot unless it is told `bsize`.
+const MEMIF_SLOT: usize = 2048;
+const MEMIF_KEYS: [&str; 11] = [
+    "id",
+    "role",
+    "bsize",
+    "rsize",
+    "socket",
+    "socket-abstract",
+    "mac",
+    "secret",
+    "zero-copy",
+    "owner-uid",
+    "owner-gid",
+];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Device {
@@ -59,6 +75,86 @@ impl Device {
         match self {
             Self::Virtual(device) if device.name().starts_with(driver) => Some(device),
             _ => None,
+        }
+    }
+
+    fn vhost(&self) -> Option<&DeviceString> {
+        self.of_driver("net_vhost").or(self.of_driver("eth_vhost"))
+    }
+
+    /// Its driver connects only when it is started, and never again by itself.
+    pub fn is_memif_client(&self) -> bool {
+        self.of_driver("net_memif").is_some_and(|memif| memif.argument("role") != Some("server"))
+    }
+
+    /// The file of the socket that it listens on, if it does.
+    pub fn listens_at(&self) -> Option<&str> {
+        let is_file = |memif: &&DeviceString| {
+            !self.is_memif_client() && memif.argument("socket-abstract") == Some("no")
+        };
+        let memif = self
+            .of_driver("net_memif")
+            .filter(is_file)
+            .map(|memif| memif.argument("socket").unwrap_or("/run/memif.sock"));
+        let vhost = self
+            .vhost()
+            .filter(|vhost| vhost.argument("client").is_none_or(|client| client == "0"));
+        let virtio = self.of_driver("net_virtio_user").or(self.of_driver("virtio_user"));
+        let virtio = virtio.filter(|virtio| virtio.argument("server") == Some("1"));
+        memif
+            .or(vhost.and_then(|vhost| vhost.argument("iface")))
+            .or(virtio.and_then(|virtio| virtio.argument("path")))
+    }
+
+    /// The receive queues that its arguments make, all of which must be read.
+    pub(super) fn own_queues(&self) -> Option<usize> {
+        let Self::Virtual(device) = self else { return None };
+        let files = device.arguments().filter(|(key, _)| *key == "rx_pcap").count();
+        device
+            .argument("queues")
+            .and_then(|queues| queues.parse().ok())
+            .or((files > 0).then_some(files))
+    }
+
+    /// With the arguments that follow from its port's settings.
+    pub(super) fn completed(&self, max_frame: usize, queues: usize) -> String {
+        match (self.of_driver("net_memif"), self.vhost()) {
+            (Some(memif), _) if memif.argument("bsize").is_none() && max_frame > MEMIF_SLOT => {
+                format!("{self},bsize={}", max_frame.next_multiple_of(64))
+            }
+            (_, Some(vhost)) if vhost.argument("queues").is_none() => {
+                format!("{self},queues={queues}")
+            }
+            _ => self.to_string(),
+        }
+    }
+
+    /// Refuses what its driver would take and get wrong.
+    pub(super) fn check(&self, max_frame: usize, queues: usize) -> crate::error::Result<()> {
+        let memif = self.of_driver("net_memif");
+        // A memif server reads a queue that its client has not opened as if it were the first.
+        if queues > 1 && (memif.is_some() || matches!(self, Self::Interface(_))) {
+            return Err(usage!("this kind of device has one receive queue. Leave `queues` out"));
+        }
+        if let Some(own) = self.own_queues().filter(|&own| own != queues) {
+            return Err(usage!(
+                "its device has {own} receive queues, and {queues} would be read. Make them equal, and 16 at most"
+            ));
+        }
+        let Some(memif) = memif else { return Ok(()) };
+        // At a key that it does not know, the driver ignores them all and joins the default socket.
+        if let Some((key, _)) = memif.arguments().find(|(key, _)| !MEMIF_KEYS.contains(key)) {
+            return Err(usage!("memif has no `{key}`. It takes {}", MEMIF_KEYS.join(", ")));
+        }
+        if memif.argument("socket").is_some_and(|socket| !socket.starts_with('/')) {
+            return Err(usage!("memif's `socket` must begin with a slash, even if it is abstract"));
+        }
+        // After one frame that takes two slots, the driver of 22.11 joins later frames together.
+        match memif.argument("bsize").and_then(|slot| slot.parse::<usize>().ok()) {
+            Some(slot) if slot < max_frame => Err(usage!(
+                "bsize={slot} cannot hold a frame of its MTU. Make it at least {max_frame}"
+            )),
+            _ => Ok(()),
         }
     }
 }

@@ -3,12 +3,14 @@
 use std::time::Duration;
 
 use control::Cells;
+use dataplane::bridge::{Location, Station};
 use dataplane::fabric::{self, FabricConfig, NodeId, wire};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::port::{MAX_MTU, Name};
 use super::values::{BitRate, Bounded, Period};
+use super::vlan::{VlanNumber, check_static_addresses};
 use super::{Config, Device, PortSettings};
 use crate::error::{Result, nearest, usage};
 
@@ -16,8 +18,6 @@ use crate::error::{Result, nearest, usage};
 const MOST_PORTS: usize = 256;
 /// A longer list is given in the terms by its digest.
 const MOST_LISTED_BYTES: usize = 250;
-
-type Vlan = Bounded<1, 4094>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -31,8 +31,8 @@ pub enum Retransmission {
 pub struct FabricSettings {
     name: Name,
     arbiter: Option<Name>,
-    control_vlan: Vlan,
-    data_vlan: Vlan,
+    control_vlan: VlanNumber,
+    data_vlan: VlanNumber,
     link_rate: BitRate,
     mtu: Bounded<{ wire::LEAST_MTU }, MAX_MTU>,
     retransmission: Retransmission,
@@ -71,6 +71,8 @@ pub struct Membership {
     pub fabric: FabricConfig,
     pub me: NodeId,
     pub uplink: PortSettings,
+    /// The static addresses of other nodes' ports.
+    pub stations: Vec<Station>,
 }
 
 impl Membership {
@@ -102,12 +104,13 @@ impl Config {
                 "a fabric has from 2 to {most} [[node]] tables, and this has {nodes}"
             ));
         }
-        if self.ports.len() > MOST_PORTS {
+        let queues: usize = self.ports.iter().map(PortSettings::queues).sum();
+        if queues > MOST_PORTS {
             return Err(usage!(
-                "{} ports are too many for a fabric; the limit is {MOST_PORTS}",
-                self.ports.len()
+                "{queues} ports and further queues are too many for a fabric; the limit is {MOST_PORTS}"
             ));
         }
+        check_static_addresses(&self.ports)?;
         if let Some(name) = self.nodes.iter().map(|node| &node.name.0).duplicates().next() {
             return Err(usage!("two nodes are named `{name}`. Give each its own name"));
         }
@@ -147,12 +150,22 @@ impl Config {
         let settings = self.fabric.as_ref().expect("a settled file with nodes has a fabric");
         let node = &self.nodes[me.index()];
         let uplink = PortSettings::uplink(node.uplink.clone(), settings.mtu.0);
-        let mut devices: Vec<_> = self.ports_of(node).cloned().chain([uplink]).collect();
-        super::port::settle_host(&mut devices)
-            .map_err(|error| error.about(format!("node {name}")))?;
-        let uplink = devices.pop().expect("it was put last");
-        let membership = Membership { fabric: self.fabric_config(settings)?, me, uplink };
-        Ok(Self { ports: devices, membership: Some(membership), ..self.clone() })
+        let mut host =
+            Self { ports: self.ports_of(node).cloned().chain([uplink]).collect(), ..self.clone() };
+        host.settle_host().map_err(|error| error.about(format!("node {name}")))?;
+        let uplink = host.ports.pop().expect("it was put last");
+        let others = self.nodes.iter().enumerate().filter(|(index, _)| *index != me.index());
+        let stations = others.flat_map(|(index, other)| {
+            self.ports_of(other)
+                .flat_map(move |port| port.static_stations(Location::Node(NodeId::new(index))))
+        });
+        host.membership = Some(Membership {
+            fabric: self.fabric_config(settings)?,
+            me,
+            uplink,
+            stations: stations.collect(),
+        });
+        Ok(host)
     }
 
     fn ports_of(&self, node: &NodeSettings) -> impl Iterator<Item = &PortSettings> {
@@ -160,7 +173,9 @@ impl Config {
     }
 
     fn fabric_config(&self, settings: &FabricSettings) -> Result<FabricConfig> {
-        let node = |node: &NodeSettings| (node.name.0.clone(), self.ports_of(node).count());
+        let node = |node: &NodeSettings| {
+            (node.name.0.clone(), self.ports_of(node).map(PortSettings::queues).sum())
+        };
         Ok(FabricConfig {
             name: settings.name.0.clone(),
             terms: self.terms(settings),
@@ -188,8 +203,12 @@ impl Config {
             ..=MOST_LISTED_BYTES => text,
             _ => format!("(too long to show; digest {:08x})", crc32fast::hash(text.as_bytes())),
         };
-        let ports =
-            |node| self.ports_of(node).map(move |port| format!("{} on {}", port.name(), node.name));
+        let ports = |node| {
+            self.ports_of(node).map(move |port| match port.queues() {
+                1 => format!("{} on {}", port.name(), node.name),
+                queues => format!("{} on {} with {queues} queues", port.name(), node.name),
+            })
+        };
         let terms = [
             ("nodes", bounded(self.nodes.iter().map(|node| &node.name).join(", "))),
             ("ports", bounded(self.nodes.iter().flat_map(ports).join(", "))),

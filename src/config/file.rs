@@ -25,6 +25,15 @@ pub(super) fn parse<T: DeserializeOwned>(path: &Path) -> Result<T> {
     })
 }
 
+pub(super) fn parse_table<T: DeserializeOwned>(text: &str) -> Result<T> {
+    toml::from_str(text).map_err(|error| {
+        let line = error
+            .span()
+            .and_then(|span| text.lines().nth(text.get(..span.start)?.matches('\n').count()));
+        usage!("{}: {}", quote(line.unwrap_or("the port")), explain(error.message()))
+    })
+}
+
 fn read(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     File::open(path)
@@ -67,9 +76,6 @@ fn explain(message: &str) -> String {
     };
     let known: Vec<_> = expected.split('`').skip(1).step_by(2).collect();
     let cure = match nearest(word, known.iter().copied()) {
-        _ if matches!(word, "vlan" | "trunk") => {
-            "VLAN ports are not supported: tags pass untouched".into()
-        }
         Some(name) => format!("Did you mean `{name}`?"),
         None => format!("Here it can be {}", known.join(", ")),
     };

@@ -1,11 +1,14 @@
 //! The switch's settings: what a file may say, the defaults, and the limits.
 
 mod arbiter;
+mod bridge;
+mod change;
 mod device;
 mod fabric;
 mod file;
 mod port;
 mod values;
+mod vlan;
 
 use std::path::Path;
 use std::time::Duration;
@@ -17,11 +20,12 @@ pub use self::arbiter::{
     AgeLimit, Algorithm, ArbiterCore, ArbiterSettings, Iterations, StageAlgorithm, StageFilter,
     Stages,
 };
+use self::bridge::BridgeSettings;
 pub use self::device::{Device, DeviceString};
 pub use self::fabric::Membership;
 use self::fabric::{FabricSettings, NodeSettings};
 pub use self::port::{Overflow, PortSettings};
-pub use self::values::{BitRate, Bounded, Cpu, MetricsAddress, Period};
+pub use self::values::{BitRate, Bounded, Cpu, MetricsAddress, Period, SocketPath};
 use crate::error::{Result, usage};
 
 /// A whole file.
@@ -29,6 +33,10 @@ use crate::error::{Result, usage};
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     pub metrics: MetricsAddress,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub socket: Option<SocketPath>,
+    pub idle: Idle,
+    spare_ports: Bounded<0, 31>,
     pub stall_timeout: Period<1>,
     pub flood_patience: Period<1>,
     pub queue_frames: Bounded<{ 2 * BURST }, 65_536>,
@@ -47,17 +55,21 @@ pub struct Config {
     pub membership: Option<Membership>,
 }
 
-#[derive(Clone, Debug, Deserialize, Serialize)]
-#[serde(default, deny_unknown_fields, expecting = "a [bridge] table")]
-pub struct BridgeSettings {
-    pub ageing: Period<1000>,
-    pub addresses: Bounded<16, { 1 << 22 }>,
+/// What a polling thread does when the switch has no traffic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Idle {
+    Sleep,
+    Poll,
 }
 
 impl Default for Config {
     fn default() -> Self {
         Self {
             metrics: MetricsAddress::default(),
+            socket: None,
+            idle: Idle::Sleep,
+            spare_ports: Bounded(2),
             stall_timeout: Period(Duration::from_millis(500)),
             flood_patience: Period(Duration::from_millis(100)),
             queue_frames: Bounded(1024),
@@ -69,12 +81,6 @@ impl Default for Config {
             ports: Vec::new(),
             membership: None,
         }
-    }
-}
-
-impl Default for BridgeSettings {
-    fn default() -> Self {
-        Self { ageing: Period(Duration::from_secs(300)), addresses: Bounded(65_536) }
     }
 }
 
@@ -98,8 +104,47 @@ impl Config {
         } else if self.is_fabric() {
             self.settle_fabric()
         } else {
-            self.arbiter.iterations = Some(self.arbiter.iterations(self.ports.len()));
-            port::settle_host(&mut self.ports)
+            self.settle_host()
+        }
+    }
+
+    /// Settles it, and chooses `node` if it describes a fabric.
+    pub fn for_host(mut self, node: Option<&str>) -> Result<Self> {
+        self.settle()?;
+        match node {
+            Some(name) => self.for_node(name),
+            None if self.is_fabric() => {
+                Err(usage!("the file describes a fabric. Say which node this is, with --node"))
+            }
+            None => Ok(self),
+        }
+    }
+
+    /// The defaults, with these ports and no place for more.
+    pub fn with_only(ports: Vec<PortSettings>) -> Self {
+        Self { ports, spare_ports: Bounded(0), ..Self::default() }
+    }
+
+    fn settle_host(&mut self) -> Result<()> {
+        port::settle_host(&mut self.ports)?;
+        vlan::check_static_addresses(&self.ports)?;
+        for port in &self.ports {
+            let least = port.cable(None, self.bridge.high()).least_queue_frames();
+            if port.speed.is_some() && port.has_pauses() && least > self.queue_frames.0 {
+                return Err(usage!(
+                    "{port}: at this `speed` and `cable_metres`, its sender could not be paused in time. Make `queue_frames` at least {least}"
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// Places on the crossbar for ports that are added later. A fabric's ports are fixed.
+    pub fn spare_ports(&self) -> usize {
+        if self.is_fabric() {
+            0
+        } else {
+            self.spare_ports.0.min(dpdk::MAX_PORTS.saturating_sub(self.ports.len()))
         }
     }
 
@@ -115,12 +160,17 @@ impl Config {
     }
 
     pub fn adapters(&self) -> AdapterConfig {
-        let (outputs, spare) = (self.ports.len(), control::MAX_PORTS - self.ports.len());
-        let guests =
-            self.membership.as_ref().map_or(0, |member| member.remote_ports().clamp(1, spare));
+        let outputs = self.ports.len() + self.spare_ports();
+        let inputs =
+            self.ports.iter().map(PortSettings::queues).sum::<usize>() + self.spare_ports();
+        let guests = self
+            .membership
+            .as_ref()
+            .map_or(0, |member| member.remote_ports().clamp(1, control::MAX_PORTS - inputs));
         AdapterConfig {
-            ports: outputs + guests,
+            ports: inputs + guests,
             outputs,
+            guests,
             queue_frames: self.queue_frames.0,
             egress_cells: self.arbiter.egress_cells(),
             speculation: self.arbiter.speculation,

@@ -2,35 +2,32 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::time::Duration;
 
 use dataplane::WhenFull;
-use dataplane::ethernet::{self, HEADER, MAX_FRAME};
+use dataplane::bridge::{Location, PortRules, Station, Tagging};
+use dataplane::ethernet::{self, HEADER, MAX_FRAME, Priorities};
+use dataplane::flow_control::{Cable, FlowControl};
+use itertools::Itertools;
 use packet_socket::Interface;
 use serde::{Deserialize, Serialize};
 
 use super::Device;
-use super::values::{Bounded, as_text};
+use super::values::{BitRate, Bounded, as_text};
+use super::vlan::{StaticAddress, VlanNumber, VlanRange, vlan};
 use crate::error::{Result, usage};
 
 const MIN_MTU: usize = 68;
 const DEFAULT_MTU: usize = 1500;
 pub(super) const MAX_MTU: usize = MAX_FRAME - HEADER;
 const MAX_NAME_CHARS: usize = 64;
-/// What the memif driver gives a slot unless it is told `bsize`.
-const MEMIF_SLOT: usize = 2048;
-const MEMIF_KEYS: [&str; 11] = [
-    "id",
-    "role",
-    "bsize",
-    "rsize",
-    "socket",
-    "socket-abstract",
-    "mac",
-    "secret",
-    "zero-copy",
-    "owner-uid",
-    "owner-gid",
-];
+const DEFAULT_DESCRIPTORS: usize = 1024;
+const DEFAULT_METRES: usize = 100;
+/// For a link that does not say.
+const DEFAULT_SPEED: BitRate = BitRate(10_000_000_000);
+const MOST_QUEUES: usize = 16;
+/// Beyond the first of each port. With the ports, they leave the crossbar an input for a guest.
+const MOST_FURTHER_QUEUES: usize = 31;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -49,7 +46,15 @@ impl From<Overflow> for WhenFull {
     }
 }
 
-#[derive(Clone, Debug, Deserialize, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Pausing {
+    Off,
+    Pause,
+    Pfc,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(deny_unknown_fields, expecting = "a [[port]] table")]
 pub struct PortSettings {
     name: Option<Name>,
@@ -59,15 +64,71 @@ pub struct PortSettings {
     #[serde(default)]
     pub when_full: Overflow,
     mtu: Option<Bounded<MIN_MTU, MAX_MTU>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    vlan: Option<VlanNumber>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    trunk: Option<Vec<VlanRange>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    native: Option<VlanNumber>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    static_addresses: Vec<StaticAddress>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    storm_limit: Option<Bounded<1, 100_000_000>>,
+    flow_control: Option<Pausing>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub speed: Option<BitRate>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cable_metres: Option<Bounded<0, 100_000>>,
+    queues: Option<Bounded<1, MOST_QUEUES>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    descriptors: Option<Bounded<32, 32_768>>,
 }
 
 impl PortSettings {
     pub fn new(device: Device) -> Self {
-        Self { name: None, node: None, device, when_full: Overflow::default(), mtu: None }
+        Self {
+            name: None,
+            node: None,
+            device,
+            when_full: Overflow::default(),
+            mtu: None,
+            vlan: None,
+            trunk: None,
+            native: None,
+            static_addresses: Vec::new(),
+            storm_limit: None,
+            flow_control: None,
+            speed: None,
+            cable_metres: None,
+            queues: None,
+            descriptors: None,
+        }
+    }
+
+    /// Any NIC, for working out what one needs.
+    pub fn nic() -> Self {
+        Self::new("0:0.0".parse().expect("this is a PCI address"))
+    }
+
+    /// Reads the keys of one `[[port]]` table.
+    pub fn parse(table: &str) -> Result<Self> {
+        super::file::parse_table(table)
+    }
+
+    pub(super) fn name_if_nameless(&mut self, name: String) {
+        self.name.get_or_insert(Name(name));
     }
 
     pub(super) fn uplink(device: Device, mtu: usize) -> Self {
-        Self { name: Some(Name("uplink".into())), mtu: Some(Bounded(mtu)), ..Self::new(device) }
+        // The fabric's own protocol keeps it from overflowing.
+        let (name, flow_control) = (Some(Name("uplink".into())), Some(Pausing::Off));
+        Self {
+            name,
+            mtu: Some(Bounded(mtu)),
+            flow_control,
+            queues: Some(Bounded(1)),
+            ..Self::new(device)
+        }
     }
 
     pub fn name(&self) -> &str {
@@ -82,14 +143,94 @@ impl PortSettings {
         ethernet::max_frame(self.mtu())
     }
 
+    /// Receive queues.
+    pub fn queues(&self) -> usize {
+        self.queues.map_or_else(
+            || self.device.own_queues().unwrap_or(1).clamp(1, MOST_QUEUES),
+            |queues| queues.0,
+        )
+    }
+
+    /// In each of the device's rings.
+    pub fn descriptors(&self) -> usize {
+        self.descriptors.map_or(DEFAULT_DESCRIPTORS, |descriptors| descriptors.0)
+    }
+
+    /// A NIC has no other way to hold its sender.
+    pub fn pausing(&self) -> Pausing {
+        let is_wanted = matches!(self.device, Device::Pci(_)) && self.when_full == Overflow::Pause;
+        self.flow_control.unwrap_or(if is_wanted { Pausing::Pause } else { Pausing::Off })
+    }
+
+    pub fn flow_control(&self) -> FlowControl {
+        match self.pausing() {
+            Pausing::Off => FlowControl::Off,
+            Pausing::Pause => FlowControl::Pause,
+            Pausing::Pfc => FlowControl::Pfc,
+        }
+    }
+
+    pub fn has_pauses(&self) -> bool {
+        self.pausing() != Pausing::Off
+    }
+
+    /// `reported` is the speed that the link says it has.
+    pub fn cable(&self, reported: Option<BitRate>, high: Priorities) -> Cable {
+        Cable {
+            flow_control: self.flow_control(),
+            bits_per_second: self.speed.or(reported).unwrap_or(DEFAULT_SPEED).0,
+            metres: self.cable_metres.map_or(DEFAULT_METRES, |metres| metres.0) as u64,
+            max_frame: self.max_frame(),
+            high,
+        }
+    }
+
+    pub fn tagging(&self) -> Tagging {
+        match (&self.trunk, self.vlan) {
+            (Some(ranges), _) => Tagging::Trunk(
+                ranges.iter().flat_map(VlanRange::vlans).unique().collect(),
+                self.native.map(vlan),
+            ),
+            (None, Some(number)) => Tagging::Access(vlan(number)),
+            (None, None) => Tagging::Transparent,
+        }
+    }
+
+    /// Its VLANs in a few words.
+    pub fn vlans(&self) -> String {
+        let native = self.native.map_or(String::new(), |native| format!(" native {native}"));
+        match (&self.trunk, self.vlan) {
+            (Some(ranges), _) => format!("trunk {}{native}", ranges.iter().join(",")),
+            (None, Some(number)) => format!("access {number}"),
+            (None, None) => "all".into(),
+        }
+    }
+
+    pub fn rules(&self) -> PortRules {
+        let storm_gap = self.storm_limit.map(|frames| Duration::from_secs(1) / frames.0 as u32);
+        PortRules { max_frame: self.max_frame(), storm_gap, obeys_pauses: self.has_pauses() }
+    }
+
+    pub fn static_stations(&self, location: Location) -> impl Iterator<Item = Station> {
+        self.static_addresses.iter().map(move |&StaticAddress(address, number)| Station {
+            address,
+            vlan: number.or(self.vlan).or(self.native).map(vlan).unwrap_or_default(),
+            location,
+        })
+    }
+
+    /// Whether a device that was started for `other` serves these settings as it is.
+    pub fn starts_like(&self, other: &Self) -> bool {
+        let start = |port: &Self| {
+            let pausing = matches!(port.device, Device::Pci(_)).then(|| port.pausing());
+            (port.device.clone(), port.mtu(), port.queues(), port.descriptors(), pausing)
+        };
+        start(self) == start(other)
+    }
+
     /// The device as DPDK is to be told it.
     pub fn device_string(&self) -> String {
-        match self.device.of_driver("net_memif") {
-            Some(memif) if memif.argument("bsize").is_none() && self.max_frame() > MEMIF_SLOT => {
-                format!("{},bsize={}", self.device, self.max_frame().next_multiple_of(64))
-            }
-            _ => self.device.to_string(),
-        }
+        self.device.completed(self.max_frame(), self.queues())
     }
 
     fn settle(&mut self) -> Result<()> {
@@ -100,19 +241,23 @@ impl PortSettings {
             };
             self.mtu = Some(Bounded(own.unwrap_or(DEFAULT_MTU).clamp(MIN_MTU, MAX_MTU)));
         }
-        let Some(memif) = self.device.of_driver("net_memif") else { return Ok(()) };
-        // At a key that it does not know, the driver ignores them all and joins the default socket.
-        if let Some((key, _)) = memif.arguments().find(|(key, _)| !MEMIF_KEYS.contains(key)) {
-            return Err(usage!("{self}: memif has no `{key}`. It takes {}", MEMIF_KEYS.join(", ")));
-        }
-        // After one frame that takes two slots, the driver of 22.11 joins later frames together.
-        match memif.argument("bsize").and_then(|slot| slot.parse::<usize>().ok()) {
-            Some(slot) if slot < self.max_frame() => Err(usage!(
-                "{self}: bsize={slot} cannot hold a frame of MTU {}. Make it at least {}",
-                self.mtu(),
-                self.max_frame()
-            )),
-            _ => Ok(()),
+        (self.flow_control, self.queues) = (Some(self.pausing()), Some(Bounded(self.queues())));
+        match (self.vlan, &self.trunk, self.native) {
+            (Some(_), Some(_), _) => {
+                Err(usage!("it has both `vlan` and `trunk`. A trunk's untagged VLAN is `native`"))
+            }
+            (_, None, Some(_)) => {
+                Err(usage!("`native` is for a `trunk`. An access port has `vlan`"))
+            }
+            (_, Some(ranges), None) if ranges.is_empty() => {
+                Err(usage!("its `trunk` is empty. List its VLANs"))
+            }
+            (_, Some(ranges), _)
+                if ranges.iter().map(|range| range.vlans().count()).sum::<usize>() > 4094 =>
+            {
+                Err(usage!("its `trunk` lists more than all 4094 VLANs. List each once"))
+            }
+            _ => self.device.check(self.max_frame(), self.queues()),
         }
     }
 }
@@ -127,7 +272,7 @@ impl fmt::Display for PortSettings {
 /// Names the ports that have no name by their place in the file.
 pub(super) fn name(ports: &mut [PortSettings]) {
     for (index, port) in ports.iter_mut().enumerate() {
-        port.name.get_or_insert_with(|| Name(format!("p{index}")));
+        port.name_if_nameless(format!("p{index}"));
     }
 }
 
@@ -137,7 +282,12 @@ pub(super) fn settle_host(ports: &mut [PortSettings]) -> Result<()> {
     if ports.len() > most {
         return Err(usage!("{} ports are too many; the limit is {most}", ports.len()));
     }
-    ports.iter_mut().try_for_each(PortSettings::settle)?;
+    ports.iter_mut().try_for_each(|port| port.settle().map_err(|error| error.about(&port)))?;
+    if ports.iter().map(|port| port.queues() - 1).sum::<usize>() > MOST_FURTHER_QUEUES {
+        return Err(usage!(
+            "there are too many `queues`; the limit is {MOST_FURTHER_QUEUES} beyond the first of each port"
+        ));
+    }
     for (index, port) in ports.iter().enumerate() {
         for earlier in &ports[..index] {
             if earlier.name == port.name {

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -136,6 +137,38 @@ impl fmt::Display for MetricsAddress {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self.0 {
             Some(address) => address.fmt(f),
+            None => f.write_str("off"),
+        }
+    }
+}
+
+/// Where the switch's socket is, if it has one.
+#[derive(Clone, Debug)]
+pub struct SocketPath(pub Option<PathBuf>);
+
+as_text!(SocketPath, "a path in quotes, or \"off\"");
+
+impl FromStr for SocketPath {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        const MOST_BYTES: usize = 107;
+        match text {
+            "off" => Ok(Self(None)),
+            _ if (1..=MOST_BYTES).contains(&text.len()) && !text.contains(char::is_control) => {
+                Ok(Self(Some(text.into())))
+            }
+            _ => Err(format!(
+                "a socket's path is 1 to {MOST_BYTES} bytes of printable text, or `off`"
+            )),
+        }
+    }
+}
+
+impl fmt::Display for SocketPath {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match &self.0 {
+            Some(path) => path.display().fmt(f),
             None => f.write_str("off"),
         }
     }

@@ -1,8 +1,10 @@
 //! Which thread runs on which CPU.
 
 use core_affinity::CoreId;
+use itertools::Itertools;
 use rustix::thread::{CpuSet, sched_setaffinity};
 
+use super::NumaNode;
 use crate::config::{ArbiterCore, Bounded, Config, Cpu};
 use crate::error::{Result, failure, usage};
 
@@ -25,7 +27,12 @@ impl Cpus {
         Ok(Self(cores.into_iter().map(|core| Bounded(core.id)).collect()))
     }
 
-    /// Fills in what `config` leaves open. High CPUs go first, since the kernel favours low ones.
+    pub(super) fn count(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Fills in what `config` leaves open. CPUs near the first NIC go first, and then high ones,
+    /// since the kernel favours low ones.
     pub fn place(&self, config: &Config) -> Result<Placement> {
         let asked = Placement {
             workers: config.workers.clone(),
@@ -33,11 +40,13 @@ impl Cpus {
         };
         if let Some(cpu) = asked.cpus().find(|cpu| !self.0.contains(cpu)) {
             return Err(usage!(
-                "CPU {cpu} is not available. This process may use {}",
+                "CPU {cpu} is not available. Choose from those that this process may use: {}",
                 list(&self.0)
             ));
         }
-        let mut free = self.spare(&asked).rev();
+        let node = config.devices().find_map(|port| NumaNode::of_device(&port.device));
+        let mut free =
+            self.spare(&asked).sorted_by_key(|&cpu| node.is_some_and(|node| node.has(cpu))).rev();
         let workers = match asked.workers[..] {
             [] => vec![free.next().unwrap_or(self.0[0])],
             _ => asked.workers.clone(),
@@ -108,7 +117,8 @@ mod tests {
 
     fn place(allowed: &[usize], workers: &[usize], core: Option<&str>) -> String {
         let cpus = |numbers: &[usize]| numbers.iter().copied().map(Bounded).collect();
-        let mut config = Config { workers: cpus(workers), ..Config::default() };
+        let mut config = Config::default();
+        config.workers = cpus(workers);
         config.arbiter.core = core.map(|core| core.parse().unwrap());
         Cpus(cpus(allowed))
             .place(&config)
@@ -123,6 +133,9 @@ mod tests {
         assert_eq!(place(&[0, 1], &[0, 1], None), "workers on CPU 0,1, arbiter inline");
         assert_eq!(place(&[5], &[], None), "workers on CPU 5, arbiter inline");
         assert_eq!(place(&[5], &[], Some("5")), "workers on CPU 5, arbiter on CPU 5");
-        assert_eq!(place(&[0, 1], &[2], None), "CPU 2 is not available. This process may use 0,1");
+        assert_eq!(
+            place(&[0, 1], &[2], None),
+            "CPU 2 is not available. Choose from those that this process may use: 0,1"
+        );
     }
 }

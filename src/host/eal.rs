@@ -48,7 +48,12 @@ fn options(
     let pci = config.devices().filter(|port| matches!(port.device, Device::Pci(_)));
     let allowed: Vec<_> = pci.flat_map(|port| ["-a".into(), port.device_string()]).collect();
     if allowed.is_empty() {
-        add(&["-a", "--allow", "-b", "--block"], &["--no-pci"]);
+        // Allowing only the host bridge takes nothing now, and lets a NIC be added later.
+        let may_come = config.spare_ports() > 0 && std::path::Path::new("/dev/vfio/vfio").exists();
+        add(
+            &["-a", "--allow", "-b", "--block", "--no-pci"],
+            if may_come { &["-a", "0000:00:00.0"] } else { &["--no-pci"] },
+        );
     }
     options.extend(allowed);
     options.push("--log-level=*:warning".into());

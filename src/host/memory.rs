@@ -27,7 +27,7 @@ impl fmt::Display for Megabytes {
     }
 }
 
-fn number_in(path: impl AsRef<Path>) -> Option<usize> {
+pub(super) fn number_in(path: impl AsRef<Path>) -> Option<usize> {
     fs::read_to_string(path).ok()?.trim().parse().ok()
 }
 

@@ -1,11 +1,18 @@
 //! What this host offers, checked before any port is touched.
 
 mod cpus;
+pub mod doctor;
 mod eal;
 mod memory;
+mod numa;
 mod pci;
+mod recording;
+mod socket_file;
 
 pub use self::cpus::{Cpus, Placement, pin};
 pub use self::eal::start_dpdk;
 pub use self::memory::Megabytes;
-pub use self::pci::check_pci;
+pub use self::numa::NumaNode;
+pub use self::pci::{check_pci, is_vfio};
+pub use self::recording::check_recordings;
+pub use self::socket_file::remove_stale_socket;

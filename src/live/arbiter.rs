@@ -7,8 +7,8 @@ use control::{Arbiter, ArbiterConfig, Grant, Notice, PerPort};
 use crossbeam::utils::CachePadded;
 use dataplane::AdapterConfig;
 
+use super::layout::{Home, Layout};
 use super::ring::{Inbox, Outbox, ring};
-use super::wiring::Home;
 
 /// Slots run so far. Only the arbiter writes it.
 pub type SlotCounter = Arc<CachePadded<AtomicU64>>;
@@ -24,8 +24,9 @@ pub struct Hub {
 }
 
 /// A request is for at least one frame that is still queued, and freed room is at least a cell.
+/// A lane is paused and resumed only around freed room.
 pub fn most_notices(config: &AdapterConfig) -> usize {
-    config.ports * (config.ingress_frames() + config.egress_cells.0 as usize)
+    config.ports * (config.ingress_frames() + 3 * config.egress_cells.0 as usize)
 }
 
 /// Each grant holds at least one cell of some egress queue.
@@ -34,14 +35,15 @@ pub fn most_grants(config: &AdapterConfig) -> usize {
 }
 
 impl Hub {
-    pub fn new(
-        config: ArbiterConfig,
-        homes: PerPort<Home>,
-        workers: usize,
-        slots: SlotCounter,
-    ) -> Self {
+    pub fn new(config: ArbiterConfig, layout: &Layout, workers: usize, slots: SlotCounter) -> Self {
         let grants = (0..workers).map(|_| None).collect();
-        Self { arbiter: Arbiter::new(config), homes, notices: Vec::new(), grants, slots }
+        let mut arbiter = Arbiter::new(config);
+        layout
+            .queues
+            .iter()
+            .filter(|queues| queues.len() > 1)
+            .for_each(|&queues| arbiter.join(queues));
+        Self { arbiter, homes: layout.homes.clone(), notices: Vec::new(), grants, slots }
     }
 
     /// Connects a worker on another thread.

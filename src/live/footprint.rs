@@ -1,15 +1,15 @@
 //! The memory that a switch takes, all of it at start.
 
 use control::Notice;
-use dataplane::{AddressTable, BURST};
-use dpdk::{Eal, Pool};
+use dataplane::bridge::AddressTable;
+use dataplane::{AdapterConfig, BURST};
+use dpdk::Pool;
 
 use super::arbiter::{most_grants, most_notices};
-use super::port::DESCRIPTORS;
 use super::uplink::{Parcel, UPLINK_QUEUE, most_outbound, most_parcels};
 use super::wiring::{Mail, most_mail};
 use crate::config::{Config, Membership, PortSettings};
-use crate::error::{Result, failure};
+use crate::error::{Result, usage};
 use crate::host::Megabytes;
 
 /// Drivers that cannot scatter want room for a standard frame, rounded up to their own unit.
@@ -27,6 +27,8 @@ const LEAST_PCAP_RECORD: u64 = 16 + 42;
 #[derive(Clone, Copy, Debug)]
 pub struct Footprint {
     pub buffers: usize,
+    /// Those of them that depend on the ports' settings.
+    in_devices: usize,
     /// The bytes that each holds.
     pub room: u16,
     /// In hugepages, if there are enough.
@@ -42,49 +44,51 @@ fn replayed_frames(port: &PortSettings) -> usize {
     file.map_or(0, |file| (file.len() / LEAST_PCAP_RECORD) as usize)
 }
 
+/// The buffers that a port's settings add to those that any place on the crossbar takes.
+fn device_buffers(port: &PortSettings, adapters: &AdapterConfig) -> usize {
+    let for_pauses =
+        if port.has_pauses() { port.descriptors() + adapters.parked_frames() } else { 0 };
+    (port.queues() + 1) * port.descriptors() + for_pauses + replayed_frames(port)
+}
+
+/// Drivers count the check sequence too.
+fn room_for(port: &PortSettings) -> u16 {
+    (port.max_frame() + 4).next_multiple_of(ROOM_UNIT).max(LEAST_ROOM) as u16
+}
+
 impl Footprint {
     /// `extra_buffers` are for others who share the pool.
     pub fn new(config: &Config, extra_buffers: usize) -> Self {
-        let (adapters, ports) = (config.adapters(), config.ports.len());
-        let workers = config.workers.len().max(1);
+        let (adapters, workers) = (config.adapters(), config.workers.len().max(1));
+        let inputs = adapters.ports - adapters.guests;
 
         // Every place that can hold a buffer, so that the pool is never empty. A frame between
         // two workers already has its room in the egress queue.
-        let in_adapter = adapters.ingress_frames() + adapters.egress_frames();
-        let in_device = 2 * usize::from(DESCRIPTORS);
-        let in_thread = Pool::CACHED + BURST;
-        let replayed: usize = config.ports.iter().map(replayed_frames).sum();
-        let (mut in_fabric, mut streams) = (0, 0);
+        let nic = PortSettings::nic();
+        let devices = config.devices().chain(std::iter::repeat_n(&nic, config.spare_ports()));
+        let in_devices = devices.map(|port| device_buffers(port, &adapters)).sum();
+        let mut in_queues =
+            inputs * adapters.ingress_frames() + adapters.outputs * adapters.egress_frames();
+        let mut streams = 0;
         if let Some(Membership { fabric, me, .. }) = &config.membership {
-            let in_guests = (adapters.ports - ports) * adapters.for_guests().ingress_frames();
-            in_fabric = ports * most_outbound(fabric, &adapters)
-                + in_guests
-                + in_device
-                + UPLINK_QUEUE
-                + BURST;
+            let in_guests = adapters.guests * adapters.for_guests().ingress_frames();
+            in_queues +=
+                inputs * most_outbound(fabric, &adapters) + in_guests + UPLINK_QUEUE + BURST;
             streams = fabric.bytes_for(*me)
                 + (workers - 1) * most_parcels(fabric, &adapters) * size_of::<Parcel>();
         }
-        let buffers = in_fabric
-            + ports * (in_adapter + in_device)
-            + (workers + 1) * in_thread
-            + replayed
-            + extra_buffers;
-        let longest = config.devices().map(PortSettings::max_frame).max().unwrap_or(0);
-        // Drivers count the check sequence too.
-        let room = (longest + 4).next_multiple_of(ROOM_UNIT).max(LEAST_ROOM) as u16;
+        let buffers =
+            in_queues + in_devices + (workers + 1) * (Pool::CACHED + BURST) + extra_buffers;
+        let room = config.devices().map(room_for).max().unwrap_or(LEAST_ROOM as u16);
 
-        let queues =
-            (ports * (in_adapter + adapters.egress_trains()) + in_fabric) * QUEUE_ENTRY_BYTES;
-        let mail = workers
-            * (workers - 1)
-            * most_mail(&adapters, ports.div_ceil(workers))
-            * size_of::<Mail>();
+        let queues = (in_queues + adapters.outputs * adapters.egress_trains()) * QUEUE_ENTRY_BYTES;
+        let mail = workers * (workers - 1) * most_mail(&adapters, workers) * size_of::<Mail>();
         let notices =
             workers * (most_notices(&adapters) + 2 * most_grants(&adapters)) * size_of::<Notice>();
         let table = AddressTable::bytes_for(config.bridge.addresses.0);
         Self {
             buffers,
+            in_devices,
             room,
             dpdk: Megabytes::covering(buffers * Pool::bytes_per_buffer(room)) + DPDK_OVERHEAD,
             heap: Megabytes::covering(queues + mail + notices + table + streams) + PROGRAM,
@@ -95,13 +99,21 @@ impl Footprint {
         self.dpdk + self.heap
     }
 
-    pub fn make_pool(&self, eal: Eal) -> Result<Pool> {
-        Pool::new(eal, self.buffers.try_into().unwrap_or(u32::MAX), self.room).map_err(|error| {
-            failure!(
-                "too little memory for {} buffers: DPDK needs {}. Give it that, or lower `queue_frames`. {error}",
-                self.buffers,
-                self.dpdk
-            )
-        })
+    /// Whether a running switch of this size, whose crossbar has `adapters`, can take other ports.
+    pub(super) fn check_room(&self, wanted: &Config, adapters: &AdapterConfig) -> Result<()> {
+        if let Some(port) = wanted.devices().find(|port| room_for(port) > self.room) {
+            return Err(usage!(
+                "{port}: buffers of {} bytes were made at start, and its `mtu` needs more. Restart the switch",
+                self.room
+            ));
+        }
+        if wanted.devices().map(|port| device_buffers(port, adapters)).sum::<usize>()
+            > self.in_devices
+        {
+            return Err(usage!(
+                "too few buffers were made at start for these ports. Remove one, or restart with more `spare_ports`"
+            ));
+        }
+        Ok(())
     }
 }

@@ -1,29 +1,102 @@
-//! What a polling thread does when a pass finds nothing.
+//! What a polling thread does when a pass finds nothing: it spins, then yields, and once the
+//! whole switch has been idle for a while it sleeps.
 
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use control::Instant;
+use crossbeam::utils::CachePadded;
+use rustix::event::{EventfdFlags, Timespec, epoll, eventfd};
 
 /// Longer than the gaps in steady traffic, and far shorter than the kernel's time slice.
 const SPIN: Duration = Duration::from_micros(20);
+/// All threads stay awake for between half of this and all of it after any has had work.
+const LINGER: Duration = Duration::from_millis(10);
+
+/// Wakes every thread when one finds work, so that none waits for a sleeper's answer.
+pub struct Bell {
+    event: OwnedFd,
+    awake_until: CachePadded<AtomicU64>,
+}
+
+impl Bell {
+    pub fn new() -> io::Result<Arc<Self>> {
+        let event = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        Ok(Arc::new(Self { event, awake_until: CachePadded::default() }))
+    }
+
+    #[inline]
+    fn awake_until(&self) -> Instant {
+        Instant::from_nanos(self.awake_until.load(Ordering::Relaxed))
+    }
+
+    #[inline]
+    pub fn ring(&self, now: Instant) {
+        if self.awake_until() < now + LINGER / 2
+            && self.awake_until.swap((now + LINGER).as_nanos(), Ordering::Relaxed) <= now.as_nanos()
+        {
+            _ = rustix::io::write(&self.event, &1_u64.to_ne_bytes());
+        }
+    }
+}
 
 pub struct Idler {
     spin: Duration,
     last_busy: Instant,
+    /// Unless it never sleeps.
+    bell: Option<Arc<Bell>>,
+    alarms: OwnedFd,
 }
 
 impl Idler {
     /// On a shared CPU, the thread that would end the wait cannot run while this one spins.
-    pub fn new(shares_cpu: bool) -> Self {
-        Self { spin: if shares_cpu { Duration::ZERO } else { SPIN }, last_busy: Instant::default() }
+    pub fn new(shares_cpu: bool, bell: Option<&Arc<Bell>>) -> io::Result<Self> {
+        let spin = if shares_cpu { Duration::ZERO } else { SPIN };
+        let alarms = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+        let idler = Self { spin, last_busy: Instant::default(), bell: bell.cloned(), alarms };
+        bell.iter().for_each(|bell| idler.wake_on(std::os::fd::AsFd::as_fd(&bell.event)));
+        Ok(idler)
     }
 
+    /// Each new event on `alarm` ends a sleep, so nobody needs to read it. Without one, a sleep
+    /// only lasts its full time.
+    pub fn wake_on(&self, alarm: BorrowedFd) {
+        if self.bell.is_some() {
+            _ = epoll::add(
+                &self.alarms,
+                alarm,
+                epoll::EventData::new_u64(0),
+                epoll::EventFlags::IN | epoll::EventFlags::ET,
+            );
+        }
+    }
+
+    pub fn forget(&self, alarm: BorrowedFd) {
+        _ = epoll::delete(&self.alarms, alarm);
+    }
+
+    /// Says whether it is time to sleep.
     #[inline]
-    pub fn after_pass(&mut self, was_busy: bool, now: Instant) {
+    pub fn after_pass(&mut self, was_busy: bool, now: Instant) -> bool {
         if was_busy {
             self.last_busy = now;
+            self.bell.iter().for_each(|bell| bell.ring(now));
+        } else if self.bell.as_ref().is_some_and(|bell| bell.awake_until() <= now) {
+            return true;
         } else if now.since(self.last_busy) >= self.spin {
             std::thread::yield_now();
         }
+        false
+    }
+
+    /// Says whether an alarm ended it.
+    pub fn sleep(&self, longest: Duration) -> bool {
+        let mut events = [MaybeUninit::uninit(); 8];
+        epoll::wait(&self.alarms, &mut events, Timespec::try_from(longest).ok().as_ref())
+            .is_ok_and(|(events, _)| !events.is_empty())
     }
 }

@@ -3,11 +3,14 @@
 
 use std::io::{self, ErrorKind};
 use std::ops::Range;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use dataplane::offload::{Finisher, Offloads};
-use dataplane::{Account, BURST, DropReason};
+use dataplane::{BURST, DropReason};
 use dpdk::{Mbuf, Pool};
 use packet_socket::{BUFFER_LEN, Interface, Packet, PacketSocket};
 use rustix::thread::{CapabilitySet, capabilities};
@@ -21,6 +24,7 @@ const MOST_BACKLOG: usize = 65_536;
 pub struct Attachment {
     pub interface: Interface,
     socket: PacketSocket,
+    claim: Option<UnixDatagram>,
     mtu: usize,
     was_up: bool,
     is_started: bool,
@@ -67,7 +71,33 @@ impl Attachment {
             ));
         }
         let (was_running, missed) = Default::default();
-        Ok(Self { interface, socket, mtu, was_up, is_started: false, was_running, missed })
+        Ok(Self {
+            interface,
+            socket,
+            claim: None,
+            mtu,
+            was_up,
+            is_started: false,
+            was_running,
+            missed,
+        })
+    }
+
+    /// Two readers would each forward every frame. An abstract socket belongs to a network
+    /// namespace, as an interface does, and goes when its process dies.
+    pub fn claim(&mut self) -> Result<()> {
+        let name =
+            SocketAddr::from_abstract_name(format!("osmosis/interface/{}", self.interface.index));
+        self.claim =
+            Some(name.and_then(|name| UnixDatagram::bind_addr(&name)).map_err(|error| {
+                match error.kind() {
+                    ErrorKind::AddrInUse => failure!(
+                        "it is a port already, of this switch or of another. Remove it there first"
+                    ),
+                    _ => failure!("cannot claim it: {error}"),
+                }
+            })?);
+        Ok(())
     }
 
     /// Raises the MTU if it is too low, brings the interface up, and starts to listen.
@@ -165,16 +195,24 @@ impl InterfaceReader {
         Self { attachment, pool, max_frame, buffer: [0; BUFFER_LEN], unfinished: None }
     }
 
-    pub fn receive(&mut self, burst: &mut Vec<Mbuf>, account: &mut Account) {
+    pub fn alarm(&self) -> BorrowedFd<'_> {
+        self.attachment.socket.as_fd()
+    }
+
+    pub fn receive(
+        &mut self,
+        burst: &mut Vec<Mbuf>,
+        mut reject: impl FnMut(DropReason, usize, &[u8]),
+    ) {
         for _ in 0..BURST {
-            let Some(mut packet) = self.unfinished.take().or_else(|| self.read(account)) else {
+            let Some(mut packet) = self.unfinished.take().or_else(|| self.read(&mut reject)) else {
                 return;
             };
             let bytes = &self.buffer[packet.bytes.clone()];
             let index = packet.frames.start;
             let len = packet.finisher.frame_len(bytes, index);
             if len > self.max_frame {
-                account.record_rejected(DropReason::Oversized, len);
+                reject(DropReason::Oversized, len, &bytes[..len.min(bytes.len())]);
                 packet.frames.start += 1;
             } else if let Some(frame) =
                 self.pool.alloc(len, |frame| packet.finisher.write(bytes, index, frame))
@@ -186,10 +224,10 @@ impl InterfaceReader {
         }
     }
 
-    fn read(&mut self, account: &mut Account) -> Option<Unfinished> {
-        let (reason, len) = match self.attachment.socket.receive(&mut self.buffer) {
+    fn read(&mut self, mut reject: impl FnMut(DropReason, usize, &[u8])) -> Option<Unfinished> {
+        let (reason, bytes) = match self.attachment.socket.receive(&mut self.buffer) {
             Ok(Packet { bytes, checksum, segment_size }) => match self.buffer.get(bytes.clone()) {
-                None => (DropReason::Oversized, bytes.len()),
+                None => (DropReason::Oversized, bytes),
                 Some(packet) => match Finisher::new(packet, Offloads { checksum, segment_size }) {
                     Ok(finisher) => {
                         return Some(Unfinished {
@@ -198,14 +236,14 @@ impl InterfaceReader {
                             frames: 0..finisher.frames(packet),
                         });
                     }
-                    Err(reason) => (reason, bytes.len()),
+                    Err(reason) => (reason, bytes),
                 },
             },
             // The kernel has discarded a packet whose offloads it cannot describe.
-            Err(error) if error.kind() == ErrorKind::InvalidInput => (DropReason::Malformed, 0),
+            Err(error) if error.kind() == ErrorKind::InvalidInput => (DropReason::Malformed, 0..0),
             Err(_) => return None,
         };
-        account.record_rejected(reason, len);
+        reject(reason, bytes.len(), &self.buffer[bytes.start..bytes.end.min(BUFFER_LEN)]);
         None
     }
 }

@@ -1,27 +1,36 @@
 //! The switch on real ports and real threads.
 //!
-//! Each port belongs to one `worker`. Workers reach each other and the `arbiter` through the
-//! rings of their `wiring`. A [`Switch`] starts and stops them, and a [`Monitor`] looks on.
+//! Each receive queue belongs to one `worker`, and a port's output to that of its first. Workers
+//! reach each other and the `arbiter` through the rings of their `wiring`, whose `layout` is
+//! fixed at start. A [`Switch`] starts and stops them, plugs ports in and out, and looks on.
 
 mod arbiter;
+mod books;
+mod crew;
 mod footprint;
 mod idle;
 mod interface;
 mod latency;
-mod monitor;
+mod layout;
+mod link;
 mod open;
+mod plan;
+mod pools;
 mod port;
 mod report;
 mod ring;
+mod status;
 mod switch;
+pub mod tap;
 mod uplink;
 mod wiring;
 mod worker;
 
 pub use self::footprint::Footprint;
 pub use self::latency::Latency;
-pub use self::monitor::{Monitor, Status};
+pub use self::link::{Link, Port};
 pub use self::open::CheckedPorts;
-pub use self::port::Port;
+pub use self::pools::Pools;
 pub use self::report::Report;
-pub use self::switch::Switch;
+pub use self::status::{PortStatus, Status};
+pub use self::switch::{Handle, Switch};

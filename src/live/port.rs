@@ -1,49 +1,24 @@
-//! A started port of either kind, in three parts: two for its worker, and one for onlookers.
+//! The ends of a port that workers hold, of either kind.
 
 use std::collections::VecDeque;
+use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
-use control::Instant;
-use dataplane::{Account, BURST, DropReason};
-use dpdk::{Mbuf, Poller, Pool, PortConfig, RxQueue, TxQueue};
+use control::{Instant, PortId};
+use dataplane::{BURST, Depot, DropReason};
+use dpdk::{Mbuf, Poller, Pool, RxQueue, TxQueue};
 
-use super::Latency;
+use super::books::Books;
 use super::interface::{Attachment, InterfaceReader, Sent};
+use super::tap::Event;
 
-/// In each of a NIC's rings.
-pub const DESCRIPTORS: u16 = 1024;
 /// Frames offered in one call. A port that takes none costs a look at this many.
 const OFFER: usize = 64;
 
-pub struct Port {
-    pub receiver: Receiver,
+/// Those of a device that is started.
+pub struct Ends {
+    pub receivers: Vec<Receiver>,
     pub transmitter: Transmitter,
-    pub link: Link,
-}
-
-impl Port {
-    pub fn from_device(device: dpdk::Device, pool: Pool, mtu: u16) -> Result<Self, dpdk::Error> {
-        let (port, mut rx, tx) =
-            device.start(PortConfig { pool, mtu, rx_queues: 1, descriptors: DESCRIPTORS })?;
-        Ok(Self {
-            receiver: Receiver::Dpdk(rx.remove(0)),
-            transmitter: Transmitter::Dpdk(tx),
-            link: Link::Dpdk(port),
-        })
-    }
-
-    pub fn from_interface(attachment: Attachment, pool: Pool, max_frame: usize) -> Self {
-        let attachment = Arc::new(attachment);
-        Self {
-            receiver: Receiver::Interface(Box::new(InterfaceReader::new(
-                attachment.clone(),
-                pool,
-                max_frame,
-            ))),
-            transmitter: Transmitter::Interface(attachment.clone()),
-            link: Link::Interface(attachment),
-        }
-    }
 }
 
 pub enum Receiver {
@@ -52,18 +27,38 @@ pub enum Receiver {
 }
 
 impl Receiver {
-    /// Fills the empty `burst`. What arrives and cannot be made a frame goes in `account`.
+    /// Fills the empty `burst`. `reject` gets what cannot be made a frame: why, its length, and
+    /// its start.
     #[inline]
-    pub fn receive(&mut self, poller: &Poller, burst: &mut Vec<Mbuf>, account: &mut Account) {
+    pub fn receive(
+        &mut self,
+        poller: &Poller,
+        burst: &mut Vec<Mbuf>,
+        reject: impl FnMut(DropReason, usize, &[u8]),
+    ) {
         match self {
             Self::Dpdk(queue) => queue.receive(poller, burst, BURST),
-            Self::Interface(reader) => reader.receive(burst, account),
+            Self::Interface(reader) => reader.receive(burst, reject),
+        }
+    }
+
+    /// What tells a sleeper that a frame has come, once it is armed.
+    pub fn alarm(&self) -> Option<BorrowedFd<'_>> {
+        match self {
+            Self::Dpdk(queue) => queue.alarm(),
+            Self::Interface(reader) => Some(reader.alarm()),
+        }
+    }
+
+    pub fn arm(&mut self, is_armed: bool) {
+        if let Self::Dpdk(queue) = self {
+            queue.arm(is_armed);
         }
     }
 }
 
 pub enum Transmitter {
-    Dpdk(TxQueue),
+    Dpdk { queue: TxQueue, urgent: Option<TxQueue>, pool: Pool },
     Interface(Arc<Attachment>),
 }
 
@@ -73,29 +68,30 @@ impl Transmitter {
     pub fn transmit(
         &mut self,
         poller: &Poller,
+        port: PortId,
         queue: &mut VecDeque<Mbuf>,
         now: Instant,
-        account: &mut Account,
-        latency: &mut Latency,
+        books: &mut Books,
     ) {
-        let mut count = |(stamp, frames, bytes): Run, account: &mut Account| {
-            account.tx_frames += frames;
-            account.tx_bytes += bytes;
-            latency.record(now.as_nanos().saturating_sub(stamp), frames);
+        let count = |books: &mut Books, stamp: u64, frames, bytes| {
+            books.ledger[port].tx_frames += frames;
+            books.ledger[port].tx_bytes += bytes;
+            books.latency.record(now.as_nanos().saturating_sub(stamp), frames);
         };
         match self {
-            Self::Dpdk(device) => loop {
+            Self::Dpdk { queue: device, .. } => loop {
                 // A frame that is taken may be freed at once, so it is read beforehand.
                 let mut notes = [(0, 0); OFFER];
                 for (note, frame) in notes.iter_mut().zip(&*queue) {
                     *note = (frame.stamp(), frame.frame_len() as u64);
                 }
-                let taken = device.transmit(poller, queue, OFFER as u16);
+                let taken = if books.taps.is_empty() {
+                    device.transmit(poller, queue, OFFER as u16)
+                } else {
+                    transmit_tapped(device, poller, port, queue, books)
+                };
                 for run in notes[..taken].chunk_by(|a, b| a.0 == b.0) {
-                    count(
-                        (run[0].0, run.len() as u64, run.iter().map(|note| note.1).sum()),
-                        account,
-                    );
+                    count(books, run[0].0, run.len() as u64, run.iter().map(|note| note.1).sum());
                 }
                 if taken < OFFER || queue.is_empty() {
                     return;
@@ -104,8 +100,11 @@ impl Transmitter {
             Self::Interface(attachment) => {
                 while let Some(frame) = queue.front() {
                     match attachment.send(frame.as_ref()) {
-                        Sent::Yes => count((frame.stamp(), 1, frame.frame_len() as u64), account),
-                        Sent::Never => account.record_drops(DropReason::Refused, 1),
+                        Sent::Yes => {
+                            count(books, frame.stamp(), 1, frame.frame_len() as u64);
+                            books.witness(port, Event::Sent, frame.as_ref());
+                        }
+                        Sent::Never => books.discard(port, DropReason::Refused, frame.as_ref()),
                         Sent::NotNow => return,
                     }
                     queue.pop_front();
@@ -113,36 +112,32 @@ impl Transmitter {
             }
         }
     }
+
+    /// Sends a frame of the switch's own, ahead of all that it can. Says whether the port took it.
+    pub fn send_own(&mut self, poller: &Poller, bytes: &[u8]) -> bool {
+        match self {
+            Self::Dpdk { queue, urgent, pool } => {
+                let frame = pool.alloc(bytes.len(), |frame| frame.copy_from_slice(bytes));
+                frame.is_some_and(|frame| urgent.as_mut().unwrap_or(queue).send(poller, frame))
+            }
+            Self::Interface(attachment) => matches!(attachment.send(bytes), Sent::Yes),
+        }
+    }
 }
 
-/// Frames that arrived together: their stamp, their number and their bytes.
-type Run = (u64, u64, u64);
-
-pub enum Link {
-    Dpdk(dpdk::Port),
-    Interface(Arc<Attachment>),
-}
-
-impl Link {
-    pub fn is_up(&self) -> bool {
-        match self {
-            Self::Dpdk(port) => port.link_up(),
-            Self::Interface(attachment) => attachment.is_running(),
-        }
-    }
-
-    /// Call it when the port will not be read again.
-    pub fn abandon_backlog(&self) {
-        if let Self::Interface(attachment) = self {
-            attachment.abandon_backlog();
-        }
-    }
-
-    /// Frames lost before the switch saw them.
-    pub fn missed(&self) -> u64 {
-        match self {
-            Self::Dpdk(port) => port.missed(),
-            Self::Interface(attachment) => attachment.missed(),
-        }
-    }
+#[cold]
+fn transmit_tapped(
+    device: &mut TxQueue,
+    poller: &Poller,
+    port: PortId,
+    queue: &mut VecDeque<Mbuf>,
+    books: &mut Books,
+) -> usize {
+    let kept: [_; OFFER] = std::array::from_fn(|index| queue.get(index).map(Mbuf::share));
+    let taken = device.transmit(poller, queue, OFFER as u16);
+    kept[..taken]
+        .iter()
+        .flatten()
+        .for_each(|frame| books.witness(port, Event::Sent, frame.as_ref()));
+    taken
 }

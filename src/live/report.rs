@@ -5,16 +5,29 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use control::{PerPort, PortId, PortSet};
+use control::{Lane, Lanes, PerPort, PortId, PortSet};
 use crossbeam::utils::CachePadded;
 use crossbeam_queue::ArrayQueue;
+use dataplane::bridge::Flap;
 use dataplane::fabric::Counters;
+use dataplane::flow_control::PauseCount;
 use dataplane::{Account, Ledger, Mode};
 
 use super::Latency;
 
 /// How long a reader waits for a worker before it makes do with that worker's last report.
 const PATIENCE: Duration = Duration::from_millis(200);
+
+/// A port's way out.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Output {
+    /// In its egress queue.
+    pub frames: usize,
+    /// By its reader, just now.
+    pub paused: Lanes,
+    /// Received and sent.
+    pub pauses: [PauseCount; 2],
+}
 
 /// The counters of one worker, or of several added up.
 #[derive(Clone, Debug, Default)]
@@ -23,10 +36,17 @@ pub struct Report {
     /// Frames in each port's VOQs and in its egress queue.
     pub queued: PerPort<usize>,
     pub stalled: PortSet,
-    /// Inputs that are not being polled because their budget is spent.
+    /// By input and output, the frames in each lane's VOQ.
+    pub voqs: PerPort<PerPort<[u32; Lane::COUNT]>>,
+    pub outputs: PerPort<Output>,
+    /// Those of them that the worker has.
+    pub owned: PortSet,
+    /// Inputs whose sender is being held.
     pub paused: PortSet,
-    /// Inputs that will never be polled again.
-    pub closed: PortSet,
+    /// Whether any input may still be polled.
+    pub is_receiving: bool,
+    /// The latest.
+    pub flap: Option<Flap>,
     pub cells: [u64; Mode::ALL.len()],
     pub latency: Latency,
     /// From the worker that has the uplink.
@@ -38,10 +58,18 @@ impl Report {
         for port in PortSet::first(control::MAX_PORTS) {
             self.ledger[port] += other.ledger[port];
             self.queued[port] += other.queued[port];
+            for output in
+                PortSet::first(control::MAX_PORTS).into_iter().filter(|_| other.queued[port] > 0)
+            {
+                let lanes = self.voqs[port][output].iter_mut().zip(other.voqs[port][output]);
+                lanes.for_each(|(mine, theirs)| *mine += theirs);
+            }
         }
         self.stalled = self.stalled | other.stalled;
         self.paused = self.paused | other.paused;
-        self.closed = self.closed | other.closed;
+        other.owned.into_iter().for_each(|port| self.outputs[port] = other.outputs[port]);
+        self.is_receiving |= other.is_receiving;
+        self.flap = self.flap.into_iter().chain(other.flap).max_by_key(|flap| flap.at);
         self.cells.iter_mut().zip(other.cells).for_each(|(mine, theirs)| *mine += theirs);
         self.latency += other.latency;
         self.fabric = self.fabric.take().or_else(|| other.fabric.clone());

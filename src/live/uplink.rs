@@ -3,18 +3,19 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use control::{Instant, PerPort, PortSet, Request};
+use control::{Instant, PerPort, PortId, PortSet, Request};
 use crossbeam_queue::ArrayQueue;
+use dataplane::bridge::{Bridge, Origin};
 use dataplane::fabric::{Counters, FabricConfig, Node, Permit, wire};
-use dataplane::{
-    Account, AdapterConfig, BURST, Bridge, Crossbar, DropReason, Ingress, Ledger, Origin, Train,
-};
+use dataplane::{AdapterConfig, BURST, Crossbar, DropReason, Ingress, Train};
 use dpdk::{Mbuf, Poller, Pool};
 
-use super::Latency;
+use super::books::Books;
+use super::layout::{Home, Layout};
 use super::port::{Receiver, Transmitter};
 use super::ring::{Inbox, Outbox, ring};
-use super::wiring::{Home, SharedPorts};
+use super::tap::Event;
+use super::wiring::SharedPorts;
 use crate::config::Membership;
 
 /// Frames that wait for the uplink's device. Data stops at half, and leaves the rest to control.
@@ -40,7 +41,7 @@ pub fn most_outbound(fabric: &FabricConfig, local: &AdapterConfig) -> usize {
 
 /// A frame brings a request and a train at most, and each grant a train.
 pub fn most_parcels(fabric: &FabricConfig, local: &AdapterConfig) -> usize {
-    local.outputs * (3 * most_outbound(fabric, local) + fabric.nodes.len()) + 1
+    (local.ports - local.guests) * (3 * most_outbound(fabric, local) + fabric.nodes.len()) + 1
 }
 
 /// What the uplink's worker has for each other worker.
@@ -52,8 +53,12 @@ struct Branch {
 
 pub struct Uplink {
     node: Node<Mbuf>,
-    receiver: Receiver,
-    transmitter: Transmitter,
+    /// What the other nodes' frames are counted under.
+    port: PortId,
+    pub receiver: Option<Receiver>,
+    pub transmitter: Option<Transmitter>,
+    /// For the fabric's own frames, which nobody reads.
+    scrap: Books,
     pool: Pool,
     burst: Vec<Mbuf>,
     queue: VecDeque<Mbuf>,
@@ -75,43 +80,33 @@ pub struct FabricLink {
     pub unreachable: SharedPorts,
 }
 
-/// What an uplink is made of.
-pub struct UplinkParts<'a> {
-    pub member: &'a Membership,
-    pub receiver: Receiver,
-    pub transmitter: Transmitter,
-    pub pool: Pool,
-    pub dissents: Arc<ArrayQueue<Dissent>>,
-}
-
 impl FabricLink {
-    /// One for each worker.
+    /// One for each worker. The uplink has no device until one is plugged in.
     pub fn star(
-        parts: UplinkParts,
-        local: &AdapterConfig,
-        homes: &PerPort<Home>,
+        member: &Membership,
+        layout: &Layout,
         workers: usize,
+        pool: Pool,
+        dissents: Arc<ArrayQueue<Dissent>>,
     ) -> Vec<Self> {
-        let UplinkParts {
-            member: Membership { fabric, me, .. },
-            receiver,
-            transmitter,
-            pool,
-            dissents,
-        } = parts;
+        let (Membership { fabric, me, .. }, Layout { adapters: local, homes, .. }) =
+            (member, layout);
         let unreachable = SharedPorts::default();
         let join = |_| {
             let (parcels, inbox) = ring(most_parcels(fabric, local));
-            let (outbox, permits) =
-                ring(Node::<Mbuf>::most_permits(fabric.nodes.len(), local.outputs) + 1);
+            let (outbox, permits) = ring(
+                Node::<Mbuf>::most_permits(fabric.nodes.len(), local.ports - local.guests) + 1,
+            );
             let frames = Vec::with_capacity(most_outbound(fabric, local));
             (Way::Remote { parcels, permits }, Branch { parcels: inbox, frames, permits: outbox })
         };
         let (ways, branches): (Vec<_>, _) = (1..workers).map(join).unzip();
         let uplink = Uplink {
             node: Node::new(fabric, *me, Instant::default(), fastrand::u64(..)),
-            receiver,
-            transmitter,
+            port: layout.uplink(),
+            receiver: None,
+            transmitter: None,
+            scrap: Books::default(),
             pool,
             burst: Vec::with_capacity(BURST),
             queue: VecDeque::with_capacity(UPLINK_QUEUE),
@@ -184,15 +179,20 @@ impl Uplink {
         self.node.close();
     }
 
-    /// Reads the uplink and the other workers' rings, and says whether there was anything.
+    /// Whether it holds no customer's frame.
+    pub fn is_empty(&self) -> bool {
+        self.node.is_empty()
+    }
+
+    /// Reads the uplink and the other workers' rings, and says whether those had anything.
     #[inline]
     pub fn receive(&mut self, poller: &Poller, now: Instant) -> bool {
-        let mut was_busy = self.collect_parcels();
+        let was_busy = self.collect_parcels();
+        let Some(receiver) = &mut self.receiver else { return was_busy };
         for _ in 0..Node::<Mbuf>::MOST_ARRIVALS / BURST {
             // What cannot be made a frame is not the fabric's, and is in no ledger.
-            self.receiver.receive(poller, &mut self.burst, &mut Account::default());
+            receiver.receive(poller, &mut self.burst, |_, _, _| {});
             let received = self.burst.len();
-            was_busy |= received > 0;
             for frame in self.burst.drain(..) {
                 if let Some(text) = self.node.handle_frame(now, frame.as_ref()) {
                     _ = self
@@ -227,17 +227,18 @@ impl Uplink {
         now: Instant,
         guests: &mut [Ingress<Mbuf>],
         stalled: PortSet,
-        bridge: &Bridge,
-        ledger: &mut Ledger,
+        bridge: &mut Bridge,
+        books: &mut Books,
     ) {
         self.node.unload(now, guests, stalled, |node, bytes, guest| {
+            books.witness(self.port, Event::Received, bytes);
             match self.pool.alloc(bytes.len(), |frame| frame.copy_from_slice(bytes)) {
                 Some(frame) => {
                     frame.set_stamp(now.as_nanos());
-                    bridge.forward(frame, Mbuf::share, guest, Origin::Node(node), ledger);
+                    bridge.forward(now, frame, Origin::Node(node), guest, books);
                 }
                 // Buffers are as long as the longest frame of any port here.
-                None => ledger[guest.port()].record_rejected(DropReason::OutputMtu, bytes.len()),
+                None => books.reject(self.port, DropReason::OutputMtu, bytes.len(), bytes),
             }
         });
     }
@@ -256,7 +257,7 @@ impl Uplink {
         self.branches.iter_mut().for_each(|branch| branch.permits.flush());
     }
 
-    /// Says whether the device took anything.
+    /// Says whether more than hellos have come or gone in this pass.
     #[inline]
     pub fn transmit(&mut self, poller: &Poller, now: Instant) -> bool {
         let room = (UPLINK_QUEUE / 2).saturating_sub(self.queue.len());
@@ -266,16 +267,9 @@ impl Uplink {
                     .extend(self.pool.alloc(bytes.len(), |frame| frame.copy_from_slice(bytes)));
             }
         });
-        let queued = self.queue.len();
-        if queued > 0 {
-            self.transmitter.transmit(
-                poller,
-                &mut self.queue,
-                now,
-                &mut Account::default(),
-                &mut Latency::default(),
-            );
+        if let Some(transmitter) = self.transmitter.as_mut().filter(|_| !self.queue.is_empty()) {
+            transmitter.transmit(poller, self.port, &mut self.queue, now, &mut self.scrap);
         }
-        self.queue.len() < queued
+        self.node.take_activity()
     }
 }

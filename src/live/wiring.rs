@@ -4,43 +4,14 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use control::{Notice, PerPort, PortId, PortSet, Request};
+use control::{Lane, Lanes, Notice, PerPort, PortId, PortSet, Request};
 use crossbeam::utils::CachePadded;
 use dataplane::{AdapterConfig, Credit, Crossbar, Egress, Train};
 use dpdk::Mbuf;
 
 use super::arbiter::ArbiterLink;
+use super::layout::{Home, Layout};
 use super::ring::{Inbox, Outbox, ring};
-
-/// The worker that has a port, and the port's place among that worker's.
-#[derive(Clone, Copy, Debug)]
-pub struct Home {
-    worker: u8,
-    place: u8,
-}
-
-impl Home {
-    /// Deals the `outputs` out to workers in turn. The guests that follow are the first worker's.
-    pub fn deal(workers: usize, outputs: usize) -> PerPort<Self> {
-        PerPort::from_fn(|port| match port.index().checked_sub(outputs) {
-            None => Self {
-                worker: (port.index() % workers) as u8,
-                place: (port.index() / workers) as u8,
-            },
-            Some(guest) => Self { worker: 0, place: (outputs.div_ceil(workers) + guest) as u8 },
-        })
-    }
-
-    #[inline]
-    pub fn worker(self) -> usize {
-        self.worker.into()
-    }
-
-    #[inline]
-    pub fn place(self) -> usize {
-        self.place.into()
-    }
-}
 
 /// Worker to worker.
 pub enum Mail {
@@ -50,10 +21,10 @@ pub enum Mail {
     Credit(Credit),
 }
 
-/// The most mail on its way to a worker with `ports` from another: what fits those ports' egress
-/// queues, and a credit for each speculative train that they have sent.
-pub fn most_mail(config: &AdapterConfig, ports: usize) -> usize {
-    ports * (config.egress_frames() + 2 * config.egress_trains())
+/// The most mail on its way from one worker to another: what fits the one's egress queues, and a
+/// credit for each speculative train in the other's.
+pub fn most_mail(config: &AdapterConfig, workers: usize) -> usize {
+    config.outputs.div_ceil(workers).max(1) * (config.egress_frames() + 2 * config.egress_trains())
 }
 
 struct Mailbox {
@@ -88,8 +59,29 @@ impl SharedPorts {
     }
 }
 
-pub struct Wiring {
+/// What any worker may need to know of another's ports.
+#[derive(Clone, Default)]
+pub struct Signals {
     pub stalled: SharedPorts,
+    pressure: [SharedPorts; Lane::COUNT],
+}
+
+impl Signals {
+    /// The inputs whose sender should wait with `lane`.
+    #[inline]
+    pub fn pressure(&self, lane: Lane) -> PortSet {
+        self.pressure[lane.index()].get()
+    }
+
+    pub fn set_pressure(&self, input: PortId, lanes: Lanes) {
+        Lane::ALL
+            .into_iter()
+            .for_each(|lane| self.pressure[lane.index()].set(input, lanes.contains(lane)));
+    }
+}
+
+pub struct Wiring {
+    pub signals: Signals,
     homes: PerPort<Home>,
     pub arbiter: ArbiterLink,
     /// This worker's outputs, by place.
@@ -101,18 +93,15 @@ pub struct Wiring {
 
 impl Wiring {
     /// Joins every worker to every other. `links` has each one's way to the arbiter.
-    pub fn mesh(
-        config: &AdapterConfig,
-        homes: &PerPort<Home>,
-        links: Vec<ArbiterLink>,
-    ) -> Vec<Self> {
-        let (workers, stalled) = (links.len(), SharedPorts::default());
+    pub fn mesh(layout: &Layout, links: Vec<ArbiterLink>) -> Vec<Self> {
+        let Layout { adapters: config, homes, .. } = layout;
+        let (workers, signals) = (links.len(), Signals::default());
         let unjoined = |(worker, arbiter)| {
             let ports =
                 (0..config.outputs).map(PortId::new).filter(|&port| homes[port].worker() == worker);
             let outputs = ports.map(|port| Egress::new(port, config)).collect();
             Self {
-                stalled: stalled.clone(),
+                signals: signals.clone(),
                 homes: homes.clone(),
                 arbiter,
                 outputs,
@@ -124,8 +113,7 @@ impl Wiring {
         for from in 0..workers {
             for to in 0..workers {
                 let outbox = (from != to).then(|| {
-                    let (outbox, inbox) =
-                        ring(most_mail(config, config.outputs.div_ceil(workers).max(1)));
+                    let (outbox, inbox) = ring(most_mail(config, workers));
                     let frames = Vec::with_capacity(config.egress_frames());
                     mesh[to].mailboxes.push(Mailbox { inbox, frames });
                     outbox
@@ -161,16 +149,14 @@ impl Wiring {
     /// Gives back the room that an output has freed. `credit` is as for `collect_mail`.
     #[inline]
     pub fn return_room(&mut self, place: usize, mut credit: impl FnMut(usize, Credit)) {
-        let freed = self.outputs[place].poll_room(|lent| {
+        let lend = |lent: Credit| {
             let home = self.homes[lent.input];
             match &mut self.outboxes[home.worker()] {
                 Some(outbox) => outbox.send(Mail::Credit(lent)),
                 None => credit(home.place(), lent),
             }
-        });
-        if let Some(freed) = freed {
-            self.arbiter.tell(Notice::Freed(freed));
-        }
+        };
+        self.outputs[place].poll_room(lend, |notice| self.arbiter.tell(notice));
     }
 
     #[inline]

@@ -1,108 +1,136 @@
 //! Every metric: its name, its meaning and where its value comes from.
 
-use control::PortId;
+use control::Lane;
 use dataplane::fabric::{Counters, PeerStatus, Rejection};
-use dataplane::{DropReason, Mode};
-use prometheus::proto::{
-    Bucket, Counter, Gauge, Histogram, LabelPair, Metric, MetricFamily, MetricType,
-};
+use dataplane::{Account, DropReason, Mode};
+use itertools::iproduct;
+use prometheus::proto::MetricFamily;
 
-use crate::live::{Latency, Status};
+use super::family::{Reading, histogram, series, single};
+use crate::live::{PortStatus, Status};
 
-/// The labels and value of one series.
-type Sample<'a> = (Vec<(&'static str, &'a str)>, u64);
-
-fn family(name: &str, help: &str, kind: MetricType, metrics: Vec<Metric>) -> MetricFamily {
-    let mut family = MetricFamily::default();
-    family.set_name(format!("osmosis_{name}"));
-    family.set_help(help.into());
-    family.set_field_type(kind);
-    family.set_metric(metrics);
-    family
-}
-
-/// A counter if its name ends in `_total`, and otherwise a gauge.
-fn series<'a>(
-    name: &str,
-    help: &str,
-    samples: impl IntoIterator<Item = Sample<'a>>,
-) -> MetricFamily {
-    let kind = if name.ends_with("_total") { MetricType::COUNTER } else { MetricType::GAUGE };
-    let label = |(name, value): (&str, &str)| {
-        let mut pair = LabelPair::default();
-        pair.set_name(name.into());
-        pair.set_value(value.into());
-        pair
-    };
-    let metric = |(labels, value): Sample| {
-        let mut metric = Metric::from_label(labels.into_iter().map(label).collect());
-        if kind == MetricType::COUNTER {
-            let mut counter = Counter::default();
-            counter.set_value(value as f64);
-            metric.set_counter(counter);
-        } else {
-            let mut gauge = Gauge::default();
-            gauge.set_value(value as f64);
-            metric.set_gauge(gauge);
-        }
-        metric
-    };
-    family(name, help, kind, samples.into_iter().map(metric).collect())
-}
-
-fn histogram(name: &str, help: &str, latency: &Latency) -> MetricFamily {
-    let buckets = latency.cumulative().map(|(bound, frames)| {
-        let mut bucket = Bucket::default();
-        bucket.set_upper_bound(bound.as_nanos() as f64 / 1e9);
-        bucket.set_cumulative_count(frames);
-        bucket
-    });
-    let mut histogram = Histogram::default();
-    histogram.set_bucket(buckets.collect());
-    histogram.set_sample_count(latency.frames());
-    histogram.set_sample_sum(latency.total_seconds());
-    let mut metric = Metric::default();
-    metric.set_histogram(histogram);
-    family(name, help, MetricType::HISTOGRAM, vec![metric])
-}
+const DIRECTIONS: [(usize, &str); 2] = [(0, "rx"), (1, "tx")];
 
 pub fn of(status: &Status) -> Vec<MetricFamily> {
-    let Status { ports, report, slots, addresses, .. } = status;
-    let ledger = &report.ledger;
-    let per_port = |name, help, value: &dyn Fn(PortId) -> u64| {
-        series(name, help, ports.iter().map(|port| (vec![("port", &*port.name)], value(port.id))))
+    let fabric = status.report.fabric.iter().flat_map(|counters| of_fabric(status, counters));
+    let all = [of_ledger(status), of_ports(status), of_queues(status), of_switch(status)]
+        .into_iter()
+        .flatten();
+    // The encoder refuses a family without series.
+    all.chain(fabric).filter(|family| !family.get_metric().is_empty()).collect()
+}
+
+fn per_port<R: Into<Reading>>(
+    status: &Status,
+    name: &str,
+    help: &str,
+    value: impl Fn(&PortStatus) -> R,
+) -> MetricFamily {
+    series(name, help, status.ports.iter().map(|port| (vec![("port", port.name())], value(port))))
+}
+
+fn of_ledger(status: &Status) -> Vec<MetricFamily> {
+    let ledger = &status.report.ledger;
+    let counted = |name, help, value: fn(&Account) -> u64| {
+        per_port(status, name, help, |port| value(&ledger[port.id]))
     };
-    let drops = ports.iter().flat_map(|port| {
-        DropReason::ALL.map(|why| {
-            (vec![("port", &*port.name), ("reason", why.name())], ledger[port.id].dropped(why))
-        })
+    let drops = iproduct!(&status.ports, DropReason::ALL).map(|(port, why)| {
+        (vec![("port", port.name()), ("reason", why.name())], ledger[port.id].dropped(why))
     });
-    let cells = Mode::ALL.map(|mode| (vec![("mode", mode.name())], report.cells[mode as usize]));
-    let fabric = report.fabric.clone().unwrap_or_default();
-    let mut families = vec![
-        per_port("rx_frames_total", "Frames taken from the port.", &|port| ledger[port].rx_frames),
-        per_port("rx_bytes_total", "Bytes taken from the port.", &|port| ledger[port].rx_bytes),
-        per_port("tx_frames_total", "Frames that the port accepted.", &|port| {
-            ledger[port].tx_frames
-        }),
-        per_port("tx_bytes_total", "Bytes that the port accepted.", &|port| ledger[port].tx_bytes),
-        per_port("flood_copies_total", "Extra copies made of the port's frames.", &|port| {
-            ledger[port].flood_copies
+    vec![
+        counted("rx_frames_total", "Frames taken from the port.", |account| account.rx_frames),
+        counted("rx_bytes_total", "Bytes taken from the port.", |account| account.rx_bytes),
+        counted("tx_frames_total", "Frames that the port accepted.", |account| account.tx_frames),
+        counted("tx_bytes_total", "Bytes that the port accepted.", |account| account.tx_bytes),
+        counted("flood_copies_total", "Extra copies made of the port's frames.", |account| {
+            account.flood_copies
         }),
         series("dropped_frames_total", "Frames that were not sent, by reason.", drops),
-        per_port("missed_frames_total", "Frames lost before the switch saw them.", &|port| {
-            ports[port.index()].missed
+        counted(
+            "ecn_marks_total",
+            "Frames for the port that were marked as congested.",
+            |account| account.ecn_marks,
+        ),
+        counted("address_moves_total", "Times that an address moved to the port.", |account| {
+            account.address_moves
         }),
-        per_port("queued_frames", "Frames in the port's VOQs and egress queue.", &|port| {
-            report.queued[port] as u64
+    ]
+}
+
+fn of_ports(status: &Status) -> Vec<MetricFamily> {
+    let report = &status.report;
+    let losses = status.ports.iter().flat_map(|port| {
+        port.device_losses()
+            .map(|(kind, count, _)| (vec![("port", port.name()), ("reason", kind)], count))
+    });
+    vec![
+        per_port(
+            status,
+            "missed_frames_total",
+            "Frames lost before the switch saw them.",
+            PortStatus::missed,
+        ),
+        series("device_losses_total", "The device's own counters of what it lost.", losses),
+        per_port(status, "port_up", "1 if the port has a link.", PortStatus::has_link),
+        per_port(status, "port_enabled", "1 unless the port was taken down.", |port| {
+            port.is_enabled
         }),
-        per_port("port_up", "1 if the port has a link.", &|port| ports[port.index()].is_up.into()),
-        per_port("port_paused", "1 if the port's sender is being held.", &|port| {
-            report.paused.contains(port).into()
+        per_port(status, "port_link_changes_total", "Times that the link came or went.", |port| {
+            port.link_changes
         }),
-        per_port("port_stalled", "1 if the port's reader has stopped.", &|port| {
-            report.stalled.contains(port).into()
+        per_port(status, "port_blocked", "1 if the port is blocked because of a loop.", |port| {
+            port.blocked_by.is_some()
         }),
+        per_port(status, "port_paused", "1 if the port's sender is being held.", |port| {
+            report.paused.contains(port.id)
+        }),
+        per_port(status, "port_stalled", "1 if the port's reader has stopped.", |port| {
+            port.is_stalled
+        }),
+    ]
+}
+
+fn of_queues(status: &Status) -> Vec<MetricFamily> {
+    let (report, ports) = (&status.report, &status.ports);
+    let voqs = iproduct!(ports, ports).filter(|(input, output)| input.id != output.id).map(
+        |(input, output)| {
+            (
+                vec![("port", input.name()), ("output", output.name())],
+                u64::from(report.voqs[input.id][output.id].iter().sum::<u32>()),
+            )
+        },
+    );
+    let pauses = |port: &PortStatus, direction: usize| report.outputs[port.id].pauses[direction];
+    let frames = iproduct!(ports, DIRECTIONS).map(|(port, (index, direction))| {
+        (vec![("port", port.name()), ("direction", direction)], pauses(port, index).frames)
+    });
+    let times = iproduct!(ports, DIRECTIONS, Lane::ALL).map(|(port, (index, direction), lane)| {
+        (
+            vec![("port", port.name()), ("direction", direction), ("lane", lane.name())],
+            pauses(port, index).time[lane.index()],
+        )
+    });
+    vec![
+        per_port(status, "queued_frames", "Frames in the port's VOQs and egress queue.", |port| {
+            report.queued[port.id] as u64
+        }),
+        series("voq_frames", "Frames that wait at the port for one output.", voqs),
+        series("pause_frames_total", "PAUSE and PFC frames.", frames),
+        series(
+            "pause_seconds_total",
+            "Time paused by the reader (rx), or holding the sender (tx).",
+            times,
+        ),
+    ]
+}
+
+fn of_switch(
+    Status { report, slots, addresses, threads, config, .. }: &Status,
+) -> Vec<MetricFamily> {
+    let cells = Mode::ALL.map(|mode| (vec![("mode", mode.name())], report.cells[mode as usize]));
+    let fabric = report.fabric.clone().unwrap_or_default();
+    let threads = threads.iter().map(|(name, is_alive)| (vec![("thread", &**name)], *is_alive));
+    vec![
         series("crossbar_cells_total", "Cells of 256 bytes that have crossed.", cells),
         single("arbiter_slots_total", "Time slots that the arbiter has run.", slots.0),
         single(
@@ -116,48 +144,47 @@ pub fn of(status: &Status) -> Vec<MetricFamily> {
             fabric.census_corrections,
         ),
         single("learnt_addresses", "Addresses in the bridge's table.", *addresses as u64),
+        single(
+            "address_capacity",
+            "Addresses that it has room for.",
+            config.bridge.addresses.0 as u64,
+        ),
+        series(
+            "thread_alive",
+            "1 if the polling thread has made a pass in the last two seconds.",
+            threads,
+        ),
         histogram(
             "latency_seconds",
             "Time from a frame's arrival until its output accepts it.",
             &report.latency,
         ),
-    ];
-    families.extend(report.fabric.iter().flat_map(|counters| of_fabric(status, counters)));
-    families
-}
-
-fn single(name: &str, help: &str, value: u64) -> MetricFamily {
-    series(name, help, [(Vec::new(), value)])
+    ]
 }
 
 fn of_fabric(status: &Status, counters: &Counters) -> Vec<MetricFamily> {
-    let per_peer = |name, help, value: fn(PeerStatus) -> u64| {
+    let per_peer = |name, help, value: fn(PeerStatus) -> Reading| {
         series(name, help, status.peers().map(|(node, peer)| (vec![("node", node)], value(peer))))
     };
     let labelled = |name, help, label, samples: &[(&'static str, u64)]| {
         series(name, help, samples.iter().map(|&(value, count)| (vec![(label, value)], count)))
     };
-    let arbiter = status.nodes.iter().enumerate().map(|(index, node)| {
-        (vec![("node", &**node)], u64::from(index == counters.arbiter.index()))
-    });
-    let mut round_trips = per_peer(
-        "fabric_round_trip_seconds",
-        "From sending a cell to its acknowledgement.",
-        |peer| peer.round_trip.unwrap_or_default().as_nanos() as u64,
-    );
-    for metric in round_trips.mut_metric() {
-        let mut seconds = Gauge::default();
-        seconds.set_value(metric.get_gauge().get_value() / 1e9);
-        metric.set_gauge(seconds);
-    }
+    let arbiter =
+        status.config.nodes.iter().enumerate().map(|(index, node)| {
+            (vec![("node", &*node.name.0)], index == counters.arbiter.index())
+        });
     vec![
         per_peer("fabric_node_up", "1 if this node has a session with that one.", |peer| {
             peer.is_up.into()
         }),
         per_peer("fabric_sessions_ended_total", "Times that the node was lost.", |peer| {
-            peer.sessions_ended
+            peer.sessions_ended.into()
         }),
-        round_trips,
+        per_peer(
+            "fabric_round_trip_seconds",
+            "From sending a cell to its acknowledgement.",
+            |peer| peer.round_trip.unwrap_or_default().into(),
+        ),
         series("fabric_arbiter", "1 for the node whose grants this one follows.", arbiter),
         single("fabric_slots_total", "Time slots run as the fabric's arbiter.", counters.slots),
         labelled(

@@ -1,43 +1,42 @@
-//! Enough HTTP for one page: one request on each connection, bounded in size and time.
+//! Enough HTTP for a few pages: one request on each connection, bounded in size and time.
 
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
-use std::sync::Arc;
-use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Instant;
+
+use crate::error::Result;
+use crate::serve::{Connection, PATIENCE};
 
 const MAX_REQUEST_BYTES: usize = 8192;
 const MAX_HEADERS: usize = 64;
-const MAX_CONNECTIONS: usize = 32;
-/// For the request to arrive, and again for each part of the reply to be taken.
-const PATIENCE: Duration = Duration::from_secs(5);
+const UNAVAILABLE: &str = "503 Service Unavailable";
 
-/// `page` gives the metrics, or nothing if the switch is stopping.
-pub fn serve(
-    listener: TcpListener,
-    page: impl Fn() -> Option<String> + Send + Sync + 'static,
-) -> io::Result<()> {
-    let page = Arc::new(page);
-    let accept = move || {
-        for stream in listener.incoming() {
-            match stream {
-                // Each connection's thread holds one reference.
-                Ok(stream) if Arc::strong_count(&page) > MAX_CONNECTIONS => {
-                    _ = reply(&stream, "503 Service Unavailable", Some("Too many connections.\n"));
-                }
-                Ok(stream) => {
-                    let page = page.clone();
-                    _ = thread::Builder::new().spawn(move || answer(&stream, &*page));
-                }
-                // Out of descriptors, most likely.
-                Err(_) => thread::sleep(Duration::from_millis(100)),
-            }
-        }
-    };
-    thread::Builder::new().name("metrics".into()).spawn(accept).map(drop)
+#[derive(Clone, Copy)]
+pub enum Page {
+    Metrics,
+    /// Nothing answers before the switch forwards, so it is ready whenever it is alive.
+    Health,
 }
 
-fn answer(mut stream: &TcpStream, page: impl Fn() -> Option<String>) -> io::Result<()> {
+pub fn serve(
+    listener: TcpListener,
+    render: impl Fn(Page) -> Result<String> + Clone + Send + 'static,
+) -> io::Result<()> {
+    let turn_away =
+        |stream: &TcpStream| reply(stream, UNAVAILABLE, Some("Too many connections.\n"));
+    crate::serve::serve(
+        "metrics",
+        move || Ok(listener.accept()?.0),
+        move |connection| answer(connection, &render),
+        turn_away,
+    )
+}
+
+fn answer(
+    connection: &Connection<TcpStream>,
+    render: impl Fn(Page) -> Result<String>,
+) -> io::Result<()> {
+    let mut stream = &connection.stream;
     let deadline = Instant::now() + PATIENCE;
     let (mut bytes, mut len) = ([0; MAX_REQUEST_BYTES], 0);
     loop {
@@ -56,21 +55,28 @@ fn answer(mut stream: &TcpStream, page: impl Fn() -> Option<String>) -> io::Resu
                 "The limits are 8 KiB and 64 headers.\n".into(),
             ),
             Err(_) => ("400 Bad Request", "This is not HTTP.\n".into()),
-            Ok(_) => route(&request, page),
+            Ok(_) => {
+                connection.note_request();
+                route(&request, render)
+            }
         };
         return reply(stream, status, Some(&*body).filter(|_| request.method != Some("HEAD")));
     }
 }
 
-fn route(request: &httparse::Request, page: impl Fn() -> Option<String>) -> (&'static str, String) {
-    match (request.method, request.path.and_then(|path| path.split('?').next())) {
-        (Some("GET" | "HEAD"), Some("/metrics")) => match page() {
-            Some(page) => ("200 OK", page),
-            None => ("503 Service Unavailable", "The switch is stopping.\n".into()),
-        },
-        (Some("GET" | "HEAD"), _) => ("404 Not Found", "The metrics are at /metrics.\n".into()),
-        _ => ("405 Method Not Allowed", "Use GET.\n".into()),
-    }
+fn route(
+    request: &httparse::Request,
+    render: impl Fn(Page) -> Result<String>,
+) -> (&'static str, String) {
+    let page = match (request.method, request.path.and_then(|path| path.split('?').next())) {
+        (Some("GET" | "HEAD"), Some("/metrics")) => Page::Metrics,
+        (Some("GET" | "HEAD"), Some("/readyz" | "/healthz")) => Page::Health,
+        (Some("GET" | "HEAD"), _) => {
+            return ("404 Not Found", "The pages are /metrics, /readyz and /healthz.\n".into());
+        }
+        _ => return ("405 Method Not Allowed", "Use GET.\n".into()),
+    };
+    render(page).map_or_else(|error| (UNAVAILABLE, format!("{error}\n")), |body| ("200 OK", body))
 }
 
 fn reply(mut stream: &TcpStream, status: &str, body: Option<&str>) -> io::Result<()> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use control::Instant;
 use dataplane::BURST;
 use dataplane::ethernet::MIN_FRAME;
-use dpdk::{Device, Eal, Mbuf, Poller, Pool, Port, PortConfig, RxQueue, TxQueue};
+use dpdk::{Device, Eal, Mbuf, Poller, Pool, Port, PortConfig, Queues, RxQueue, TxQueue};
 
 use super::probe::Probe;
 use super::{Destination, Tally};
@@ -116,8 +116,8 @@ impl Tester {
     pub fn new(eal: Eal, pool: Pool, devices: Vec<Device>) -> Result<Self, dpdk::Error> {
         let count = devices.len();
         let station = |device: Device| {
-            let (port, rx, tx) =
-                device.start(PortConfig { pool, mtu: 1500, rx_queues: 1, descriptors: 1024 })?;
+            let mut port = device.configure(PortConfig::plain(pool))?;
+            let Queues { rx, tx, .. } = port.start()?;
             let (unsent, next_to, next_from) =
                 (VecDeque::new(), vec![0; count + 1], vec![[0; 2]; count]);
             let (pace, may_read_at) = Default::default();
@@ -138,7 +138,7 @@ impl Tester {
     /// it. Says whether all that was done before the switch had been silent for `patience`.
     pub fn introduce(&mut self, patience: Duration) -> bool {
         let start = self.clock.now();
-        while !self.stations.iter().all(|station| station.port.link_up()) {
+        while !self.stations.iter().all(|station| station.port.link().is_some()) {
             if self.clock.now().since(start) > patience {
                 return false;
             }

@@ -26,7 +26,7 @@ fn everything_but_the_device_has_a_default() {
     let settings = &json(PORT)["settings"];
     assert_eq!(
         settings["port"],
-        json!([{"name": "p0", "device": "net_null0", "when_full": "pause", "mtu": 1500}])
+        json!([{"name": "p0", "device": "net_null0", "when_full": "pause", "mtu": 1500, "flow_control": "off", "queues": 1}])
     );
     assert_eq!([&settings["metrics"], &settings["stall_timeout"]], ["127.0.0.1:9464", "500ms"]);
     assert_eq!(
@@ -91,6 +91,35 @@ fn mistakes_are_named_with_their_line_and_cure() {
         (format!("arbiter.core = 'own'\n{PORT}"), "or `inline`"),
         (format!("{PORT}{PORT}"), "port p0 (net_null0) and port p1 (net_null0) are one device"),
         (format!("{PORT}name = 'p1'\n[[port]]\ndevice = 'eth9'"), "have one name"),
+        (format!("{PORT}vlan = 4095"), "from 1 to 4094"),
+        (format!("{PORT}vlan = 1\ntrunk = [2]"), "A trunk's untagged VLAN is `native`"),
+        (format!("{PORT}native = 1"), "`native` is for a `trunk`"),
+        (format!("{PORT}trunk = []"), "its `trunk` is empty"),
+        (format!("{PORT}trunk = ['20-10']"), "a range of them such as"),
+        (format!("{PORT}trunk = [{}]", "'1-4094',".repeat(10_000)), "List each once"),
+        (format!("{PORT}static_addresses = ['02:00:00:00:01']"), "a MAC address looks like"),
+        (
+            format!("{PORT}static_addresses = ['ff:ff:ff:ff:ff:ff']"),
+            "not zero, multicast or broadcast",
+        ),
+        (
+            format!("{PORT}static_addresses = ['02:00:00:00:00:0A', '02-00-00-00-00-0a']"),
+            "is given twice",
+        ),
+        (
+            format!("{PORT}trunk = [5]\nstatic_addresses = ['02:00:00:00:00:01']"),
+            "does not carry the VLAN",
+        ),
+        (
+            format!("{PORT}flow_control = 'pfc'\nspeed = '100Gb/s'"),
+            "Make `queue_frames` at least 2048",
+        ),
+        ("[[port]]\ndevice = 'eth1'\nqueues = 2".into(), "has one receive queue"),
+        (
+            "[[port]]\ndevice = 'net_vhost0,iface=a,queues=4'\nqueues = 2".into(),
+            "has 4 receive queues",
+        ),
+        (format!("bridge.high_priorities = [8]\n{PORT}"), "from 0 to 7"),
         ("[[port]]\nname = 'a'".into(), "missing key `device`"),
         ("[port]\ndevice = 'eth1'".into(), "[[port]] for each port"),
         ("[[port]]\ndevice = 'net_memif0,bsize=2048'\nmtu = 9000".into(), "Make it at least 9022"),

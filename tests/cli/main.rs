@@ -1,6 +1,7 @@
 //! The command line: what it prints, and how it refuses.
 
 mod check;
+mod doctor;
 mod run;
 
 use std::process::Command;

@@ -24,21 +24,25 @@ fn a_wrong_call_exits_with_2() {
         ("--workers one net_null0", "a whole number from 0 to 1023"),
         ("net_null0 -- --no-such-option", "Check the options after `--`"),
     ] {
-        assert_refused(&mut osmosis(&format!("run --metrics off {arguments}")), 2, words);
+        assert_refused(
+            &mut osmosis(&format!("run --socket off --metrics off {arguments}")),
+            2,
+            words,
+        );
     }
 }
 
 #[test]
 fn a_host_that_cannot_do_it_exits_with_1() {
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
-    let line = format!("run --metrics {} net_null0", taken.local_addr().unwrap());
+    let line = format!("run --socket off --metrics {} net_null0", taken.local_addr().unwrap());
     assert_refused(&mut osmosis(&line), 1, "Choose another address with --metrics");
     assert_refused(
-        &mut osmosis("run --metrics off net_null0 -- --no-huge -m 8"),
+        &mut osmosis("run --socket off --metrics off net_null0 -- --no-huge -m 8"),
         1,
         "too little memory",
     );
-    let limited = "ulimit -v 80000; exec \"$0\" run --metrics off net_null0 net_null1 -- --no-huge";
+    let limited = "ulimit -v 80000; exec \"$0\" run --socket off --metrics off net_null0 net_null1 -- --no-huge";
     assert_refused(
         Command::new("sh").args(["-c", limited, OSMOSIS]),
         1,
@@ -56,7 +60,7 @@ fn a_refusal_leaves_recordings_alone() {
         ("net_pcap0,rx_pcap=kept,tx_pcap=./kept", "overwrite its own input"),
     ] {
         assert_refused(
-            osmosis(&format!("run --metrics off {devices}")).current_dir(&directory),
+            osmosis(&format!("run --socket off --metrics off {devices}")).current_dir(&directory),
             2,
             words,
         );
@@ -69,9 +73,8 @@ fn a_socket_is_refused_while_its_switch_lives_and_taken_over_after() {
     let (_turn, directory) = (Exclusive::acquire(), testbed::tempdir().unwrap());
     let device =
         format!("net_memif0,socket={}/a.sock,socket-abstract=no", directory.path().display());
-    let [client, server] = ["client", "server"].map(|role| format!("{device},role={role}"));
-    let line = |device| osmosis(&format!("run --metrics off {device}"));
-    assert_refused(&mut line(&client), 1, "Start its server first");
+    let server = format!("{device},role=server");
+    let line = |device| osmosis(&format!("run --socket off --metrics off {device}"));
     let first = Switch::start(osmosis(""), "", &[&server]);
     assert_refused(&mut line(&server), 1, "its socket is in use");
     // This kills it.
@@ -89,7 +92,9 @@ fn a_refusal_leaves_the_interfaces_alone() {
     namespace.run("ip link property add dev veth1 altname left");
     let run = |capabilities: &str, arguments: &str| {
         let mut command = namespace.command("setpriv");
-        command.args(["--bounding-set", capabilities, OSMOSIS, "run"]).args(arguments.split(' '));
+        command
+            .args(["--bounding-set", capabilities, OSMOSIS, "run", "--socket", "off"])
+            .args(arguments.split(' '));
         command
     };
     let before = namespace.run("ip -details link");

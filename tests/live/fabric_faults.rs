@@ -1,13 +1,10 @@
 //! Nodes that die or disagree, and frames that only look like a fabric's.
 
-use std::io::ErrorKind;
-
-use packet_socket::{BUFFER_LEN, Interface, PacketSocket};
-use testbed::{Edge, Fabric, Namespace, Switch, has, wait_for};
+use testbed::{Edge, Fabric, Switch, has, wait_for};
 
 use crate::OSMOSIS;
 use crate::fabric::patient_fabric;
-use crate::interfaces::{ping, transfer};
+use crate::interfaces::{next_frame, ping, socket, transfer};
 
 #[test]
 fn the_rest_go_on_when_any_node_is_killed_and_it_rejoins() {
@@ -88,29 +85,6 @@ fn two_hosts_that_run_as_one_node_say_so() {
     fabric.switch(1).process.wait_for_output("another host runs as this node");
     twin.stop();
     fabric.finish();
-}
-
-fn socket(namespace: &Namespace, interface: &str) -> PacketSocket {
-    namespace.enter(|| {
-        let socket = PacketSocket::new().unwrap();
-        socket.bind(&Interface::find(interface).unwrap()).unwrap();
-        socket
-    })
-}
-
-fn next_frame(socket: &PacketSocket, is_wanted: impl Fn(&[u8]) -> bool) -> Vec<u8> {
-    let mut buffer = [0; BUFFER_LEN];
-    wait_for("a frame", || {
-        loop {
-            match socket.receive(&mut buffer) {
-                Ok(packet) if is_wanted(&buffer[packet.bytes.clone()]) => {
-                    return Some(buffer[packet.bytes].to_vec());
-                }
-                Err(error) if error.kind() == ErrorKind::WouldBlock => return None,
-                _ => {}
-            }
-        }
-    })
 }
 
 #[test]

@@ -1,10 +1,11 @@
 //! Hosts in namespaces, on veths whose offloads are as the kernel leaves them.
 
 use std::hash::{DefaultHasher, Hasher};
-use std::io::{Read, Write};
+use std::io::{ErrorKind, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream, UdpSocket};
 
-use testbed::{Exclusive, Namespace, PATIENCE, Switch, has};
+use packet_socket::{BUFFER_LEN, Interface, PacketSocket};
+use testbed::{Exclusive, Namespace, PATIENCE, Switch, frame, has, wait_for};
 
 use crate::{OSMOSIS, PATIENT};
 
@@ -166,7 +167,7 @@ fn frames_for_a_link_with_no_carrier_are_not_counted_as_sent() {
     network.hosts[1].run("ip link set eth0 up");
     ping(&network.hosts[0], "10.0.0.2");
     let totals = network.switch.stop();
-    assert!(matches!(totals.drops()[..], [("p1", "stalled", 10..)]), "{:?}", totals.drops());
+    assert!(matches!(totals.drops()[..], [("p1", "port_down", 10..)]), "{:?}", totals.drops());
 }
 
 #[test]
@@ -178,4 +179,88 @@ fn a_full_queueing_discipline_loses_nothing_and_what_is_left_unread_is_missed() 
     let totals = network.switch.stop();
     assert_eq!(totals.drops(), []);
     assert!(totals.sum("rx_frames") + totals.sum("missed_frames") > 5000, "{}", totals.0);
+}
+
+pub fn socket(namespace: &Namespace, interface: &str) -> PacketSocket {
+    namespace.enter(|| {
+        let socket = PacketSocket::new().unwrap();
+        socket.bind(&Interface::find(interface).unwrap()).unwrap();
+        socket
+    })
+}
+
+pub fn next_frame(socket: &PacketSocket, is_wanted: impl Fn(&[u8]) -> bool) -> Vec<u8> {
+    let mut buffer = [0; BUFFER_LEN];
+    wait_for("a frame", || {
+        loop {
+            match socket.receive(&mut buffer) {
+                Ok(packet) if is_wanted(&buffer[packet.bytes.clone()]) => {
+                    return Some(buffer[packet.bytes].to_vec());
+                }
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return None,
+                _ => {}
+            }
+        }
+    })
+}
+
+#[test]
+fn an_802_1ad_tag_is_intact_after_crossing_linux_interfaces() {
+    let config = "port = [{ device = 'veth1', vlan = 7 }, { device = 'veth2', vlan = 7 }, { device = 'veth3' }]";
+    let Some(network) = Network::start(config, &[]) else { return };
+    let [near, access, trunk] = [0, 1, 2].map(|host| socket(&network.hosts[host], "eth0"));
+    let tags = [0x88, 0xa8, 0x60, 100, 0x81, 0, 0, 200, 0x88, 0xb5];
+    let (plain, tagged) = (
+        frame(1, None, &tags, 100),
+        frame(1, None, &[&[0x81, 0, 0x60, 7], &tags[..]].concat(), 104),
+    );
+    near.send(&plain).unwrap();
+    assert_eq!(
+        [&access, &trunk].map(|socket| next_frame(socket, |_| true)),
+        [plain.clone(), tagged.clone()]
+    );
+    trunk.send(&tagged).unwrap();
+    assert_eq!(next_frame(&near, |_| true), plain);
+    network.switch.stop();
+}
+
+#[test]
+fn a_link_flapped_a_hundred_times_leaks_nothing() {
+    let Some(network) = Network::start("stall_timeout = '5ms'", &["veth1", "veth2"]) else {
+        return;
+    };
+    ping(&network.hosts[0], "10.0.0.2");
+    let descriptors = network.switch.process.descriptors();
+    for round in 0..100 {
+        // The far end, and every other time the switch's own.
+        let (namespace, name) =
+            if round % 2 == 0 { (&network.hosts[1], "eth0") } else { (&network.middle, "veth2") };
+        for (state, is_up) in [("down", 0), ("up", 1)] {
+            namespace.run(&format!("ip link set {name} {state}"));
+            network.send_udp(20, 100);
+            wait_for(state, || {
+                (network.middle.enter(|| network.switch.metrics()).sum("port_up", &["p1"]) == is_up)
+                    .then_some(())
+            });
+        }
+    }
+    transfer(&network.hosts[0], &network.hosts[1], "10.0.0.2", 4);
+    assert_eq!(network.switch.show("ports")[1]["link_changes"], 200);
+    wait_for("the descriptors", || {
+        (network.switch.process.descriptors() <= descriptors).then_some(())
+    });
+    network.switch.stop();
+}
+
+#[test]
+fn a_second_switch_is_refused_an_interface_that_the_first_has() {
+    let Some(network) = Network::start("", &["veth1", "veth2"]) else { return };
+    let mut second = network.middle.command(OSMOSIS);
+    testbed::assert_refused(
+        second.args("run --socket off --metrics off veth3 veth2".split(' ')),
+        1,
+        "it is a port already",
+    );
+    ping(&network.hosts[0], "10.0.0.2");
+    assert_eq!(network.switch.stop().drops(), []);
 }

@@ -2,17 +2,25 @@
 //! ledger and every buffer back.
 
 mod bad_frames;
+mod bridge;
+mod changes;
 mod congestion;
 mod fabric;
 mod fabric_faults;
 mod fairness;
+mod flow_control;
 mod interfaces;
 mod lifecycle;
 mod lossless;
 mod metrics;
+mod monitoring;
+mod package;
 mod pci;
+mod peers;
+mod rings;
+mod tools;
 
-use testbed::MemifRig;
+use testbed::{MemifRig, RawRig};
 
 const OSMOSIS: &str = env!("CARGO_BIN_EXE_osmosis");
 /// So that a reader that the kernel pauses is not taken for one that has stopped.
@@ -29,4 +37,10 @@ fn threads(workers: usize, is_inline: bool) -> String {
 /// `ports` memif ports with default settings, on one worker.
 fn rig(config: &str, ports: usize) -> MemifRig {
     MemifRig::start(OSMOSIS, &format!("{config}\n{}", threads(1, true)), &vec![""; ports])
+}
+
+/// Patient memif ports with these keys, on one worker.
+fn raw_rig(config: &str, ports: &[&str]) -> RawRig {
+    let ports: Vec<_> = ports.iter().map(|&keys| (keys, "")).collect();
+    RawRig::start(OSMOSIS, &format!("{PATIENT}{config}\n{}", threads(1, true)), &ports)
 }

@@ -5,50 +5,9 @@ use std::net::TcpStream;
 use std::process::Command;
 
 use osmosis::traffic::Load;
-use testbed::{MemifRig, Process, has, http, tempdir, wait_for};
+use testbed::{MemifRig, has, tempdir};
 
-use crate::interfaces::{Network, ping};
 use crate::{OSMOSIS, PATIENT, rig, threads};
-
-#[test]
-fn prometheus_scrapes_the_switch() {
-    let Some(network) =
-        has(&["prometheus"]).then(|| Network::start("", &["veth1", "veth2"])).flatten()
-    else {
-        return;
-    };
-    ping(&network.hosts[0], "10.0.0.2");
-    let directory = tempdir().unwrap();
-    let job = format!(
-        "{{job_name: switch, scrape_interval: 1s, static_configs: [targets: ['{}']]}}",
-        network.switch.address
-    );
-    std::fs::write(directory.path().join("prometheus.yml"), format!("scrape_configs: [{job}]"))
-        .unwrap();
-    let arguments = [
-        "--config.file=prometheus.yml",
-        "--storage.tsdb.path=data",
-        "--web.listen-address=127.0.0.1:9090",
-    ];
-    let _server = Process::spawn(
-        network.middle.command("prometheus").args(arguments).current_dir(directory.path()),
-    );
-
-    let scraped = |query: &str| {
-        let page =
-            http(([127, 0, 0, 1], 9090).into(), &format!("/api/v1/query?query={query}")).ok()?;
-        let reply: serde_json::Value = serde_json::from_str(&page).unwrap();
-        reply["data"]["result"][0]["value"][1].as_str()?.parse::<u64>().ok()
-    };
-    network.middle.enter(|| {
-        wait_for("Prometheus to agree with the switch", || {
-            let sent = network.switch.metrics().sum("tx_frames_total", &[]);
-            let queries = ["sum(osmosis_tx_frames_total)", "osmosis_latency_seconds_count"];
-            (sent >= 8 && queries.map(scraped) == [Some(sent); 2]).then_some(())
-        });
-    });
-    network.switch.stop();
-}
 
 #[test]
 fn the_page_is_clean_whatever_the_ports_are_called() {

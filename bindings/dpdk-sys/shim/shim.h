@@ -19,6 +19,34 @@ enum shim_layout {
 	SHIM_POOL_CACHE = RTE_MEMPOOL_CACHE_MAX_SIZE,
 };
 
+struct shim_limits {
+	const char *driver;
+	uint16_t mtu;
+	uint16_t rx_queues;
+};
+
+enum shim_pauses { SHIM_PAUSES_UNTOUCHED, SHIM_PAUSES_LINK, SHIM_PAUSES_PASSED_UP };
+
+/* What is asked for. Configuring changes it to what the device gives. */
+struct shim_setup {
+	struct rte_mempool *pool;
+	uint16_t mtu;
+	uint16_t rx_queues;
+	uint16_t tx_queues;
+	uint16_t rx_descriptors;
+	uint16_t tx_descriptors;
+	bool has_rss;
+	bool has_interrupts;
+	enum shim_pauses pauses;
+};
+
+struct shim_losses {
+	uint64_t ring_full;
+	uint64_t rx_errors;
+	uint64_t no_buffer;
+	uint64_t tx_errors;
+};
+
 typedef void shim_logger(const char *text, size_t len);
 
 int shim_init(int argc, char **argv, shim_logger *logger);
@@ -26,24 +54,34 @@ int shim_thread_enter(void);
 void shim_thread_quiesce(void);
 void shim_thread_leave(void);
 
-int shim_pool_create(const char *name, uint32_t buffers, uint16_t room, struct rte_mempool **pool);
+/* A node of -1 is any. */
+int shim_pool_create(const char *name, uint32_t buffers, uint16_t room, int node,
+		     struct rte_mempool **pool);
 uint32_t shim_pool_in_use(const struct rte_mempool *pool);
 
 /* NULL if the pool is empty or its buffers are shorter than len. */
 struct rte_mbuf *shim_mbuf_alloc(struct rte_mempool *pool, uint16_t len);
 /* False if it has too many references. */
 bool shim_mbuf_share(struct rte_mbuf *mbuf);
+/* Makes it longer or shorter at the front. False if it is shared or there is no room. */
+bool shim_mbuf_grow(struct rte_mbuf *mbuf, int bytes);
+struct rte_mempool *shim_mbuf_pool(const struct rte_mbuf *mbuf);
 void shim_mbuf_free(struct rte_mbuf *mbuf);
 
 int shim_port_probe(const char *device);
 int shim_port_find(const char *name, uint16_t *port);
 int shim_port_cable(const char *name, uint32_t frames, uint16_t ports[2]);
-int shim_port_max_mtu(uint16_t port, uint16_t *mtu);
-int shim_port_start(uint16_t port, struct rte_mempool *pool, uint16_t mtu, uint16_t rx_queues,
-		    uint16_t descriptors);
+int shim_port_limits(uint16_t port, struct shim_limits *limits);
+int shim_port_configure(uint16_t port, struct shim_setup *setup);
+int shim_port_start(uint16_t port, const struct shim_setup *setup);
+void shim_port_stop(uint16_t port);
 void shim_port_close(uint16_t port);
-bool shim_port_link_up(uint16_t port);
-uint64_t shim_port_missed(uint16_t port);
+/* The speed is zero if the driver does not know it. */
+bool shim_port_link_up(uint16_t port, uint32_t *megabits);
+struct shim_losses shim_port_losses(uint16_t port);
 
+/* The descriptor that an armed queue signals when a frame comes, or -1. */
+int shim_rx_alarm(uint16_t port, uint16_t queue);
+void shim_rx_arm(uint16_t port, uint16_t queue, bool is_armed);
 uint16_t shim_rx_burst(uint16_t port, uint16_t queue, struct rte_mbuf **mbufs, uint16_t count);
 uint16_t shim_tx_burst(uint16_t port, uint16_t queue, struct rte_mbuf **mbufs, uint16_t count);

@@ -10,9 +10,11 @@ mod error;
 mod mbuf;
 mod pool;
 mod port;
+mod queue;
 
 pub use eal::{Eal, Poller};
 pub use error::{Error, take_log};
 pub use mbuf::Mbuf;
 pub use pool::Pool;
-pub use port::{Device, MAX_PORTS, Port, PortConfig, RxQueue, TxQueue};
+pub use port::{Device, Limits, Losses, MAX_PORTS, Pauses, Port, PortConfig, Queues};
+pub use queue::{RxQueue, TxQueue};

@@ -1,12 +1,15 @@
 //! One reference to a packet buffer.
 
+use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use dpdk_sys as sys;
 
+use crate::Pool;
+
 /// A frame. It is one word, moves and is never cloned; dropping it gives the buffer back.
-/// Its bytes cannot be changed, since other references may share them.
+/// Its bytes change only while no other reference shares them.
 #[derive(Debug)]
 #[repr(transparent)]
 pub struct Mbuf(pub(crate) NonNull<sys::rte_mbuf>);
@@ -75,6 +78,44 @@ impl Mbuf {
         let is_counted = unsafe { sys::shim_mbuf_share(self.0.as_ptr()) };
         assert!(is_counted, "too many references to one buffer");
         Self(self.0)
+    }
+
+    /// The first segment with `bytes` in place of `range`, and with its stamp. What comes before
+    /// the range is moved, unless the buffer is shared and must be copied. It gives the frame back
+    /// if there is no buffer for that.
+    #[inline]
+    pub fn splice(self, range: Range<usize>, bytes: &[u8]) -> Result<Self, Self> {
+        let (old, end) = (self.as_ref()[range.clone()].len(), range.start + bytes.len());
+        let growth = i16::try_from(bytes.len() as isize - old as isize).ok();
+        // SAFETY: the buffer is live, and nothing borrows its bytes.
+        let grow = |bytes: i16| unsafe { sys::shim_mbuf_grow(self.0.as_ptr(), bytes.into()) };
+        if !growth.is_some_and(grow) {
+            return self.copy_spliced(range, bytes).ok_or(self);
+        }
+        // SAFETY: growing has shown that this is the only reference. The old start is within the
+        // buffer, whichever way the frame's start has moved.
+        let frame = unsafe {
+            let start = self.segment().cast::<u8>();
+            start.copy_from(start.add(bytes.len()).sub(old), range.start);
+            &mut *self.segment()
+        };
+        frame[range.start..end].copy_from_slice(bytes);
+        Ok(self)
+    }
+
+    fn copy_spliced(&self, range: Range<usize>, bytes: &[u8]) -> Option<Self> {
+        let parts = [&self.as_ref()[..range.start], bytes, &self.as_ref()[range.end..]];
+        // SAFETY: the buffer is live.
+        let pool = Pool(unsafe { sys::shim_mbuf_pool(self.0.as_ptr()) });
+        let copy = pool.alloc(parts.iter().map(|part| part.len()).sum(), |mut rest| {
+            for part in parts {
+                rest.split_off_mut(..part.len())
+                    .expect("it is as long as the parts")
+                    .copy_from_slice(part);
+            }
+        })?;
+        copy.set_stamp(self.stamp());
+        Some(copy)
     }
 }
 

@@ -25,11 +25,19 @@ impl Pool {
         (sys::SHIM_MBUF_OVERHEAD as usize + room as usize).next_multiple_of(64) + 256
     }
 
-    /// Makes `buffers` buffers that hold `room` bytes each.
-    pub fn new(eal: Eal, buffers: u32, room: u16) -> Result<Self, Error> {
+    /// Makes `buffers` buffers that hold `room` bytes each, on a NUMA node or anywhere.
+    pub fn new(eal: Eal, buffers: u32, room: u16, node: Option<u16>) -> Result<Self, Error> {
         let (name, mut pool) = (eal.unique_name("pool")?, ptr::null_mut());
         // SAFETY: the EAL is running, and both pointers are valid for the call.
-        check(unsafe { sys::shim_pool_create(name.as_ptr(), buffers, room, &mut pool) })?;
+        check(unsafe {
+            sys::shim_pool_create(
+                name.as_ptr(),
+                buffers,
+                room,
+                node.map_or(-1, Into::into),
+                &mut pool,
+            )
+        })?;
         Ok(Self(pool))
     }
 

@@ -45,7 +45,8 @@ impl Interface {
     fn ioctl(&self, request: libc::Ioctl, argument: Argument) -> io::Result<Argument> {
         let socket = UnixDatagram::unbound()?;
         let mut argument = libc::ifreq { ifr_name: self.name, ifr_ifru: argument };
-        // SAFETY: every request made here reads or writes one `ifreq` and nothing else.
+        // SAFETY: every request made here reads or writes one `ifreq`, and at most a buffer
+        // that its caller has put there and that is as long as the request needs.
         check(unsafe { libc::ioctl(socket.as_raw_fd(), request, &mut argument) })?;
         Ok(argument.ifr_ifru)
     }
@@ -63,6 +64,20 @@ impl Interface {
     /// Whether it is up and has a carrier, now.
     pub fn is_running(&self) -> io::Result<bool> {
         Ok(self.flags()? & libc::IFF_RUNNING != 0)
+    }
+
+    /// Its link's speed in Mb/s, if its driver knows.
+    pub fn megabits(&self) -> Option<u32> {
+        const ETHTOOL_GSET: u32 = 1;
+        // `struct ethtool_cmd`, in which the speed's halves begin two of the words.
+        let mut command = [ETHTOOL_GSET, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0];
+        let mut argument = ZERO;
+        argument.ifru_data = command.as_mut_ptr().cast();
+        self.ioctl(libc::SIOCETHTOOL, argument).ok()?;
+        let half = |word: u32| {
+            u32::from(u16::from_ne_bytes([word.to_ne_bytes()[0], word.to_ne_bytes()[1]]))
+        };
+        Some(half(command[3]) | half(command[7]) << 16).filter(|&speed| speed != u32::MAX)
     }
 
     /// Brings it up or down.

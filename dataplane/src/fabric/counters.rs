@@ -69,6 +69,20 @@ pub enum Farewell {
     Violation,
 }
 
+impl Farewell {
+    /// What happened, in a clause about the peer.
+    pub const fn explanation(self) -> &'static str {
+        match self {
+            Self::Silent => "nothing has come from it for `dead_after`",
+            Self::Restarted => "it has started afresh",
+            Self::RetryLimit => {
+                "it is heard, but cells do not get through. Check that the network carries the data VLAN and the fabric's `mtu`"
+            }
+            Self::Violation => "its stream broke the protocol",
+        }
+    }
+}
+
 /// One peer, as a node sees it.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct PeerStatus {

@@ -67,6 +67,7 @@ pub struct Node<F> {
     /// Data frames since the last pass, and whether those of that pass were too many.
     arrivals: usize,
     is_off: bool,
+    has_worked: bool,
 
     permits: Vec<Permit>,
     counters: Counters,
@@ -129,6 +130,7 @@ impl<F: AsRef<[u8]>> Node<F> {
             is_granting: true,
             arrivals: 0,
             is_off: false,
+            has_worked: false,
             permits: Vec::with_capacity(Self::most_permits(config.nodes.len(), *ports)),
             counters: Counters::default(),
             frame: Vec::with_capacity(MAX_FRAME),
@@ -155,6 +157,12 @@ impl<F: AsRef<[u8]>> Node<F> {
     /// Whether it holds no frame, leaving or landed.
     pub fn is_empty(&self) -> bool {
         self.counters.frames_leaving == 0 && self.peers.iter().all(|peer| peer.busy.is_empty())
+    }
+
+    /// Whether more than hellos have come or gone since the last call.
+    #[inline]
+    pub fn take_activity(&mut self) -> bool {
+        std::mem::take(&mut self.has_worked)
     }
 
     /// What it has done, and what it holds.

@@ -143,7 +143,7 @@ impl<F: AsRef<[u8]>> Source<F> {
         frames: impl Iterator<Item = F>,
         out: &mut Outlets,
     ) {
-        let Train { input: port, output, mode, cells } = train;
+        let Train { input: port, output, mode, cells, .. } = train;
         let flow = &mut self.flows[port.index()];
         let grant = flow.outstanding.take_if(|_| mode == Mode::Granted).unwrap_or_default();
         self.promised -= grant.cells.0 as usize;

@@ -49,8 +49,7 @@ fn each_bad_frame_is_dropped_under_its_own_reason() {
         (frame(host(2), host(0), &[], 1523), DropReason::OutputMtu),
     ];
     for (frame, reason) in cases {
-        let mut model =
-            Model::acquainted(Setup { max_frames: vec![9216, 9216, 1522], ..Setup::new(3, 32) });
+        let mut model = Model::acquainted(Setup::with_a_narrow_port(32));
         assert_eq!(outputs(&mut model, 0, frame), [], "{reason:?}");
         assert_eq!((model.total().dropped(reason), model.total().all_dropped()), (1, 1));
     }
@@ -58,7 +57,7 @@ fn each_bad_frame_is_dropped_under_its_own_reason() {
 
 #[test]
 fn a_flooded_jumbo_frame_reaches_the_ports_that_can_take_it() {
-    let mut model = Model::new(Setup { max_frames: vec![9216, 9216, 1522], ..Setup::new(3, 1) });
+    let mut model = Model::new(Setup::with_a_narrow_port(1));
     assert_eq!(outputs(&mut model, 0, frame(BROADCAST, host(0), &[], 9216)), [1]);
     assert_eq!(model.total().dropped(DropReason::OutputMtu), 1);
 }

@@ -1,6 +1,6 @@
 //! Slow, stopped and trickling readers.
 
-use control::PortId;
+use control::{Lane, Lanes, PortId, PortSet};
 use dataplane::{BURST, DropReason, Mode, WhenFull};
 
 use crate::model::{BROADCAST, Frame, Model, Setup, frame, host};
@@ -120,4 +120,53 @@ fn a_dropping_input_spares_frames_for_idle_outputs() {
     model.drain();
     assert_eq!(model.delivered[2].len(), 1000 * BURST / 2);
     assert!(model.total().dropped(DropReason::QueueFull) > 10_000);
+}
+
+#[test]
+fn a_paused_lane_holds_only_itself_until_the_stall_timeout_and_then_nobody() {
+    for (paused, flowing) in [(Lane::High, Lane::Low), (Lane::Low, Lane::High)] {
+        let mut model = Model::acquainted(Setup { delay: 0.1, ..Setup::new(3, 32) });
+        let run = |model: &mut Model, steps, lanes: Lanes| {
+            model.paused[0] = lanes;
+            model.delivered[0].clear();
+            for _ in 0..steps {
+                for (input, lane) in [(1, paused), (2, flowing)] {
+                    let tag = [0x81, 0, if lane == Lane::High { 0xe0 } else { 0 }, 0];
+                    model.offer(input, (0..8).map(|_| frame(host(0), host(input), &tag, 256)));
+                }
+                model.step(|_| 8);
+            }
+            [1, 2].map(|input| model.delivered[0].iter().filter(|frame| frame[11] == input).count())
+        };
+        let pause = Lanes::from_fn(|lane| lane == paused);
+        run(&mut model, 100, Lanes::NONE);
+        let [held, other] = run(&mut model, 4000, pause);
+        assert!(
+            held == 0 && other > 31_900 && model.total().all_dropped() == 0,
+            "{held} and {other}"
+        );
+        run(&mut model, 2000, pause);
+        assert!(model.total().dropped(DropReason::Stalled) > 7000);
+
+        // It comes back, and the next pause is again without loss.
+        assert!(run(&mut model, 1000, Lanes::NONE).iter().all(|&frames| frames > 3500));
+        let dropped = model.total().all_dropped();
+        run(&mut model, 1000, pause);
+        assert_eq!(model.total().all_dropped(), dropped);
+    }
+}
+
+#[test]
+fn a_ports_receive_queues_have_one_share_between_them() {
+    let mut model = Model::acquainted(Setup { delay: 0.1, ..Setup::new(6, 32) });
+    model.arbiter.join(PortSet::from_iter([1, 3, 4].map(PortId::new)));
+    for _ in 0..20_000 {
+        (1..6).for_each(|input| _ = model.offer(input, burst(input, &[host(0)], 1024)));
+        model.step(|_| 2);
+    }
+    let share = |input| {
+        model.delivered[0].iter().filter(|frame| frame[11] == input).count() as f64 / 40_000.0
+    };
+    let ninths = [1, 2, 3, 4, 5].map(|input| (90.0 * share(input)).round());
+    assert_eq!(ninths, [10.0, 30.0, 10.0, 10.0, 30.0]);
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use control::{Discipline, Filter, Matcher};
+use control::{Discipline, Filter, Lanes, Matcher};
 use dataplane::{BURST, DropReason, WhenFull};
 use fastrand::Rng;
 
@@ -32,7 +32,7 @@ fn stream(frame: &Frame, output: usize) -> Stream {
     (frame[11], output, frame[12] == 0x81)
 }
 
-/// Offers random bursts, drains, and returns what each stream was sent, in order.
+/// Offers random bursts to readers that pause lanes at random, drains, and returns what each stream was sent, in order.
 /// Nothing is learnt beforehand, so addresses go from flooded to learnt on the way.
 fn run(model: &mut Model, rng: &mut Rng) -> HashMap<Stream, Vec<Frame>> {
     let ports = model.inputs.len();
@@ -58,8 +58,12 @@ fn run(model: &mut Model, rng: &mut Rng) -> HashMap<Stream, Vec<Frame>> {
                 }
             }
         }
+        if rng.u8(..8) == 0 {
+            model.paused[rng.usize(..ports.min(3))] = Lanes::from_fn(|_| rng.u8(..3) == 0);
+        }
         model.step(|port| if port == 0 { rng.usize(..2) } else { rng.usize(..40) });
     }
+    model.paused.fill(Lanes::NONE);
     model.drain();
     sent
 }

@@ -2,5 +2,7 @@
 
 mod bridging;
 mod congestion;
+mod guards;
 mod invariants;
 mod model;
+mod vlans;

@@ -6,13 +6,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use control::{
-    Arbiter, ArbiterConfig, Cells, Discipline, Filter, Freed, Grant, Instant, Matcher, PortId,
-    Request, Slots,
+    Arbiter, ArbiterConfig, Cells, Discipline, Filter, Grant, Instant, Lanes, Matcher, Notice,
+    PortId, Request, Slots,
 };
-use dataplane::ethernet::MAX_FRAME;
+use dataplane::bridge::{Bridge, Memory, Origin, Policy, PortRules, Tagging};
 use dataplane::{
-    Account, AdapterConfig, AddressTable, Bridge, Credit, Crossbar, DropReason, Egress, Ingress,
-    Ledger, Origin, Train, WhenFull,
+    Account, AdapterConfig, Credit, Crossbar, DropReason, Egress, Ingress, Ledger, Train, WhenFull,
 };
 
 /// Shared like a packet buffer, so that a test can see whether it came home.
@@ -36,7 +35,7 @@ pub struct Setup {
     pub adapters: AdapterConfig,
     pub arbiter: ArbiterConfig,
     pub when_full: WhenFull,
-    pub max_frames: Vec<usize>,
+    pub rules: Vec<(Tagging, PortRules)>,
     /// The chance that a message that is next in its channel stays there for another step.
     pub delay: f32,
 }
@@ -48,6 +47,7 @@ impl Setup {
             adapters: AdapterConfig {
                 ports,
                 outputs: ports,
+                guests: 0,
                 queue_frames: 256,
                 egress_cells,
                 speculation: true,
@@ -67,9 +67,16 @@ impl Setup {
                 age_limit: Some(Slots(1024)),
             },
             when_full: WhenFull::Pause,
-            max_frames: vec![MAX_FRAME; ports],
+            rules: vec![(Tagging::Transparent, PortRules::default()); ports],
             delay: 0.0,
         }
+    }
+
+    /// Three ports, the last of which takes only standard frames.
+    pub fn with_a_narrow_port(slot_cells: u32) -> Self {
+        let mut setup = Self::new(3, slot_cells);
+        setup.rules[2].1.max_frame = 1522;
+        setup
     }
 }
 
@@ -79,7 +86,7 @@ struct Wires {
     trains: VecDeque<(Train, Vec<Frame>)>,
     grants: VecDeque<Grant>,
     credits: VecDeque<Credit>,
-    freed: VecDeque<Freed>,
+    notices: VecDeque<Notice>,
 }
 
 impl Crossbar<Frame> for Wires {
@@ -98,18 +105,23 @@ pub struct Model {
     pub ledger: Ledger,
     /// What each port has read.
     pub delivered: Vec<Vec<Frame>>,
+    /// By port, what its reader has paused.
+    pub paused: Vec<Lanes>,
+    pub bridge: Bridge,
+    pub arbiter: Arbiter,
     setup: Setup,
-    bridge: Bridge,
-    arbiter: Arbiter,
     wires: Wires,
     rng: fastrand::Rng,
-    now: Instant,
+    pub now: Instant,
 }
 
 impl Model {
     pub fn new(setup: Setup) -> Self {
         let ports = || (0..setup.adapters.ports).map(PortId::new);
-        let table = Arc::new(AddressTable::new(1024, Duration::from_secs(300), 1));
+        let mut policy = Policy::new(PortId::new(setup.adapters.ports));
+        ports()
+            .zip(&setup.rules)
+            .for_each(|(port, (tagging, rules))| policy.add(port, tagging, *rules));
         Self {
             inputs: ports()
                 .map(|port| Ingress::new(port, setup.when_full, &setup.adapters))
@@ -117,7 +129,11 @@ impl Model {
             outputs: ports().map(|port| Egress::new(port, &setup.adapters)).collect(),
             ledger: Ledger::default(),
             delivered: ports().map(|_| Vec::new()).collect(),
-            bridge: Bridge::new(table, &setup.max_frames),
+            paused: ports().map(|_| Lanes::NONE).collect(),
+            bridge: Bridge::new(
+                Arc::new(Memory::new(1024, Duration::from_secs(300), 1)),
+                Arc::new(policy),
+            ),
             arbiter: Arbiter::new(setup.arbiter),
             wires: Wires::default(),
             rng: fastrand::Rng::with_seed(0),
@@ -148,10 +164,10 @@ impl Model {
         if is_ready {
             for frame in burst {
                 self.bridge.forward(
+                    self.now,
                     frame,
-                    Rc::clone,
+                    Origin::Port(PortId::new(port), None),
                     ingress,
-                    Origin::Port(None),
                     &mut self.ledger,
                 );
             }
@@ -168,8 +184,8 @@ impl Model {
         while let Some(request) = wires.requests.pop_front_if(|_| arrives()) {
             self.arbiter.handle_request(request);
         }
-        while let Some(freed) = wires.freed.pop_front_if(|_| arrives()) {
-            self.arbiter.handle_freed(freed);
+        while let Some(notice) = wires.notices.pop_front_if(|_| arrives()) {
+            self.arbiter.handle(notice);
         }
         self.arbiter.run_slot(|grant| wires.grants.push_back(grant));
         while let Some(grant) = wires.grants.pop_front_if(|_| arrives()) {
@@ -182,15 +198,21 @@ impl Model {
             self.outputs[train.output.index()].accept(train, frames.into_iter());
         }
         for (port, egress) in self.outputs.iter_mut().enumerate() {
-            assert!(egress.queued() <= self.setup.adapters.egress_frames());
+            assert!(
+                egress.queued()
+                    <= self.setup.adapters.egress_frames() + self.setup.adapters.parked_frames()
+            );
             let account = &mut self.ledger[PortId::new(port)];
-            let stalled = egress.transmit(self.now, |queue| {
+            egress.transmit(self.now, self.paused[port], |queue| {
                 let taken = appetite(port).min(queue.len());
                 self.delivered[port].extend(queue.drain(..taken));
                 account.tx_frames += taken as u64;
             });
-            account.record_drops(DropReason::Stalled, stalled);
-            wires.freed.extend(egress.poll_room(|credit| wires.credits.push_back(credit)));
+            egress.take_stalled(|_| account.record_drops(DropReason::Stalled, 1));
+            egress.poll_room(
+                |credit| wires.credits.push_back(credit),
+                |notice| wires.notices.push_back(notice),
+            );
         }
         assert_eq!(self.total().balance(), self.queued() as i64, "the ledger balances");
     }

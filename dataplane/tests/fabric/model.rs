@@ -61,6 +61,7 @@ fn host(me: usize, dead_after: Duration, seed: u64) -> Host {
     let local = AdapterConfig {
         ports: NODES,
         outputs: 1,
+        guests: NODES - 1,
         queue_frames: 256,
         egress_cells: Cells(256),
         speculation: true,

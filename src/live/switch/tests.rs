@@ -1,12 +1,15 @@
 use std::collections::VecDeque;
 
 use dataplane::BURST;
-use dpdk::{Device, PortConfig};
+use dpdk::{Device, PortConfig, Queues};
 
 use super::*;
-use crate::config::Bounded;
+use crate::config::{Bounded, PortSettings};
 use crate::host::{Cpus, start_dpdk};
 use crate::live::Footprint;
+use crate::live::plan::{Carrier, Plan};
+use crate::live::tap::Kind;
+use crate::live::worker::Share;
 use crate::traffic::address;
 
 const PORTS: usize = 4;
@@ -14,12 +17,17 @@ const PORTS: usize = 4;
 /// Two workers and the arbiter take turns on one thread, so that its allocations are all of theirs.
 #[test]
 fn forwarding_allocates_nothing() {
-    let port = |index| PortSettings::new(format!("net_ring{index}").parse().unwrap());
-    let mut config = Config {
-        ports: (0..PORTS).map(port).collect(),
-        workers: vec![Bounded(0); 2],
-        ..Config::default()
+    let keys = [
+        "vlan = 10",
+        "vlan = 10\nflow_control = 'pfc'",
+        "trunk = [20]\nnative = 10",
+        "trunk = [10]",
+    ];
+    let port = |index: usize| {
+        PortSettings::parse(&format!("device = 'net_ring{index}'\n{}", keys[index])).unwrap()
     };
+    let mut config = Config::with_only((0..PORTS).map(port).collect());
+    config.workers = vec![Bounded(0); 2];
     config.stall_timeout.0 = Duration::from_millis(1);
     config.settle().unwrap();
     let placement =
@@ -29,25 +37,41 @@ fn forwarding_allocates_nothing() {
     let start = || start_dpdk(&config, &need, &cpus, &["--no-huge".into()]).unwrap();
     let eal = thread::scope(|scope| scope.spawn(start).join().unwrap());
     let poller = &eal.enter().unwrap();
-    let pool = need.make_pool(eal).unwrap();
+    let pools = Pools::new(eal, &config, need).unwrap();
+    let pool = pools.nearest(&config.ports[0]).1;
 
-    let (mut ports, mut stations) = (Vec::new(), Vec::new());
-    for _ in 0..PORTS {
-        let [near, far] = Device::cable(eal, 256).unwrap();
-        ports.push(Port::from_device(near, pool, 1500).unwrap());
-        stations.push(
-            far.start(PortConfig { pool, mtu: 1500, rx_queues: 1, descriptors: 256 }).unwrap(),
-        );
+    let Parts { commons: Commons { clock, layout, .. }, mut workers, arbiter } =
+        assemble(&config, &placement, &pools).unwrap();
+    let ports = || layout.outputs().into_iter().zip(&config.ports);
+    let plan = Plan::new(
+        &config,
+        &layout,
+        ports().map(|(port, settings)| (port, settings, Carrier::Up(None))),
+    );
+    let filter = Filter {
+        ports: layout.outputs(),
+        kinds: vec![Kind::Rx, Kind::Tx, Kind::Drop],
+        most_bytes: 64,
+    };
+    for worker in &mut workers {
+        worker.follow(&plan);
+        worker.taps().push(Tap::new(0, filter.clone()).0);
     }
-    let clock = Clock::start();
-    let Parts { mut workers, hub, .. } = assemble(&config, &placement, clock, pool, ports);
-    let (mut hub, mut rng) = (hub.unwrap(), fastrand::Rng::with_seed(1));
+    let mut stations = Vec::new();
+    for (port, settings) in ports() {
+        let [near, far] = Device::cable(eal, 256).unwrap();
+        let ends = Port::from_device(near, settings, &pools, false).unwrap().ends.unwrap();
+        workers[layout.homes[port].worker()]
+            .plug(port, Share { receivers: ends.receivers, transmitter: Some(ends.transmitter) });
+        stations.push(far.configure(PortConfig::plain(pool)).unwrap().start().unwrap());
+    }
+    let (mut hub, mut rng) = (arbiter.unwrap().0, fastrand::Rng::with_seed(1));
     let (mut unsent, mut burst) = (VecDeque::with_capacity(BURST), Vec::with_capacity(BURST));
     let mut report = Report::default();
 
     let allocations = allocation_counter::measure(|| {
         for _ in 0..5000 {
-            for (index, (_, rx, tx)) in stations.iter_mut().enumerate() {
+            for (index, Queues { rx, tx, .. }) in stations.iter_mut().enumerate() {
                 // Unicast, broadcast, unknown and runt frames.
                 unsent.extend((0..BURST).filter_map(|_| {
                     let destination =
@@ -55,6 +79,7 @@ fn forwarding_allocates_nothing() {
                     pool.alloc(rng.usize(12..200), |frame| {
                         frame[..6].copy_from_slice(&destination);
                         frame[6..12].copy_from_slice(&address(index));
+                        frame[12..].fill(0);
                     })
                 }));
                 tx.transmit(poller, &mut unsent, u16::MAX);

@@ -136,7 +136,8 @@ impl Speculation {
         Grant { input, output, cells: most, .. }: Grant,
     ) -> Credit {
         self.busy.insert(input);
-        let mut train = Train { input, output, mode: Mode::Granted, cells: Cells::ZERO };
+        let mut train =
+            Train { input, output, lane: Lane::Low, mode: Mode::Granted, cells: Cells::ZERO };
         while train.cells < most
             && let Some(sequence) = self.pairs.rdq(train).take_lost()
         {

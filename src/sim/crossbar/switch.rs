@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use control::{Cells, Grant, Instant, Lane, Notice, PerPort, PortId, PortSet, Request, Slots};
+use control::{
+    Cells, Grant, Instant, Lane, Lanes, Notice, PerPort, PortId, PortSet, Request, Slots,
+};
 use dataplane::{AdapterConfig, BURST, Credit, Crossbar, Egress, Ingress, Mode, Train, WhenFull};
 
 use super::Scenario;
@@ -68,6 +70,7 @@ impl<S: Scheduler> Switch<S> {
         let config = AdapterConfig {
             ports: arbiter.ports,
             outputs: arbiter.ports,
+            guests: 0,
             queue_frames: BURST,
             egress_cells: arbiter.egress_cells,
             speculation,
@@ -137,6 +140,7 @@ impl<S: Scheduler> Switch<S> {
             match notice {
                 Notice::Request(request) => self.scheduler.handle_request(now, request),
                 Notice::Freed(freed) => self.scheduler.handle_freed(freed),
+                Notice::Pause(_) => unreachable!("no line is paused"),
             }
         }
         self.scheduler.run_slot(now, |grant| {
@@ -189,14 +193,15 @@ impl<S: Scheduler> Switch<S> {
         for output in self.sending {
             let egress = &mut self.outputs[output.index()];
             // The line never stalls, so the watchdog needs no clock.
-            egress.transmit(Instant::default(), |queue| {
+            egress.transmit(Instant::default(), Lanes::NONE, |queue| {
                 for cell in std::iter::from_fn(|| queue.pop_front()).take(self.line_rate) {
                     depart(Slots(now.0 - u64::from(cell.arrived)));
                 }
             });
-            if let Some(freed) = egress.poll_room(|credit| self.credits.send(now, credit)) {
-                self.uplinks.notices.send(now, Notice::Freed(freed));
-            }
+            egress.poll_room(
+                |credit| self.credits.send(now, credit),
+                |notice| self.uplinks.notices.send(now, notice),
+            );
             self.sending.set(output, egress.queued() > 0);
         }
     }

@@ -3,17 +3,15 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use control::{Arbiter, Grant, Instant, PortId, PortSet, Request};
+use control::{Arbiter, Grant, Instant, Lanes, PortId, PortSet, Request};
+use dataplane::bridge::{Bridge, Memory, Origin, Policy, PortRules, Tagging};
 use dataplane::fabric::{Counters, Node, Permit};
-use dataplane::{
-    Account, AddressTable, BURST, Bridge, Crossbar, DropReason, Egress, Ingress, Ledger, Origin,
-    Train,
-};
+use dataplane::{Account, BURST, Crossbar, DropReason, Egress, Ingress, Ledger, Train, WhenFull};
 
 use super::Frame;
 use super::checker::Checker;
 use super::station::Station;
-use crate::config::{Config, PortSettings};
+use crate::config::Config;
 
 /// The frames that the uplink's receive ring holds.
 const RING: usize = 1024;
@@ -37,6 +35,7 @@ pub(super) struct Host {
     bridge: Bridge,
     /// The ports', and then the guests.
     inputs: Vec<Ingress<Frame>>,
+    first_guest: usize,
     /// By port, for other nodes.
     remotes: Vec<Ingress<Frame>>,
     local: Local,
@@ -59,13 +58,20 @@ impl Host {
                 .map(|(index, port)| (PortId::new(index), port.when_full.into()))
         };
         let inputs = ports().map(|(port, when_full)| Ingress::new(port, when_full, &adapters));
-        // There is one station on each port.
-        let table =
-            AddressTable::new(config.bridge.addresses.0.min(1024), config.bridge.ageing.0, seed);
-        let max_frames: Vec<_> = config.ports.iter().map(PortSettings::max_frame).collect();
+        // There is one station on each port. It sends no tags, and uses the first queue.
+        let queues = (adapters.outputs..adapters.ports - adapters.guests).map(PortId::new);
+        let inputs =
+            inputs.chain(queues.map(|queue| Ingress::new(queue, WhenFull::Pause, &adapters)));
+        let mut policy = Policy::new(PortId::new(adapters.outputs));
+        for (index, port) in config.ports.iter().enumerate() {
+            let rules = PortRules { max_frame: port.max_frame(), ..PortRules::default() };
+            policy.add(PortId::new(index), &Tagging::Transparent, rules);
+        }
+        let memory = Memory::new(config.bridge.addresses.0.min(1024), config.bridge.ageing.0, seed);
         Self {
-            bridge: Bridge::new(Arc::new(table), &max_frames),
+            bridge: Bridge::new(Arc::new(memory), Arc::new(policy)),
             inputs: inputs.chain(Ingress::guests(&adapters)).collect(),
+            first_guest: adapters.ports - adapters.guests,
             remotes: ports()
                 .map(|(port, when_full)| {
                     member.fabric.adapter(member.me, port, when_full, &adapters)
@@ -149,10 +155,10 @@ impl Host {
                 for (probe, frame) in std::iter::from_fn(|| station.send(now)).take(BURST) {
                     checker.note_sent(&probe);
                     self.bridge.forward(
+                        now,
                         frame,
-                        Frame::clone,
+                        Origin::Port(input.port(), Some(remote)),
                         input,
-                        Origin::Port(Some(remote)),
                         &mut self.ledger,
                     );
                 }
@@ -168,15 +174,9 @@ impl Host {
         for frame in self.ring.drain(..self.ring.len().min(Node::<Frame>::MOST_ARRIVALS)) {
             self.node.handle_frame(now, &frame);
         }
-        let guests = &mut self.inputs[self.remotes.len()..];
+        let guests = &mut self.inputs[self.first_guest..];
         self.node.unload(now, guests, stalled, |node, bytes, guest| {
-            self.bridge.forward(
-                bytes.into(),
-                Frame::clone,
-                guest,
-                Origin::Node(node),
-                &mut self.ledger,
-            );
+            self.bridge.forward(now, bytes.into(), Origin::Node(node), guest, &mut self.ledger);
         });
         guests.iter_mut().for_each(|guest| guest.announce(&mut self.local));
         self.node.poll_permits(now, &mut self.permits);
@@ -209,19 +209,18 @@ impl Host {
             stations.iter_mut().zip(&mut self.local.outputs).enumerate()
         {
             let account = &mut self.ledger[PortId::new(port)];
-            let stalled = egress.transmit(now, |queue| {
+            egress.transmit(now, Lanes::NONE, |queue| {
                 while let Some(frame) = queue.pop_front_if(|_| station.reads_at() <= now) {
                     station.note_read(now, frame.len());
                     checker.note_delivered(now, station.number, &frame);
                     account.tx_frames += 1;
                 }
             });
-            account.record_drops(DropReason::Stalled, stalled);
-            if let Some(freed) =
-                egress.poll_room(|credit| self.inputs[credit.input.index()].handle_credit(credit))
-            {
-                self.local.arbiter.handle_freed(freed);
-            }
+            egress.take_stalled(|_| account.record_drops(DropReason::Stalled, 1));
+            egress.poll_room(
+                |credit| self.inputs[credit.input.index()].handle_credit(credit),
+                |notice| self.local.arbiter.handle(notice),
+            );
             next = next.into_iter().chain((egress.queued() > 0).then(|| station.reads_at())).min();
         }
         next

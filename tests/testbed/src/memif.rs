@@ -8,13 +8,13 @@ use std::time::Duration;
 use dpdk::{Device, Eal, Pool};
 use osmosis::traffic::{Load, Tally, Tester};
 
-use crate::{Exclusive, Switch, Totals, cpus, wait_for};
+use crate::{Exclusive, RawPort, Switch, Totals, cpus, wait_for};
 
 /// After this much silence, a frame that has not arrived is lost.
 pub const PATIENCE: Duration = Duration::from_secs(20);
 const ROOM: u16 = 10 * 1024;
 
-static DPDK: LazyLock<(Eal, Pool)> = LazyLock::new(|| {
+pub(crate) static DPDK: LazyLock<(Eal, Pool)> = LazyLock::new(|| {
     let options = format!(
         "--no-huge --no-shconf --no-telemetry --no-pci --iova-mode va -m 128 --lcores 0@{}",
         cpus()[0]
@@ -22,18 +22,51 @@ static DPDK: LazyLock<(Eal, Pool)> = LazyLock::new(|| {
     // Starting DPDK pins the thread, and a test's children would inherit that.
     let start = move || {
         let eal = Eal::init(&options.split(' ').map(String::from).collect::<Vec<_>>()).unwrap();
-        (eal, Pool::new(eal, 8192, ROOM).unwrap())
+        (eal, Pool::new(eal, 8192, ROOM, None).unwrap())
     };
     std::thread::spawn(start).join().unwrap()
 });
 
-/// The switch's device strings for `count` ports, and the name of their socket.
-fn memif_ports(count: usize) -> (Vec<String>, String) {
+/// A switch with a memif server for each of `ports`, and the name of their socket.
+fn serve(binary: &str, config: &str, ports: &[&str]) -> (Switch, String) {
     let socket = format!("/osmosis-{}-{}", std::process::id(), unused_number());
-    (
-        (0..count).map(|id| format!("net_memif{id},role=server,id={id},socket={socket}")).collect(),
-        socket,
-    )
+    let table = |(id, keys)| {
+        format!(
+            "\n[[port]]\ndevice = 'net_memif{id},role=server,id={id},socket={socket}'\n{keys}\n"
+        )
+    };
+    let tables: String = ports.iter().enumerate().map(table).collect();
+    (Switch::start(Command::new(binary), &format!("{config}\n{tables}"), &[]), socket)
+}
+
+/// As [`MemifRig`], for any frames.
+pub struct RawRig {
+    /// By port.
+    pub ports: Vec<RawPort>,
+    /// The switch.
+    pub switch: Switch,
+    _turn: Exclusive,
+}
+
+impl RawRig {
+    /// `ports` has further keys for each port's table, and further arguments for its client.
+    pub fn start(binary: &str, config: &str, ports: &[(&str, &str)]) -> Self {
+        let turn = Exclusive::acquire();
+        let (switch, socket) =
+            serve(binary, config, &ports.iter().map(|port| port.0).collect::<Vec<_>>());
+        let client = |(id, (keys, arguments)): (usize, &(&str, &str))| {
+            let client =
+                client_arguments(&format!("id={id},socket={socket}"), keys.contains("mtu"));
+            RawPort::open("net_memif", format!("{client},{arguments}").trim_end_matches(','))
+                .connected()
+        };
+        Self { ports: ports.iter().enumerate().map(client).collect(), switch, _turn: turn }
+    }
+
+    /// Stops the switch, which must account for every frame and buffer.
+    pub fn finish(self) -> Totals {
+        self.switch.stop()
+    }
 }
 
 /// The fields are dropped in order.
@@ -55,7 +88,6 @@ pub(crate) fn client_arguments(server: &str, is_jumbo: bool) -> String {
 /// A station on each of these memif clients. They have not introduced themselves.
 pub(crate) fn stations(clients: impl Iterator<Item = String>) -> Tester {
     let (eal, pool) = *DPDK;
-    // DPDK remembers the names of closed devices.
     let open = |arguments| {
         Device::open(eal, &format!("net_memif{},{arguments}", unused_number())).unwrap()
     };
@@ -95,7 +127,7 @@ pub(crate) fn assert_intact(tally: &Tally) {
     );
 }
 
-fn unused_number() -> usize {
+pub(crate) fn unused_number() -> usize {
     static NEXT: AtomicUsize = AtomicUsize::new(0);
     NEXT.fetch_add(1, Ordering::Relaxed)
 }
@@ -104,10 +136,7 @@ impl MemifRig {
     /// `config` is the file's head, and `ports` has further keys for each port's table.
     pub fn start(binary: &str, config: &str, ports: &[&str]) -> Self {
         let turn = Exclusive::acquire();
-        let (devices, socket) = memif_ports(ports.len());
-        let table = |(device, keys)| format!("\n[[port]]\ndevice = \"{device}\"\n{keys}\n");
-        let tables: String = devices.iter().zip(ports).map(table).collect();
-        let switch = Switch::start(Command::new(binary), &format!("{config}\n{tables}"), &[]);
+        let (switch, socket) = serve(binary, config, ports);
         let ports: Vec<_> = ports.iter().map(ToString::to_string).collect();
         Self { tester: connect(&socket, &ports), switch, socket, ports, _turn: turn }
     }

@@ -20,13 +20,14 @@ pub struct Metrics(pub String);
 
 impl Metrics {
     /// The sum of the series `osmosis_{name}` whose labels have these `values`. There must be one.
+    /// Fractions are rounded up.
     pub fn sum(&self, name: &str, values: &[&str]) -> u64 {
         let sample = |line: &str| {
             let (labels, value) =
                 line.strip_prefix("osmosis_")?.strip_prefix(name)?.rsplit_once(' ')?;
             let is_named = labels.is_empty() || labels.starts_with('{');
             let matches = values.iter().all(|value| labels.contains(&format!("=\"{value}\"")));
-            (is_named && matches).then(|| value.parse::<u64>().unwrap())
+            (is_named && matches).then(|| value.parse::<f64>().unwrap().ceil() as u64)
         };
         self.0
             .lines()

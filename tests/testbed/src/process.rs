@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::Write;
+use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -64,9 +65,34 @@ impl Process {
         self.child.try_wait().unwrap()
     }
 
+    /// One of its entries in `/proc`.
+    pub fn proc(&self, name: &str) -> PathBuf {
+        format!("/proc/{}/{name}", self.child.id()).into()
+    }
+
+    /// The CPU time that its present threads have had.
+    pub fn cpu_time(&self) -> std::time::Duration {
+        let of_thread = |thread: fs::DirEntry| {
+            fs::read_to_string(thread.path().join("schedstat"))
+                .ok()?
+                .split(' ')
+                .next()?
+                .parse::<u64>()
+                .ok()
+        };
+        std::time::Duration::from_nanos(
+            fs::read_dir(self.proc("task")).unwrap().flatten().filter_map(of_thread).sum(),
+        )
+    }
+
+    /// The files, sockets and the like that it has open.
+    pub fn descriptors(&self) -> usize {
+        fs::read_dir(self.proc("fd")).unwrap().count()
+    }
+
     /// The most ordinary memory that it has had resident, and the hugepages that it has now.
     pub fn megabytes(&self) -> u64 {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
+        let status = fs::read_to_string(self.proc("status")).unwrap();
         let kilobytes = |field| {
             let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
             line.trim_matches(|char: char| !char.is_ascii_digit()).parse::<u64>().unwrap()

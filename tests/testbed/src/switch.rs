@@ -1,12 +1,13 @@
 //! `osmosis run`, as a process.
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::process::Command;
 
 use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::{Metrics, Process, http, tempdir, wait_for};
+use crate::{Metrics, Process, TempDir, http, run, tempdir, wait_for};
 
 /// A switch that has said that it is ready.
 pub struct Switch {
@@ -14,6 +15,8 @@ pub struct Switch {
     pub process: Process,
     /// Where its metrics are.
     pub address: SocketAddr,
+    binary: PathBuf,
+    directory: TempDir,
 }
 
 impl Switch {
@@ -25,13 +28,40 @@ impl Switch {
         command
             .args(["run", "--json", "--metrics", "127.0.0.1:0", "--config"])
             .arg(file)
+            .arg("--socket")
+            .arg(directory.path().join("socket"))
             .args(arguments);
         let mut process = Process::spawn(&mut command);
         process.wait_for_output("INFO ready");
         let log = process.stderr();
         let address =
             log.split_once("http://").unwrap().1.split_once('/').unwrap().0.parse().unwrap();
-        Self { process, address }
+        Self { binary: process.proc("exe").read_link().unwrap(), process, address, directory }
+    }
+
+    /// The file that it was started with.
+    pub fn file(&self) -> PathBuf {
+        self.directory.path().join("switch.toml")
+    }
+
+    /// Its socket.
+    pub fn socket(&self) -> PathBuf {
+        self.directory.path().join("socket")
+    }
+
+    /// `osmosis` with these words, pointed at it.
+    pub fn tool(&self, words: &str) -> Command {
+        let mut command = Command::new(&self.binary);
+        command.args(words.split_whitespace()).arg("--socket").arg(self.socket());
+        command
+    }
+
+    /// The rows of `osmosis show`.
+    pub fn show(&self, view: &str) -> Vec<Value> {
+        run(&mut self.tool(&format!("show {view} --json")))
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
     }
 
     /// Scrapes it, from the calling thread's namespace.

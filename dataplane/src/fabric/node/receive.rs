@@ -67,12 +67,13 @@ impl<F: AsRef<[u8]>> Node<F> {
                 self.arbiter.switch(from, is_off && arbiter == self.me);
                 // Hellos have been allowed for in the rate.
                 if !entries.is_empty() {
+                    self.has_worked = true;
                     self.arbiter.charge(now, self.me, len + FRAMING);
                 }
                 self.handle_entries(now, from, entries)?;
             }
             Body::Data { first, stamp, cells } => {
-                self.arrivals += 1;
+                (self.arrivals, self.has_worked) = (self.arrivals + 1, true);
                 self.note_link_use(now, len + FRAMING);
                 let (peer, cells) = (&mut self.peers[from.index()], (first, stamp, cells));
                 if peer

@@ -97,7 +97,7 @@ impl<F: AsRef<[u8]>> Node<F> {
                 uplink.spend(now, tuning.line.time_for(cells));
                 counters.cells[mode as usize] += u64::from(cells.0);
                 counters.data_bytes += frame.len() as u64;
-                (self.send_turn, room) = (node.successor(), room - 1);
+                (self.send_turn, self.has_worked, room) = (node.successor(), true, room - 1);
             }
         }
     }

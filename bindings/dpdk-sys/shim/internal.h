@@ -1,0 +1,19 @@
+/* What the shim's files share. */
+
+#include <errno.h>
+#include <semaphore.h>
+#include <stdint.h>
+
+#include <rte_errno.h>
+
+static inline int last_error(void)
+{
+	return rte_errno != 0 ? -rte_errno : -EINVAL;
+}
+
+/* Returns when every thread that polls has been between bursts. */
+void shim_await_pollers(void);
+/* Waits, and is not waited for meanwhile by the above. */
+void shim_thread_wait(sem_t *done);
+/* Calls act in such a way that no memif peer can come or go at the same time. */
+void shim_memif_exclude_peers(void (*act)(uint16_t port), uint16_t port);

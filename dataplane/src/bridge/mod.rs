@@ -1,0 +1,296 @@
+//! The learning bridge: the only part of a frame's way that knows Ethernet.
+
+mod flaps;
+mod loops;
+mod policy;
+mod rewrite;
+mod table;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use control::{Instant, Lane, PerPort, PortId, PortSet};
+
+pub use self::flaps::Flap;
+use self::flaps::Flaps;
+pub use self::loops::{Loop, Loops};
+use self::policy::Members;
+pub use self::policy::{Policy, PortRules, Tagging};
+pub use self::table::{AddressTable, Location, Station};
+use crate::ethernet::{Header, Vlan};
+use crate::fabric::NodeId;
+use crate::flow_control::PauseFrame;
+use crate::{Depot, DropReason, Ingress};
+
+/// How much of a port's allowance for flooded frames it may use at once.
+const STORM_BURST: Duration = Duration::from_millis(100);
+
+/// What all of a bridge's clones have in common.
+#[derive(Debug)]
+pub struct Memory {
+    /// Where stations are.
+    pub table: AddressTable,
+    /// Which ports are blocked.
+    pub loops: Loops,
+    /// Until when each port has spent its allowance for flooded frames.
+    flooded_until: PerPort<AtomicU64>,
+}
+
+impl Memory {
+    /// `seed` should be random, so that no sender can guess what follows from it.
+    pub fn new(addresses: usize, ageing: Duration, seed: u64) -> Self {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let table = AddressTable::new(addresses, ageing, rng.u64(..));
+        Self { table, loops: Loops::new(&mut rng), flooded_until: PerPort::default() }
+    }
+
+    fn may_flood(&self, now: Instant, port: PortId, gap: Duration) -> bool {
+        let spend = |until| {
+            let until = Instant::from_nanos(until).max(now);
+            (until.since(now) < STORM_BURST).then(|| (until + gap).as_nanos())
+        };
+        self.flooded_until[port].fetch_update(Ordering::Relaxed, Ordering::Relaxed, spend).is_ok()
+    }
+}
+
+/// Sends frames to where their destination was last seen, or else to the rest of their VLAN.
+/// Each worker has one.
+#[derive(Debug)]
+pub struct Bridge {
+    /// It may be replaced between any two frames.
+    pub policy: Arc<Policy>,
+    memory: Arc<Memory>,
+    flaps: Flaps,
+}
+
+/// Where a frame came from.
+pub enum Origin<'a, F> {
+    /// One of this node's ports. In a fabric, that has an adapter for other nodes as well.
+    Port(PortId, Option<&'a mut Ingress<F>>),
+    /// Another node, which has sent it to any others that should have it.
+    Node(NodeId),
+}
+
+/// What has been made out about a frame.
+#[derive(Clone, Copy)]
+struct Arrival {
+    now: Instant,
+    input: PortId,
+    header: Header,
+    vlan: Vlan,
+    /// Less those that are blocked.
+    members: Members,
+}
+
+impl Bridge {
+    /// Bridges that have one `memory` act as one.
+    pub fn new(memory: Arc<Memory>, policy: Arc<Policy>) -> Self {
+        Self { policy, memory, flaps: Flaps::new() }
+    }
+
+    /// What it has learnt.
+    #[inline]
+    pub fn memory(&self) -> &Memory {
+        &self.memory
+    }
+
+    /// The last time that it saw an address flap.
+    pub fn latest_flap(&self) -> Option<Flap> {
+        self.flaps.latest
+    }
+
+    /// The frame that a port in [`Loops::to_probe`] is to send, ahead of its queue.
+    pub fn take_probe(&self, port: PortId) -> impl AsRef<[u8]> + use<> {
+        self.memory.loops.take_probe(port, &self.policy)
+    }
+
+    /// Queues or drops a frame that arrived at `ingress`, and enters it in the ledger. A pause
+    /// that its port obeys is returned, and like a returning probe is in no ledger.
+    #[inline]
+    pub fn forward<D: Depot>(
+        &mut self,
+        now: Instant,
+        frame: D::Frame,
+        origin: Origin<D::Frame>,
+        ingress: &mut Ingress<D::Frame>,
+        depot: &mut D,
+    ) -> Option<PauseFrame> {
+        let (input, location, remote) = match origin {
+            Origin::Port(port, remote) => (port, Location::Port(port), remote),
+            Origin::Node(node) => (self.policy.uplink, Location::Node(node), None),
+        };
+        let bytes = frame.as_ref();
+        let arrival = self.examine(now, input, bytes);
+        if !arrival.is_ok_and(|arrival| !arrival.header.destination.is_group()) {
+            if let Some(pause) =
+                PauseFrame::parse(bytes).filter(|_| self.policy.rules[input].obeys_pauses)
+            {
+                return Some(pause);
+            }
+            let is_probe = |seen: Arrival| {
+                self.memory.loops.hear(now, input, seen.vlan, &seen.header, bytes, &self.policy)
+            };
+            if arrival.is_ok_and(is_probe) {
+                return None;
+            }
+        }
+        depot.ledger()[input].record_arrival(bytes.len());
+        match arrival.and_then(|arrival| Ok((self.route(&arrival, location, depot)?, arrival))) {
+            Ok((Some(Location::Port(output)), arrival)) => {
+                let lane = self.policy.high.lane(arrival.header.priority);
+                self.send(frame, &arrival, output, (ingress, output, lane), depot);
+            }
+            Ok((Some(Location::Node(node)), arrival)) => match remote {
+                Some(remote) => {
+                    self.send(frame, &arrival, self.policy.uplink, (remote, node, Lane::Low), depot)
+                }
+                None => depot.discard(input, DropReason::SamePort, bytes),
+            },
+            Ok((None, arrival)) => self.flood(&frame, &arrival, ingress, remote, depot),
+            Err(reason) => depot.discard(input, reason, bytes),
+        }
+        None
+    }
+
+    #[inline]
+    fn examine(&self, now: Instant, input: PortId, frame: &[u8]) -> Result<Arrival, DropReason> {
+        if frame.len() > self.policy.rules[input].max_frame {
+            return Err(DropReason::Oversized);
+        }
+        let header = Header::parse(frame)?;
+        let named = header.tag.map(Vlan::new).filter(|&vlan| vlan != Vlan::NONE);
+        let vlan = named.unwrap_or(self.policy.untagged[input]);
+        let mut members = self.policy.members(vlan);
+        members.all = members.all - self.memory.loops.blocked();
+        Ok(Arrival { now, input, header, vlan, members })
+    }
+
+    /// Learns the source, and finds the destination if it is known.
+    #[inline]
+    fn route(
+        &mut self,
+        arrival: &Arrival,
+        location: Location,
+        depot: &mut impl Depot,
+    ) -> Result<Option<Location>, DropReason> {
+        let Arrival { input, header: Header { source, destination, .. }, vlan, members, .. } =
+            *arrival;
+        if !members.all.contains(input) {
+            return Err(match () {
+                () if !self.policy.ports.contains(input) => DropReason::PortDown,
+                () if destination.is_link_local() => DropReason::LinkLocal,
+                () if self.policy.members(vlan).all.contains(input) => DropReason::Loop,
+                () => DropReason::Vlan,
+            });
+        }
+        let station = Station { address: source, vlan, location };
+        if let Some(from) = self.memory.table.learn(station) {
+            depot.ledger()[input].address_moves += 1;
+            self.note_move(Flap { station, from, at: arrival.now });
+        }
+        if destination.is_group() {
+            return if destination.is_link_local() { Err(DropReason::LinkLocal) } else { Ok(None) };
+        }
+        match self.memory.table.locate(destination, vlan) {
+            Some(Location::Port(output)) if output == input => Err(DropReason::SamePort),
+            // The port has left the VLAN, or is blocked.
+            Some(Location::Port(output)) if !members.all.contains(output) => Ok(None),
+            found => Ok(found),
+        }
+    }
+
+    #[cold]
+    fn note_move(&mut self, moved: Flap) {
+        self.flaps.note_move(moved);
+        if let (Location::Port(port), true) = (moved.station.location, self.policy.loop_detection) {
+            self.memory.loops.suspect(moved.at, port, moved.station.vlan);
+        }
+    }
+
+    /// Without its own tag, a frame with a second one would join that VLAN beyond a trunk.
+    #[inline]
+    fn tagged(&self, arrival: &Arrival) -> PortSet {
+        arrival.members.tagged
+            | if arrival.header.is_stacked { self.policy.trunks } else { PortSet::EMPTY }
+    }
+
+    /// `queue` is the VOQ that leads to `port`.
+    #[inline]
+    fn send<D: Depot>(
+        &self,
+        frame: D::Frame,
+        arrival: &Arrival,
+        port: PortId,
+        (adapter, output, lane): (&mut Ingress<D::Frame>, PortId, Lane),
+        depot: &mut D,
+    ) {
+        let is_tagged = self.tagged(arrival).contains(port);
+        let mut frame = match rewrite::retag(depot, frame, &arrival.header, arrival.vlan, is_tagged)
+        {
+            Ok(frame) if frame.as_ref().len() <= self.policy.rules[port].max_frame => frame,
+            Ok(frame) | Err(frame) => {
+                return depot.discard(port, DropReason::OutputMtu, frame.as_ref());
+            }
+        };
+        if adapter.is_congested(output, lane) && self.policy.ecn {
+            let is_marked;
+            (frame, is_marked) = rewrite::mark(depot, frame);
+            depot.ledger()[port].ecn_marks += u64::from(is_marked);
+        }
+        let len = frame.as_ref().len();
+        if let Err(frame) = adapter.enqueue(output, lane, frame, len) {
+            depot.discard(arrival.input, DropReason::QueueFull, frame.as_ref());
+        }
+    }
+
+    #[inline(never)]
+    fn flood<D: Depot>(
+        &self,
+        frame: &D::Frame,
+        arrival: &Arrival,
+        ingress: &mut Ingress<D::Frame>,
+        remote: Option<&mut Ingress<D::Frame>>,
+        depot: &mut D,
+    ) {
+        let (&Arrival { now, input, .. }, uplink) = (arrival, self.policy.uplink);
+        let ports = arrival.members.all.without(input).without(uplink);
+        let nodes = remote.as_ref().map_or(PortSet::EMPTY, |remote| remote.outputs());
+        let Some(extra) = (ports.len() + nodes.len()).checked_sub(1) else {
+            return depot.discard(input, DropReason::SamePort, frame.as_ref());
+        };
+        if self.policy.rules[input]
+            .storm_gap
+            .is_some_and(|gap| !self.memory.may_flood(now, input, gap))
+        {
+            return depot.discard(input, DropReason::Storm, frame.as_ref());
+        }
+        depot.ledger()[input].flood_copies += extra as u64;
+
+        // Without a tag and with one. Each is made when a port first needs it.
+        let (mut forms, tagged) = ([None, None], self.tagged(arrival));
+        let mut copy = |port, adapter: &mut Ingress<D::Frame>, output, lane| {
+            let is_tagged = tagged.contains(port);
+            let make = || {
+                rewrite::retag(depot, depot.share(frame), &arrival.header, arrival.vlan, is_tagged)
+            };
+            match forms[usize::from(is_tagged)].get_or_insert_with(make) {
+                Ok(form) if form.as_ref().len() <= self.policy.rules[port].max_frame => {
+                    if let Err(copy) =
+                        adapter.enqueue_copy(output, lane, depot.share(form), form.as_ref().len())
+                    {
+                        depot.discard(port, DropReason::FloodBacklog, copy.as_ref());
+                    }
+                }
+                Ok(form) | Err(form) => depot.discard(port, DropReason::OutputMtu, form.as_ref()),
+            }
+        };
+        ingress.begin_flood(ports);
+        let lane = self.policy.high.lane(arrival.header.priority);
+        ports.into_iter().for_each(|port| copy(port, ingress, port, lane));
+        if let Some(remote) = remote {
+            remote.begin_flood(nodes);
+            nodes.into_iter().for_each(|node| copy(uplink, remote, node, Lane::Low));
+        }
+    }
+}

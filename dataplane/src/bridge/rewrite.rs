@@ -1,0 +1,69 @@
+//! The two changes that the bridge makes to a frame: its VLAN tag, and its congestion mark.
+
+use crate::Depot;
+use crate::ethernet::{ADDRESSES, CUSTOMER_TAG, Header, TAG, Vlan, is_tag};
+
+const IPV4: u16 = 0x0800;
+const IPV6: u16 = 0x86dd;
+const IPV4_CHECKSUM: usize = 10;
+const MOST_TAGS: usize = 2;
+
+/// The frame as it leaves a port that has `vlan` tagged, or untagged. Its priority is kept.
+#[inline]
+pub(super) fn retag<D: Depot>(
+    depot: &D,
+    frame: D::Frame,
+    header: &Header,
+    vlan: Vlan,
+    is_tagged: bool,
+) -> Result<D::Frame, D::Frame> {
+    let old = ADDRESSES..ADDRESSES + header.tag.map_or(0, |_| TAG);
+    match (header.tag, is_tagged) {
+        _ if vlan == Vlan::NONE => Ok(frame),
+        (None, false) => Ok(frame),
+        (Some(tag), true) if Vlan::new(tag) == vlan => Ok(frame),
+        (Some(_), false) => depot.splice(frame, old, &[]),
+        (tag, true) => {
+            let tag = tag.unwrap_or((header.priority as u16) << 13) | vlan.number();
+            depot.splice(frame, old, [CUSTOMER_TAG, tag].map(u16::to_be_bytes).as_flattened())
+        }
+    }
+}
+
+/// Sets Congestion Experienced (RFC 3168), if it is an IP packet whose sender asked for that and
+/// that has no such mark yet. Says whether it did.
+#[cold]
+pub(super) fn mark<D: Depot>(depot: &D, frame: D::Frame) -> (D::Frame, bool) {
+    let Some((at, header)) = marked_header(frame.as_ref()) else { return (frame, false) };
+    depot
+        .splice(frame, at..at + header.len(), &header)
+        .map_or_else(|frame| (frame, false), |frame| (frame, true))
+}
+
+/// Where the IP header is, and what its start becomes.
+fn marked_header(frame: &[u8]) -> Option<(usize, [u8; IPV4_CHECKSUM + 2])> {
+    let ethertype =
+        |at: usize| Some((at + 2, u16::from_be_bytes(*frame.get(at..)?.first_chunk()?)));
+    let mut ethertypes = (0..=MOST_TAGS).filter_map(|tags| ethertype(ADDRESSES + tags * TAG));
+    let (at, ethertype) = ethertypes.find(|&(_, ethertype)| !is_tag(ethertype))?;
+    let old: [u8; _] = *frame[at..].first_chunk()?;
+    let mut new = old;
+    let field = match (ethertype, new[0] >> 4) {
+        (IPV4, 4) => 0x03,
+        (IPV6, 6) => 0x30,
+        _ => return None,
+    };
+    if (new[1] & field).count_ones() != 1 {
+        return None;
+    }
+    new[1] |= field;
+    if ethertype == IPV4 {
+        let checksum = internet_checksum::update(
+            [old[IPV4_CHECKSUM], old[IPV4_CHECKSUM + 1]],
+            &old[..2],
+            &new[..2],
+        );
+        new[IPV4_CHECKSUM..].copy_from_slice(&checksum);
+    }
+    Some((at, new))
+}

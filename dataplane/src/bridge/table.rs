@@ -1,0 +1,321 @@
+//! Which port each address was last seen on. Workers share one table and take no lock.
+//!
+//! An entry is one atomic word in an open-addressed array, so a reader sees all of it or none.
+//! It is written when its address moves and once per tick of the ageing clock, not per frame,
+//! which keeps its cache line shared between cores.
+//!
+//! The word has no room for the VLAN, so its place tells that: an address's search in each VLAN
+//! begins where that in the VLAN before must end.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::time::Duration;
+
+use control::{Instant, MAX_PORTS, PortId};
+
+use crate::ethernet::{Address, Vlan};
+use crate::fabric::NodeId;
+
+/// At a quarter full, about one run of occupied slots in 10^9 is longer than `MAX_PROBES`.
+const SLOTS_PER_ADDRESS: usize = 4;
+const MAX_PROBES: usize = 32;
+const TICKS_PER_LIFETIME: u8 = 16;
+
+const PORT_SHIFT: u32 = 48;
+const IS_STATIC: u64 = 1 << 54;
+const IS_NODE: u64 = 1 << 55;
+const TICK_SHIFT: u32 = 56;
+/// Ends a search.
+const EMPTY: u64 = 0;
+/// Free, but a search goes on past it. It is a group address, so it matches no station.
+const VACATED: u64 = 1;
+
+/// Where a station is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Location {
+    /// Behind one of this node's ports.
+    Port(PortId),
+    /// Behind another node.
+    Node(NodeId),
+}
+
+impl Location {
+    #[inline]
+    fn of(entry: u64) -> Self {
+        let number = PortId::new((entry >> PORT_SHIFT) as usize % MAX_PORTS);
+        if entry & IS_NODE == 0 { Self::Port(number) } else { Self::Node(number) }
+    }
+
+    #[inline]
+    fn bits(self) -> u64 {
+        match self {
+            Self::Port(port) => (port.index() as u64) << PORT_SHIFT,
+            Self::Node(node) => (node.index() as u64) << PORT_SHIFT | IS_NODE,
+        }
+    }
+}
+
+/// An address in a VLAN, and where it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Station {
+    /// Its address.
+    pub address: Address,
+    /// The same address may be elsewhere in another.
+    pub vlan: Vlan,
+    /// Where it is.
+    pub location: Location,
+}
+
+/// A bounded table of stations. When it is full, new ones are not learnt and so are flooded to.
+#[derive(Debug)]
+pub struct AddressTable {
+    slots: Box<[AtomicU64]>,
+    key: u64,
+    capacity: usize,
+    learnt: AtomicUsize,
+    tick_length: Duration,
+    tick: AtomicU64,
+}
+
+impl AddressTable {
+    /// `key` should be random, so that senders cannot choose addresses that collide.
+    pub fn new(capacity: usize, ageing: Duration, key: u64) -> Self {
+        Self {
+            slots: (0..Self::slot_count(capacity)).map(|_| AtomicU64::new(EMPTY)).collect(),
+            key,
+            capacity,
+            learnt: AtomicUsize::new(0),
+            tick_length: ageing / TICKS_PER_LIFETIME.into(),
+            tick: AtomicU64::new(0),
+        }
+    }
+
+    /// The memory that a table for `capacity` addresses takes.
+    pub fn bytes_for(capacity: usize) -> usize {
+        Self::slot_count(capacity) * size_of::<AtomicU64>()
+    }
+
+    fn slot_count(capacity: usize) -> usize {
+        (capacity * SLOTS_PER_ADDRESS).next_power_of_two().max(Vlan::COUNT * MAX_PROBES)
+    }
+
+    /// The number of addresses in the table.
+    pub fn learnt(&self) -> usize {
+        self.learnt.load(Relaxed)
+    }
+
+    #[inline]
+    fn slot(&self, index: usize) -> &AtomicU64 {
+        &self.slots[index & (self.slots.len() - 1)]
+    }
+
+    #[inline]
+    fn home(&self, address: Address, vlan: Vlan) -> usize {
+        let product = u128::from(address.0 ^ self.key) * 0x9e37_79b9_7f4a_7c15;
+        let folded = product as u64 ^ (product >> 64) as u64;
+        (folded.wrapping_mul(0xbf58_476d_1ce4_e5b9) >> 32) as usize
+            + usize::from(vlan.number()) * MAX_PROBES
+    }
+
+    #[inline]
+    fn find(&self, address: Address, vlan: Vlan) -> Option<(&AtomicU64, u64)> {
+        let home = self.home(address, vlan);
+        for index in home..home + MAX_PROBES {
+            let slot = self.slot(index);
+            match slot.load(Relaxed) {
+                EMPTY => break,
+                entry if entry & Address::MASK == address.0 => return Some((slot, entry)),
+                _ => {}
+            }
+        }
+        None
+    }
+
+    /// Where a station is. `address` is not a group address.
+    #[inline]
+    pub(super) fn locate(&self, address: Address, vlan: Vlan) -> Option<Location> {
+        Some(Location::of(self.find(address, vlan)?.1))
+    }
+
+    /// Notes that a station has just sent, and returns where it was if it has moved. If a race is
+    /// lost, its next frame tries again.
+    #[inline]
+    pub(super) fn learn(&self, Station { address, vlan, location }: Station) -> Option<Location> {
+        let fresh = address.0 | location.bits() | self.tick.load(Relaxed) << TICK_SHIFT;
+        match self.find(address, vlan) {
+            Some((_, entry)) if entry == fresh || entry & IS_STATIC != 0 => None,
+            Some((slot, entry)) => {
+                let replaced = slot.compare_exchange(entry, fresh, Relaxed, Relaxed).ok()?;
+                Some(Location::of(replaced)).filter(|&before| before != location)
+            }
+            None => {
+                self.insert(self.home(address, vlan), fresh, self.capacity);
+                None
+            }
+        }
+    }
+
+    #[cold]
+    fn insert(&self, home: usize, fresh: u64, capacity: usize) {
+        let one_more = |learnt| (learnt < capacity).then_some(learnt + 1);
+        if self.learnt.fetch_update(Relaxed, Relaxed, one_more).is_err() {
+            return;
+        }
+        let claim = |entry| matches!(entry, EMPTY | VACATED).then_some(fresh);
+        if !(home..home + MAX_PROBES)
+            .any(|index| self.slot(index).fetch_update(Relaxed, Relaxed, claim).is_ok())
+        {
+            self.learnt.fetch_sub(1, Relaxed);
+        }
+    }
+
+    fn vacate(&self, slot: &AtomicU64, entry: u64) {
+        if slot.compare_exchange(entry, VACATED, Relaxed, Relaxed).is_ok() {
+            self.learnt.fetch_sub(1, Relaxed);
+        }
+    }
+
+    fn ticks_since(&self, entry: u64) -> u8 {
+        (self.tick.load(Relaxed) as u8).wrapping_sub((entry >> TICK_SHIFT) as u8)
+    }
+
+    /// Puts a station in for good, even if the table is full. It does not move or age.
+    pub fn pin(&self, Station { address, vlan, location }: Station) {
+        let entry = address.0 | location.bits() | IS_STATIC;
+        // A worker may be learning it just now, in an earlier slot.
+        for _ in 0..2 {
+            match self.find(address, vlan) {
+                Some((slot, _)) => slot.store(entry, Relaxed),
+                None => self.insert(self.home(address, vlan), entry, usize::MAX),
+            }
+        }
+    }
+
+    fn occupied(&self) -> impl Iterator<Item = (&AtomicU64, u64, Station)> {
+        self.slots.iter().enumerate().filter_map(|(index, slot)| {
+            let entry = Some(slot.load(Relaxed)).filter(|&entry| entry > VACATED)?;
+            let address = Address(entry & Address::MASK);
+            let distance = index.wrapping_sub(self.home(address, Vlan::NONE)) % self.slots.len();
+            let vlan = Vlan::new((distance / MAX_PROBES) as u16);
+            Some((slot, entry, Station { address, vlan, location: Location::of(entry) }))
+        })
+    }
+
+    /// Every station, with how long it has been silent to a sixteenth of the ageing time, or with
+    /// `None` if it is pinned.
+    pub fn stations(&self) -> impl Iterator<Item = (Station, Option<Duration>)> {
+        let silence = |entry| {
+            (entry & IS_STATIC == 0).then(|| self.tick_length * self.ticks_since(entry).into())
+        };
+        self.occupied().map(move |(_, entry, station)| (station, silence(entry)))
+    }
+
+    /// Forgets those that `is_gone` chooses, which is also told whether each is pinned. It reads
+    /// the whole table.
+    pub fn forget(&self, is_gone: impl Fn(Station, bool) -> bool) {
+        let gone =
+            self.occupied().filter(|&(_, entry, station)| is_gone(station, entry & IS_STATIC != 0));
+        gone.for_each(|(slot, entry, _)| self.vacate(slot, entry));
+    }
+
+    /// Forgets stations that have been silent for the ageing time, or up to a sixteenth more.
+    /// Call it from one thread, and not a worker's: once a tick it reads the whole table.
+    pub fn age(&self, now: Instant) {
+        let tick = (u128::from(now.as_nanos()) / self.tick_length.as_nanos()) as u64;
+        let previous = self.tick.swap(tick, Relaxed);
+        if tick == previous {
+            return;
+        }
+        // Entries keep a tick's low byte only, which after a long pause tells nothing.
+        let all_expired = tick - previous > u64::from(u8::MAX / 2);
+        // Backwards, so that one sweep empties a whole run of vacated slots.
+        for index in (0..self.slots.len()).rev() {
+            let slot = self.slot(index);
+            let entry = slot.load(Relaxed);
+            let age = self.ticks_since(entry);
+            let expired = entry > VACATED
+                && entry & IS_STATIC == 0
+                && (age > TICKS_PER_LIFETIME || all_expired);
+            if expired {
+                self.vacate(slot, entry);
+            }
+            if entry != EMPTY && self.slot(index + 1).load(Relaxed) == EMPTY {
+                _ = slot.compare_exchange(VACATED, EMPTY, Relaxed, Relaxed);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashMap;
+
+    use super::*;
+
+    const AGEING: Duration = Duration::from_secs(16);
+
+    fn station(number: u64, vlan: u16, location: Location) -> Station {
+        Station { address: Address(2 | number << 16), vlan: Vlan::new(vlan), location }
+    }
+
+    fn port(number: u64) -> Location {
+        Location::Port(PortId::new(number as usize % 32))
+    }
+
+    fn second(second: u64) -> Instant {
+        Instant::from_nanos(second * 1_000_000_000)
+    }
+
+    #[test]
+    fn holds_its_whole_capacity_and_no_more() {
+        for key in 0..8 {
+            let table = AddressTable::new(65_536, AGEING, fastrand::Rng::with_seed(key).u64(..));
+            // Either one VLAN, or a few addresses that are in every VLAN.
+            let vlans = [1, 4096][key as usize % 2];
+            let stations = || (0..70_000).map(|n| station(n / vlans, (n % vlans) as u16, port(n)));
+            stations().for_each(|station| _ = table.learn(station));
+            assert_eq!(table.learnt(), 65_536);
+            for (index, Station { address, vlan, location }) in stations().enumerate() {
+                assert_eq!(table.locate(address, vlan), (index < 65_536).then_some(location));
+            }
+        }
+    }
+
+    #[test]
+    fn agrees_with_a_map_through_moves_and_ageing() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let table = AddressTable::new(256, AGEING, rng.u64(..));
+        let mut model = HashMap::new();
+        for now in 0..100 {
+            table.age(second(now));
+            model.retain(|_, &mut (_, seen)| now - seen <= 16);
+            for _ in 0..10 {
+                let location =
+                    [Location::Port, Location::Node][rng.usize(..2)](PortId::new(rng.usize(..64)));
+                let station = station(rng.u64(..64), [0, 1, 2, 4095][rng.usize(..4)], location);
+                let before = model.insert((station.address, station.vlan), (location, now));
+                assert_eq!(
+                    table.learn(station),
+                    before.map(|entry| entry.0).filter(|&was| was != location)
+                );
+            }
+            assert_eq!((table.learnt(), table.stations().count()), (model.len(), model.len()));
+            for (Station { address, vlan, location }, silence) in table.stations() {
+                assert_eq!(model[&(address, vlan)], (location, now - silence.unwrap().as_secs()));
+                assert_eq!(table.locate(address, vlan), Some(location));
+            }
+        }
+    }
+
+    #[test]
+    fn only_a_pinned_station_outlasts_a_move_and_a_pause_as_long_as_the_tick_counter() {
+        let (table, pinned) = (AddressTable::new(1, AGEING, 7), station(2, 9, port(2)));
+        table.learn(station(1, 0, port(1)));
+        table.pin(pinned);
+        assert_eq!(table.learn(Station { location: port(3), ..pinned }), None);
+        table.age(second(256));
+        assert_eq!(table.stations().collect::<Vec<_>>(), [(pinned, None)]);
+        table.forget(|station, is_pinned| is_pinned && station.location == port(2));
+        assert_eq!(table.learnt(), 0);
+    }
+}

@@ -1,0 +1,109 @@
+//! The names under which frames are dropped.
+
+/// Why a frame was not sent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DropReason {
+    /// Shorter than an Ethernet header.
+    Runt,
+    /// Longer than its input's MTU allows.
+    Oversized,
+    /// A tag cut short, a zero source address, or offloads that do not fit the headers.
+    Malformed,
+    /// The source is a multicast or broadcast address.
+    GroupSource,
+    /// Addressed to 01:80:C2:00:00:01 to 0F.
+    LinkLocal,
+    /// There is no port for it but the one that it came from.
+    SamePort,
+    /// Its input does not carry its VLAN.
+    Vlan,
+    /// To be flooded, and over its input's limit for that.
+    Storm,
+    /// Its input is blocked because of a loop.
+    Loop,
+    /// Its input's budget is spent, and that input drops when full.
+    QueueFull,
+    /// Longer than its output's MTU allows. Counted at the output, as are the rest.
+    OutputMtu,
+    /// A flooded copy for an output that cannot keep up.
+    FloodBacklog,
+    /// Its output has taken nothing for the stall timeout.
+    Stalled,
+    /// Its output has no link, or either of its ports was taken down or removed.
+    PortDown,
+    /// The output's device will never send it.
+    Refused,
+    /// For a node that has no session with this one, or unacknowledged when its session ended.
+    Unreachable,
+    /// Still queued when the switch stopped.
+    Shutdown,
+}
+
+impl DropReason {
+    /// Every reason, in the order of their discriminants.
+    pub const ALL: [Self; 17] = [
+        Self::Runt,
+        Self::Oversized,
+        Self::Malformed,
+        Self::GroupSource,
+        Self::LinkLocal,
+        Self::SamePort,
+        Self::Vlan,
+        Self::Storm,
+        Self::Loop,
+        Self::QueueFull,
+        Self::OutputMtu,
+        Self::FloodBacklog,
+        Self::Stalled,
+        Self::PortDown,
+        Self::Refused,
+        Self::Unreachable,
+        Self::Shutdown,
+    ];
+
+    /// The reason in a sentence, with what would help.
+    pub const fn explanation(self) -> &'static str {
+        match self {
+            Self::Runt => "shorter than an Ethernet header",
+            Self::Oversized => "longer than this port's `mtu` allows",
+            Self::Malformed => "a tag cut short, a zero source, or offloads that do not fit",
+            Self::GroupSource => "its source is a multicast or broadcast address",
+            Self::LinkLocal => "for 01:80:C2:00:00:01 to 0F, which stop at a bridge",
+            Self::SamePort => "no port for it but the one that it came from",
+            Self::Vlan => "this port does not carry its VLAN; see `vlan`, `trunk` and `native`",
+            Self::Storm => "to be flooded, and over this port's `storm_limit`",
+            Self::Loop => "this port is blocked because of a loop",
+            Self::QueueFull => "this port's queues were full, and it has `when_full = \"drop\"`",
+            Self::OutputMtu => "too long to leave by this port; see its `mtu`",
+            Self::FloodBacklog => "a flooded copy, and this port was behind for `flood_patience`",
+            Self::Stalled => "this port's reader took nothing, or paused, for `stall_timeout`",
+            Self::PortDown => "this port had no link, or was taken down",
+            Self::Refused => "this port's device would never send it",
+            Self::Unreachable => "for a node that had no session",
+            Self::Shutdown => "still queued when the switch stopped",
+        }
+    }
+
+    /// The reason's name in metrics.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Runt => "runt",
+            Self::Oversized => "oversized",
+            Self::Malformed => "malformed",
+            Self::GroupSource => "group_source",
+            Self::LinkLocal => "link_local",
+            Self::SamePort => "same_port",
+            Self::Vlan => "vlan",
+            Self::Storm => "storm",
+            Self::Loop => "loop",
+            Self::QueueFull => "queue_full",
+            Self::OutputMtu => "output_mtu",
+            Self::FloodBacklog => "flood_backlog",
+            Self::Stalled => "stalled",
+            Self::PortDown => "port_down",
+            Self::Refused => "refused",
+            Self::Unreachable => "unreachable",
+            Self::Shutdown => "shutdown",
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! The switch's Unix socket, which `show`, `top`, `capture`, `port` and `reload` talk to.
+//!
+//! A client sends one [`Request`] as a line of JSON. The reply is a line that says whether it was
+//! carried out, a line for each row of the result, and an empty line. A capture's records follow.
+
+mod client;
+mod server;
+mod socket;
+mod views;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::client::Client;
+pub use self::server::{Reload, reload, serve};
+pub use self::socket::Socket;
+pub use self::views::View;
+use crate::live::tap::Kind;
+
+#[derive(Debug, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    Show(View),
+    /// The keys of a `[[port]]` table.
+    AddPort(String),
+    RemovePort(String),
+    EnablePort(String, bool),
+    Reload,
+    /// Without ports, all. It ends when the client shuts its side.
+    Capture {
+        ports: Vec<String>,
+        kinds: Vec<Kind>,
+        most_bytes: u16,
+    },
+}
+
+/// The one row that precedes a capture.
+#[derive(Deserialize, Serialize)]
+pub struct CaptureHead {
+    /// Each with its number in the records.
+    pub ports: Vec<(usize, String)>,
+    /// From 1970 to the start of the records' clock.
+    pub epoch: std::time::Duration,
+}

@@ -1,0 +1,170 @@
+//! The switch's end of the socket.
+
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::time::UNIX_EPOCH;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::{CaptureHead, Request, Socket, View, views};
+use crate::config::{Config, PortSettings};
+use crate::error::{Result, failure, usage};
+use crate::live::tap::{Filter, Kind, Record, Spout};
+use crate::live::{Handle, Switch};
+use crate::serve::{Connection, PATIENCE};
+
+const MOST_REQUEST_BYTES: u64 = 1 << 20;
+const POURING_PAUSE: Timespec = Timespec { tv_sec: 0, tv_nsec: 2_000_000 };
+
+/// Reads the settings again, as they were read at start.
+pub type Reload = Arc<dyn Fn() -> Result<Config> + Send + Sync>;
+
+pub fn serve(socket: &Socket, switch: Handle, settings: Reload) -> io::Result<()> {
+    let listener = socket.listener.try_clone()?;
+    let answer = move |connection: &Connection<UnixStream>| answer(connection, &switch, &settings);
+    let turn_away = |stream: &UnixStream| {
+        reply(stream, Err::<[(); 0], _>(failure!("the switch has too many clients. Try again")))
+    };
+    crate::serve::serve("socket", move || Ok(listener.accept()?.0), answer, turn_away)
+}
+
+/// Returns what changed, and logs it or the refusal.
+pub fn reload(switch: &Handle, settings: &Reload) -> Result<Vec<String>> {
+    let outcome = settings().and_then(|wanted| change(switch, |_| Ok(wanted)));
+    match &outcome {
+        Ok(_) => tracing::info!("reloaded"),
+        Err(error) => tracing::warn!("not reloaded: {error}"),
+    }
+    outcome
+}
+
+fn change(switch: &Handle, wanted: impl FnOnce(&Switch) -> Result<Config>) -> Result<Vec<String>> {
+    let news = switch.with(|switch| switch.change(wanted(switch)?))?;
+    news.iter().for_each(|line| tracing::info!("{line}"));
+    Ok(news)
+}
+
+fn reply(
+    stream: &UnixStream,
+    outcome: Result<impl IntoIterator<Item = impl Serialize>>,
+) -> io::Result<()> {
+    stream.set_write_timeout(Some(PATIENCE))?;
+    let mut out = BufWriter::with_capacity(1 << 16, stream);
+    writeln!(out, "{}", json!(outcome.as_ref().map(|_| ())))?;
+    for row in outcome.into_iter().flatten() {
+        serde_json::to_writer(&mut out, &row)?;
+        writeln!(out)?;
+    }
+    writeln!(out).and_then(|()| out.flush())
+}
+
+fn answer(
+    connection: &Connection<UnixStream>,
+    switch: &Handle,
+    settings: &Reload,
+) -> io::Result<()> {
+    let (stream, mut line) = (&connection.stream, Vec::new());
+    stream.set_read_timeout(Some(PATIENCE))?;
+    BufReader::new(stream.take(MOST_REQUEST_BYTES)).read_until(b'\n', &mut line)?;
+    connection.note_request();
+    let news = match serde_json::from_slice(&line) {
+        Err(_) => Err(usage!(
+            "the switch does not understand the request, or it is over 1 MiB. Use the same version of osmosis"
+        )),
+        Ok(Request::Show(view)) => return show(stream, switch, view),
+        Ok(Request::Capture { ports, kinds, most_bytes }) => {
+            return capture(stream, switch, &ports, kinds, most_bytes);
+        }
+        Ok(Request::Reload) => reload(switch, settings),
+        Ok(Request::AddPort(table)) => PortSettings::parse(&table)
+            .and_then(|port| change(switch, |switch| switch.config().with_port(port))),
+        Ok(Request::RemovePort(name)) => change(switch, |switch| {
+            switch.find_port(&name).and_then(|_| switch.config().without_port(&name))
+        }),
+        Ok(Request::EnablePort(name, is_enabled)) => {
+            switch.with(|switch| switch.enable(&name, is_enabled)).map(|()| {
+                let line = format!(
+                    "port {name}: {}",
+                    if is_enabled { "brought up" } else { "taken down" }
+                );
+                tracing::info!("{line}");
+                vec![line]
+            })
+        }
+    };
+    reply(stream, news.map(|lines| lines.into_iter().map(|line| json!({ "change": line }))))
+}
+
+fn show(stream: &UnixStream, switch: &Handle, view: View) -> io::Result<()> {
+    let seen =
+        switch.with(|switch| Ok((switch.status()?, switch.memory(), switch.placement.clone())));
+    match (view, seen) {
+        (_, Err(error)) => reply(stream, Err::<[Value; 0], _>(error)),
+        (View::Addresses, Ok((status, memory, _))) => {
+            reply(stream, Ok(views::addresses(&status, &memory.table)))
+        }
+        (View::Ports, Ok((status, ..))) => reply(stream, Ok(views::ports(&status))),
+        (View::Queues, Ok((status, ..))) => reply(stream, Ok(views::queues(&status))),
+        (View::Drops, Ok((status, ..))) => reply(stream, Ok(views::drops(&status))),
+        (View::Arbiter, Ok((status, _, placement))) => {
+            reply(stream, Ok([views::arbiter(&status, &placement)]))
+        }
+        (View::Fabric, Ok((status, ..))) => reply(stream, views::fabric(&status)),
+    }
+}
+
+fn capture(
+    mut stream: &UnixStream,
+    switch: &Handle,
+    names: &[String],
+    kinds: Vec<Kind>,
+    most_bytes: u16,
+) -> io::Result<()> {
+    let started = switch.with(|switch| {
+        let named = names.iter().map(|name| switch.find_port(name)).collect::<Result<Vec<_>>>()?;
+        let mut ports = switch.status()?.ports;
+        ports.retain(|port| named.is_empty() || named.contains(&port.id));
+        let head = CaptureHead {
+            ports: ports.iter().map(|port| (port.id.index(), port.name().into())).collect(),
+            epoch: switch.epoch().duration_since(UNIX_EPOCH).unwrap_or_default(),
+        };
+        Ok((
+            head,
+            switch.start_capture(&Filter {
+                ports: ports.iter().map(|port| port.id).collect(),
+                kinds,
+                most_bytes,
+            })?,
+        ))
+    });
+    let (head, (id, mut spouts)) = match started {
+        Ok(started) => started,
+        Err(error) => return reply(stream, Err::<[(); 0], _>(error)),
+    };
+    let poured = reply(stream, Ok([head])).and_then(|()| pour_until_told(stream, &mut spouts));
+    let missed = switch.with(|switch| switch.end_capture(id)).unwrap_or(0);
+    poured.and_then(|()| pour(stream, &mut spouts))?;
+    stream.write_all(&Record::end(missed))
+}
+
+/// Says whether there was anything.
+fn pour(mut stream: &UnixStream, spouts: &mut [Spout]) -> io::Result<bool> {
+    spouts.iter_mut().try_fold(false, |any, spout| Ok(spout.pour(&mut stream)? | any))
+}
+
+fn pour_until_told(stream: &UnixStream, spouts: &mut [Spout]) -> io::Result<()> {
+    // The client's own reader may take its time, and only copies are lost meanwhile.
+    stream.set_write_timeout(None)?;
+    while !spouts.iter().all(Spout::is_dry) {
+        let pause = if pour(stream, spouts)? { Timespec::default() } else { POURING_PAUSE };
+        if poll(&mut [PollFd::new(stream, PollFlags::IN)], Some(&pause))
+            .is_ok_and(|ready| ready > 0)
+        {
+            break;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,67 @@
+//! `osmosis show`.
+
+use itertools::Itertools;
+use serde_json::Value;
+
+use super::print;
+use crate::admin::{Client, Request, View};
+use crate::error::Result;
+use crate::table::{Table, plain};
+
+const PORT_COLUMNS: [&str; 11] = [
+    "port",
+    "state",
+    "driver",
+    "speed_mbps",
+    "mtu",
+    "vlans",
+    "rx_frames",
+    "tx_frames",
+    "dropped",
+    "missed",
+    "queued",
+];
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[arg(default_value = "ports")]
+    view: View,
+    /// Print one JSON object for each row. For ports it has more fields than the table
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    client: Client,
+}
+
+pub fn show(&Arguments { view, json, ref client }: &Arguments) -> Result<()> {
+    if json {
+        let (rows, _) = client.call(&Request::Show(view))?;
+        return if rows.is_empty() { Ok(()) } else { print(rows.join("\n")) };
+    }
+    let mut rows = client.rows(&Request::Show(view))?;
+    let fields = || rows.iter().take(1).filter_map(Value::as_object).flatten();
+    let columns: Vec<String> = fields().map(|(key, _)| key.clone()).collect();
+    match view {
+        View::Drops if rows.is_empty() => print("No frame has been lost."),
+        View::Queues if rows.is_empty() => print("No frame is waiting."),
+        _ if rows.is_empty() => {
+            print(format_args!("There are no {}.", plain(&serde_json::json!(view))))
+        }
+        View::Ports => print(Table::of_objects(&PORT_COLUMNS, &rows)),
+        View::Arbiter => print(
+            fields()
+                .map(|(key, value)| format!("{:18} {}", key.replace('_', " "), plain(value)))
+                .join("\n"),
+        ),
+        _ => {
+            if view == View::Addresses {
+                rows.sort_by_cached_key(|row| (row["vlan"].as_u64(), plain(&row["address"])));
+            }
+            let columns = columns
+                .iter()
+                .map(String::as_str)
+                .filter(|&key| rows.iter().any(|row| !row[key].is_null()));
+            print(Table::of_objects(&columns.collect_vec(), &rows))
+        }
+    }
+}

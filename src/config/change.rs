@@ -1,0 +1,72 @@
+//! The settings of a switch that is running, and those that it is asked to take.
+
+use serde_json::{Value, json};
+
+use super::{Config, PortSettings};
+use crate::error::{Result, usage};
+
+/// As JSON pointers.
+const LIVE_KEYS: [&str; 6] = [
+    "/port",
+    "/stall_timeout",
+    "/flood_patience",
+    "/bridge/high_priorities",
+    "/bridge/ecn",
+    "/bridge/loop_detection",
+];
+
+/// The first key under `path` that differs and may not.
+fn fixed_difference(path: &str, old: &Value, new: &Value) -> Option<String> {
+    match (old, new) {
+        _ if old == new || LIVE_KEYS.contains(&path) => None,
+        (Value::Object(before), Value::Object(after)) => before
+            .keys()
+            .chain(after.keys())
+            .find_map(|key| fixed_difference(&format!("{path}/{key}"), &old[key], &new[key])),
+        _ => Some(path[1..].replace('/', ".")),
+    }
+}
+
+impl Config {
+    /// Refuses what needs a restart.
+    pub fn check_change(&self, wanted: &Self) -> Result<()> {
+        let terms = |config: &Self| Some(config.membership.as_ref()?.fabric.terms.clone());
+        match fixed_difference("", &json!(self), &json!(wanted)) {
+            Some(key) => Err(usage!(
+                "`{key}` cannot change while the switch runs. Put it back, or restart the switch"
+            )),
+            None if terms(self) != terms(wanted) => Err(fixed_ports()),
+            None => Ok(()),
+        }
+    }
+
+    /// A port without a name gets the first of `p0`, `p1`, ... that is free.
+    pub fn with_port(&self, mut port: PortSettings) -> Result<Self> {
+        if self.is_fabric() || port.node.is_some() {
+            return Err(fixed_ports());
+        }
+        let is_free = |name: &String| self.ports.iter().all(|port| port.name() != name);
+        port.name_if_nameless(
+            (0..=self.ports.len())
+                .map(|number| format!("p{number}"))
+                .find(is_free)
+                .unwrap_or_default(),
+        );
+        let mut wanted = self.clone();
+        wanted.ports.push(port);
+        wanted.settle_host()?;
+        Ok(wanted)
+    }
+
+    pub fn without_port(&self, name: &str) -> Result<Self> {
+        let mut wanted = self.clone();
+        wanted.ports.retain(|port| port.name() != name);
+        if self.is_fabric() { Err(fixed_ports()) } else { Ok(wanted) }
+    }
+}
+
+fn fixed_ports() -> crate::error::Error {
+    usage!(
+        "all nodes of a fabric agree on its ports, so they cannot come or go while it runs. Use `osmosis port down`, or restart every node"
+    )
+}

@@ -1,0 +1,228 @@
+//! Whether this host is ready, and what would make it so.
+
+use std::fs;
+use std::path::Path;
+
+use itertools::Itertools;
+use rustix::process::{Resource, getrlimit};
+use rustix::thread::{CapabilitySet, capabilities};
+use serde::Serialize;
+
+use super::memory::{self, Megabytes, number_in};
+use super::{Cpus, NumaNode, pci};
+use crate::config::{Config, Device, PortSettings};
+use crate::live::{CheckedPorts, Footprint};
+
+const PAGES: &str = "hugepages/hugepages-2048kB";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Ok,
+    /// The switch would run, but slowly or not on NICs.
+    Warning,
+    Failed,
+}
+
+#[derive(Serialize)]
+pub struct Finding {
+    pub check: String,
+    pub verdict: Verdict,
+    pub detail: String,
+    pub cure: Option<String>,
+}
+
+fn finding(check: impl ToString, detail: impl ToString) -> Finding {
+    Finding {
+        check: check.to_string(),
+        verdict: Verdict::Ok,
+        detail: detail.to_string(),
+        cure: None,
+    }
+}
+
+impl Finding {
+    fn unless(self, is_well: bool, verdict: Verdict, cure: impl ToString) -> Self {
+        if is_well { self } else { Self { verdict, cure: Some(cure.to_string()), ..self } }
+    }
+}
+
+/// Without a file, it examines the host for two NICs that have not been chosen yet.
+pub fn examine(config: Option<&Config>) -> Vec<Finding> {
+    let mut typical = Config::default();
+    typical.ports = vec![PortSettings::nic(); 2];
+    let (devices, need) = (
+        config.into_iter().flat_map(Config::devices).collect_vec(),
+        Footprint::new(config.unwrap_or(&typical), 0),
+    );
+    let drivers = devices
+        .iter()
+        .filter(|port| matches!(port.device, Device::Pci(_)))
+        .map(|port| pci::driver_of(port.device.name()))
+        .collect_vec();
+    let needs_vfio =
+        drivers.iter().any(|driver| !driver.as_deref().is_some_and(pci::works_without_vfio));
+    let needs_hugepages = drivers.iter().flatten().any(|driver| driver.contains("uio"));
+    let gravity = |is_needed| if is_needed { Verdict::Failed } else { Verdict::Warning };
+
+    let mut findings = memory(&need, &devices, gravity(needs_hugepages));
+    if config.is_none() || needs_vfio {
+        findings.extend(vfio(&need, gravity(needs_vfio)));
+    }
+    findings.extend(cpus(config.unwrap_or(&Config::default())));
+    match config {
+        Some(_) => findings.extend(devices.into_iter().map(port)),
+        None => findings.extend(unchosen_ports()),
+    }
+    findings
+}
+
+fn memory(need: &Footprint, devices: &[&PortSettings], gravity: Verdict) -> Vec<Finding> {
+    let hugepages =
+        |check: String, directory: String, free: Megabytes| {
+            let pages = number_in(format!("{directory}/nr_hugepages")).unwrap_or(0)
+                + need.dpdk.0.saturating_sub(free.0).div_ceil(2);
+            let cure = format!("echo {pages} | sudo tee {directory}/nr_hugepages");
+            finding(check, format!("{free} is free, and the switch would use {}", need.dpdk))
+                .unless(free >= need.dpdk, gravity, cure)
+        };
+    let free = memory::free_hugepages();
+    let mut findings = vec![hugepages("hugepages".into(), format!("/sys/kernel/mm/{PAGES}"), free)];
+    for node in devices.iter().filter_map(|port| NumaNode::of_device(&port.device)).unique() {
+        let directory = format!("/sys/devices/system/node/node{node}");
+        let free = |size: usize| {
+            Megabytes(
+                size * number_in(format!(
+                    "{directory}/hugepages/hugepages-{}kB/free_hugepages",
+                    size << 10
+                ))
+                .unwrap_or(0),
+            )
+        };
+        findings.push(hugepages(
+            format!("hugepages on NUMA node {node}"),
+            format!("{directory}/{PAGES}"),
+            free(2).max(free(1024)),
+        ));
+    }
+    let ordinary = if free >= need.dpdk { need.heap } else { need.total() };
+    findings.extend(memory::available().map(|available| {
+        finding("memory", format!("{available} is available, and the switch would use {ordinary}"))
+            .unless(
+                available >= ordinary,
+                Verdict::Failed,
+                "Lower `queue_frames`, `spare_ports` or `mtu`",
+            )
+    }));
+    findings
+}
+
+fn has(capability: CapabilitySet) -> bool {
+    capabilities(None).is_ok_and(|sets| sets.effective.contains(capability))
+}
+
+fn vfio(need: &Footprint, gravity: Verdict) -> [Finding; 3] {
+    let groups = fs::read_dir("/sys/kernel/iommu_groups").map_or(0, Iterator::count);
+    let is_unprotected =
+        fs::read_to_string("/sys/module/vfio/parameters/enable_unsafe_noiommu_mode")
+            .is_ok_and(|mode| mode.trim() == "Y");
+    let is_loaded = Path::new("/sys/bus/pci/drivers/vfio-pci").exists();
+    let limit = getrlimit(Resource::Memlock)
+        .current
+        .filter(|_| !has(CapabilitySet::IPC_LOCK))
+        .map(|bytes| Megabytes((bytes >> 20) as usize));
+    [
+        finding("IOMMU", if groups > 0 { format!("on, with {groups} groups") } else { "off, and vfio-pci needs it".into() }).unless(
+            groups > 0 || is_unprotected,
+            gravity,
+            "Turn VT-d or AMD-Vi on in the firmware, and then: \
+             echo 'GRUB_CMDLINE_LINUX=\"$GRUB_CMDLINE_LINUX intel_iommu=on iommu=pt\"' | sudo tee /etc/default/grub.d/iommu.cfg \
+             && sudo update-grub && sudo reboot",
+        ),
+        finding("vfio-pci", if is_loaded { "loaded" } else { "not loaded" }).unless(is_loaded, gravity, "sudo modprobe vfio-pci"),
+        finding("permission to lock memory", limit.map_or("unlimited".into(), |limit| format!("{limit}, and a NIC needs {}", need.dpdk)))
+            .unless(limit.is_none_or(|limit| limit >= need.dpdk), gravity, "sudo prlimit --pid $$ --memlock=unlimited"),
+    ]
+}
+
+fn cpus(config: &Config) -> Vec<Finding> {
+    let placed = Cpus::allowed()
+        .and_then(|cpus| cpus.place(config).map(|placement| (cpus.count(), placement)));
+    let (count, placement) = match placed {
+        Ok(placed) => placed,
+        Err(error) => {
+            return vec![finding("CPUs", error).unless(
+                false,
+                Verdict::Failed,
+                "Change `workers` and the arbiter's `core`, or widen the set with taskset",
+            )];
+        }
+    };
+    let is_roomy = count > 1 && placement.shared().is_none();
+    let mut findings = vec![finding("CPUs", format!("{count} may be used; {placement}")).unless(
+        is_roomy,
+        Verdict::Warning,
+        "Give each polling thread a CPU of its own, and leave one for the rest: see `workers`, or `taskset -p $$`",
+    )];
+    for node in config.devices().filter_map(|port| NumaNode::of_device(&port.device)).unique() {
+        let is_near = placement.workers.iter().any(|&cpu| node.has(cpu));
+        let detail = format!("it has a NIC, and {} worker", if is_near { "a" } else { "no" });
+        findings.push(finding(format!("NUMA node {node}"), detail).unless(
+            is_near,
+            Verdict::Warning,
+            format!(
+                "Put one of these in `workers`: cat /sys/devices/system/node/node{node}/cpulist"
+            ),
+        ));
+    }
+    let governor = |cpu| {
+        fs::read_to_string(format!("/sys/devices/system/cpu/cpu{cpu}/cpufreq/scaling_governor"))
+            .ok()
+    };
+    findings.extend(governor(placement.workers[0]).map(|governor| {
+        finding("CPU governor", governor.trim()).unless(
+            governor.trim() == "performance",
+            Verdict::Warning,
+            "echo performance | sudo tee /sys/devices/system/cpu/cpu*/cpufreq/scaling_governor",
+        )
+    }));
+    findings
+}
+
+/// By the very checks that come before a start, whose errors are a cause and then a cure.
+fn port(port: &PortSettings) -> Finding {
+    let Err(error) = CheckedPorts::new([port]) else { return finding(port, "ready") };
+    let error = error.to_string();
+    let error = error.strip_prefix(&format!("{port}: ")).unwrap_or(&error);
+    let (cause, cure) = error.split_once(". ").unwrap_or((error, "Change its `device`"));
+    finding(port, cause).unless(false, Verdict::Failed, cure)
+}
+
+fn unchosen_ports() -> Vec<Finding> {
+    let may_attach = has(CapabilitySet::NET_RAW) && has(CapabilitySet::NET_ADMIN);
+    let program = std::env::current_exe().unwrap_or_default();
+    let interfaces = finding(
+        "permission for Linux interfaces",
+        if may_attach { "granted" } else { "CAP_NET_RAW and CAP_NET_ADMIN are lacking" },
+    )
+    .unless(
+        may_attach,
+        Verdict::Warning,
+        format!("sudo setcap cap_net_raw,cap_net_admin+ep '{}'", program.display()),
+    );
+    let nic = |address: String| {
+        let driver = pci::driver_of(&address).unwrap_or_else(|| "no driver".into());
+        let is_ready = driver == "vfio-pci" || pci::works_without_vfio(&driver);
+        let cure = format!(
+            "If the host does not use it itself: sudo dpdk-devbind.py --bind vfio-pci {address}"
+        );
+        finding(format!("driver binding of {address}"), driver).unless(
+            is_ready,
+            Verdict::Warning,
+            cure,
+        )
+    };
+    let nics = pci::nics().into_iter().map(nic).collect_vec();
+    let none = nics.is_empty().then(|| finding("driver binding", "there is no PCI NIC"));
+    nics.into_iter().chain(none).chain([interfaces]).collect()
+}

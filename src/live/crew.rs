@@ -1,0 +1,188 @@
+//! The polling threads: starting them, asking things of them, and stopping them.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use control::Instant;
+use crossbeam::channel;
+use crossbeam::utils::CachePadded;
+use crossbeam_queue::ArrayQueue;
+use dpdk::Eal;
+
+use super::Report;
+use super::arbiter::Hub;
+use super::idle::{Bell, Idler};
+use super::report::{Noticeboard, gather};
+use super::worker::Worker;
+use crate::clock::Clock;
+use crate::config::Cpu;
+use crate::error::{Error, Result, failure};
+use crate::host::pin;
+
+/// A thread that has not begun a pass for this long has hung.
+const LONGEST_PASS: Duration = Duration::from_secs(2);
+/// Whoever has work for the arbiter wakes it, so this only keeps its pulse.
+const ARBITERS_SLEEP: Duration = Duration::from_millis(10);
+
+type Errand = Box<dyn FnOnce(&mut Worker) + Send>;
+
+/// What a thread shares with the crew.
+#[derive(Default)]
+struct Post {
+    stop: CachePadded<AtomicBool>,
+    /// When its latest pass began.
+    pulse: CachePadded<AtomicU64>,
+}
+
+impl Post {
+    /// The time, unless the thread is to stop.
+    #[inline]
+    fn next_pass(&self, clock: Clock) -> Option<Instant> {
+        let now = clock.now();
+        self.pulse.store(now.as_nanos(), Ordering::Relaxed);
+        (!self.stop.load(Ordering::Relaxed)).then_some(now)
+    }
+}
+
+struct Member {
+    post: Arc<Post>,
+    thread: JoinHandle<Option<Worker>>,
+}
+
+/// Dropping it stops the threads at once.
+pub struct Crew {
+    clock: Clock,
+    bell: Arc<Bell>,
+    members: Vec<Member>,
+    /// By worker.
+    errands: Vec<Arc<ArrayQueue<Errand>>>,
+    boards: Vec<Arc<Noticeboard>>,
+}
+
+fn dead() -> Error {
+    failure!("a polling thread has died. This is a bug; please report it")
+}
+
+impl Crew {
+    pub fn new(clock: Clock, bell: Arc<Bell>) -> Self {
+        Self { clock, bell, members: Vec::new(), errands: Vec::new(), boards: Vec::new() }
+    }
+
+    /// Returns once `body` has dropped the sender that it is given, or has sent why it cannot run.
+    fn spawn(
+        &mut self,
+        name: String,
+        body: impl FnOnce(&Post, channel::Sender<Error>) -> Option<Worker> + Send + 'static,
+    ) -> Result<()> {
+        let (post, (started, outcome)) = (Arc::new(Post::default()), channel::bounded(1));
+        let theirs = post.clone();
+        let thread = thread::Builder::new().name(name).spawn(move || body(&theirs, started));
+        let thread = thread.map_err(|error| failure!("cannot start a thread: {error}"))?;
+        self.members.push(Member { post, thread });
+        outcome.recv().map_or(Ok(()), Err)
+    }
+
+    pub fn start_arbiter(&mut self, mut hub: Hub, cpu: Cpu, mut idler: Idler) -> Result<()> {
+        let clock = self.clock;
+        self.spawn("arbiter".into(), move |post, started| {
+            pin(cpu).map_err(|error| started.send(error)).ok()?;
+            drop(started);
+            while let Some(now) = post.next_pass(clock) {
+                if idler.after_pass(hub.turn(|_| unreachable!("every worker has a ring")), now) {
+                    idler.sleep(ARBITERS_SLEEP);
+                }
+            }
+            None
+        })
+    }
+
+    pub fn start_worker(&mut self, mut worker: Worker, cpu: Cpu, eal: Eal) -> Result<()> {
+        let (clock, errands, board) =
+            (self.clock, Arc::new(ArrayQueue::<Errand>::new(1)), Noticeboard::new());
+        self.errands.push(errands.clone());
+        self.boards.push(board.clone());
+        self.spawn(format!("worker{}", self.boards.len() - 1), move |post, started| {
+            let enter =
+                |()| eal.enter().map_err(|error| failure!("DPDK refused a thread. {error}"));
+            let poller = pin(cpu).and_then(enter).map_err(|error| started.send(error)).ok()?;
+            drop(started);
+            while let Some(now) = post.next_pass(clock) {
+                poller.between_bursts();
+                board.answer(|| worker.report());
+                if !errands.is_empty() {
+                    errands.pop().into_iter().for_each(|errand| errand(&mut worker));
+                }
+                let was_busy = worker.pass(&poller, now);
+                worker.rest(was_busy, now);
+            }
+            Some(worker)
+        })
+    }
+
+    pub fn workers(&self) -> usize {
+        self.errands.len()
+    }
+
+    /// Has each worker run the errand that `errand_for` its number makes, and returns the results.
+    pub fn ask<R: Send + 'static, E>(
+        &mut self,
+        mut errand_for: impl FnMut(usize) -> E,
+    ) -> Result<Vec<R>>
+    where
+        E: FnOnce(&mut Worker) -> R + Send + 'static,
+    {
+        let post = |(index, errands): (usize, &Arc<ArrayQueue<Errand>>)| {
+            let (errand, (reply, answer)) = (errand_for(index), channel::bounded(1));
+            errands.force_push(Box::new(move |worker| _ = reply.try_send(errand(worker))));
+            answer
+        };
+        let answers: Vec<_> = self.errands.iter().enumerate().map(post).collect();
+        self.bell.ring(self.clock.now());
+        // Polled, so that a worker never has to wake this thread.
+        let wait = |answer: channel::Receiver<R>| loop {
+            match answer.try_recv() {
+                Ok(result) => return Ok(result),
+                Err(_) => self.check()?,
+            }
+            thread::sleep(Duration::from_micros(50));
+        };
+        answers.into_iter().map(wait).collect()
+    }
+
+    pub fn check(&self) -> Result<()> {
+        if self.members.iter().any(|member| member.thread.is_finished()) {
+            Err(dead())
+        } else {
+            Ok(())
+        }
+    }
+
+    pub fn report(&self) -> Report {
+        gather(&self.boards)
+    }
+
+    /// Each thread's name, and whether it still makes passes.
+    pub fn pulses(&self) -> Vec<(String, bool)> {
+        let pulse = |member: &Member| {
+            let silence = self
+                .clock
+                .now()
+                .since(Instant::from_nanos(member.post.pulse.load(Ordering::Relaxed)));
+            (member.thread.thread().name().unwrap_or_default().into(), silence < LONGEST_PASS)
+        };
+        self.members.iter().map(pulse).collect()
+    }
+
+    pub fn stop(&mut self) -> Vec<Worker> {
+        self.members.iter().for_each(|member| member.post.stop.store(true, Ordering::Relaxed));
+        self.members.drain(..).filter_map(|member| member.thread.join().ok()?).collect()
+    }
+}
+
+impl Drop for Crew {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}

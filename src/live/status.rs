@@ -1,0 +1,145 @@
+//! A running switch, seen from outside its polling loops.
+
+use std::sync::Arc;
+
+use control::{PortId, Slots};
+use dataplane::Account;
+use dataplane::bridge::{Location, Loop};
+use dataplane::fabric::{NodeId, PeerStatus};
+use dpdk::Losses;
+
+use super::Report;
+use super::link::Facts;
+use super::plan::Carrier;
+use crate::config::{BitRate, Config, PortSettings};
+
+const REMOVED: &str = "(removed)";
+
+/// Everything that is known about a switch at one moment.
+#[derive(Clone, Debug)]
+pub struct Status {
+    pub config: Arc<Config>,
+    /// The uplink is last.
+    pub ports: Vec<PortStatus>,
+    pub report: Report,
+    /// Of all ports that have been removed.
+    pub removed: Account,
+    pub slots: Slots,
+    pub addresses: usize,
+    /// Each polling thread's name, and whether it still makes passes.
+    pub threads: Vec<(String, bool)>,
+}
+
+#[derive(Clone, Debug)]
+pub struct PortStatus {
+    pub id: PortId,
+    pub settings: Arc<PortSettings>,
+    pub facts: Facts,
+    pub(super) carrier: Carrier,
+    pub link_changes: u64,
+    /// Unless an operator has taken it down.
+    pub is_enabled: bool,
+    pub is_stalled: bool,
+    pub blocked_by: Option<Loop>,
+    pub losses: Losses,
+}
+
+impl PortStatus {
+    pub fn name(&self) -> &str {
+        self.settings.name()
+    }
+
+    pub fn has_link(&self) -> bool {
+        self.carrier != Carrier::Down
+    }
+
+    /// As the link reports it.
+    pub fn speed(&self) -> Option<BitRate> {
+        self.carrier.speed()
+    }
+
+    /// Frames lost before the switch saw them.
+    pub fn missed(&self) -> u64 {
+        self.losses.ring_full + self.losses.rx_errors
+    }
+
+    /// The device's own counters, each with its name and its meaning.
+    pub fn device_losses(&self) -> [(&'static str, u64, &'static str); 4] {
+        let Losses { ring_full, rx_errors, no_buffer, tx_errors } = self.losses;
+        [
+            (
+                "device_ring_full",
+                ring_full,
+                "lost before the switch saw it: the sender was not held in time",
+            ),
+            (
+                "device_rx_error",
+                rx_errors,
+                "arrived damaged or too long; check the cable and `mtu`",
+            ),
+            ("device_no_buffer", no_buffer, "the device found no free buffer"),
+            ("device_tx_error", tx_errors, "the device could not send it"),
+        ]
+    }
+}
+
+impl Status {
+    fn me(&self) -> Option<NodeId> {
+        Some(self.config.membership.as_ref()?.me)
+    }
+
+    /// As it was before any other node had joined, however soon one did.
+    #[must_use]
+    pub fn without_peers(mut self) -> Self {
+        if let (Some(me), Some(fabric)) = (self.me(), &mut self.report.fabric) {
+            (fabric.peers, fabric.arbiter) = (Default::default(), me);
+        }
+        self
+    }
+
+    pub fn node_name(&self, node: NodeId) -> &str {
+        &self.config.nodes[node.index()].name.0
+    }
+
+    /// The other nodes of a fabric, with their names.
+    pub fn peers(&self) -> impl Iterator<Item = (&str, PeerStatus)> {
+        let others =
+            (0..self.config.nodes.len()).map(NodeId::new).filter(|&node| Some(node) != self.me());
+        others.filter_map(|node| {
+            Some((self.node_name(node), self.report.fabric.as_ref()?.peers[node]))
+        })
+    }
+
+    pub fn port_name(&self, port: PortId) -> &str {
+        self.ports.iter().find(|other| other.id == port).map_or(REMOVED, PortStatus::name)
+    }
+
+    pub fn describe(&self, location: Location) -> String {
+        match location {
+            Location::Port(port) => format!("port {}", self.port_name(port)),
+            Location::Node(node) => format!("node {}", self.node_name(node)),
+        }
+    }
+
+    pub fn is_uplink(&self, port: PortId) -> bool {
+        self.me().is_some() && port.index() == self.config.ports.len()
+    }
+
+    /// Each port's name and account, and one for those that were removed if they did anything.
+    pub fn accounts(&self) -> impl Iterator<Item = (&str, Account)> {
+        let removed = (self.removed != Account::default()).then_some((REMOVED, self.removed));
+        self.ports.iter().map(|port| (port.name(), self.report.ledger[port.id])).chain(removed)
+    }
+
+    /// The accounts of all ports, present and removed.
+    pub fn total(&self) -> Account {
+        let mut total = self.report.total();
+        total += self.removed;
+        total
+    }
+
+    /// The threads that have hung.
+    pub fn hung_threads(&self) -> impl Iterator<Item = &str> {
+        self.threads.iter().filter(|(_, is_alive)| !is_alive).map(|(name, _)| &**name)
+    }
+}

@@ -1,0 +1,90 @@
+//! Joining workers, arbiter and uplink into a switch that no thread turns yet.
+
+use std::io;
+use std::sync::Arc;
+
+use crossbeam_queue::ArrayQueue;
+use dataplane::bridge::{Bridge, Memory};
+
+use crate::clock::Clock;
+use crate::config::{ArbiterCore, Config, Idle};
+use crate::host::Placement;
+use crate::live::Pools;
+use crate::live::arbiter::{ArbiterLink, Hub, SlotCounter};
+use crate::live::idle::{Bell, Idler};
+use crate::live::layout::Layout;
+use crate::live::uplink::{Dissent, FabricLink};
+use crate::live::wiring::Wiring;
+use crate::live::worker::{Worker, WorkerParts};
+
+/// What the threads have in common with each other and with the outside.
+pub struct Commons {
+    pub clock: Clock,
+    pub layout: Layout,
+    pub bell: Arc<Bell>,
+    pub memory: Arc<Memory>,
+    pub slots: SlotCounter,
+    pub dissents: Arc<ArrayQueue<Dissent>>,
+}
+
+pub struct Parts {
+    pub commons: Commons,
+    pub workers: Vec<Worker>,
+    /// Unless it is inline.
+    pub arbiter: Option<(Hub, Idler)>,
+}
+
+pub fn assemble(config: &Config, placement: &Placement, pools: &Pools) -> io::Result<Parts> {
+    let count = placement.workers.len();
+    let commons = Commons {
+        clock: Clock::start(),
+        layout: Layout::new(config, count),
+        bell: Bell::new()?,
+        memory: Arc::new(Memory::new(
+            config.bridge.addresses.0,
+            config.bridge.ageing.0,
+            fastrand::u64(..),
+        )),
+        slots: SlotCounter::default(),
+        dissents: Arc::new(ArrayQueue::new(control::MAX_PORTS)),
+    };
+    let Commons { clock, layout, bell, memory, slots, dissents } = &commons;
+    let idler = |cpu| {
+        Idler::new(placement.is_shared(cpu), Some(bell).filter(|_| config.idle == Idle::Sleep))
+    };
+
+    let mut hub =
+        Hub::new(config.arbiter.for_ports(layout.adapters.ports), layout, count, slots.clone());
+    let first_remote = usize::from(placement.arbiter == ArbiterCore::Inline);
+    let mut links: Vec<_> =
+        (first_remote..count).map(|worker| hub.connect(worker, &layout.adapters)).collect();
+    let arbiter = match placement.arbiter {
+        ArbiterCore::Pinned(cpu) => Some((hub, idler(cpu)?)),
+        ArbiterCore::Inline => {
+            links.insert(0, ArbiterLink::Inline(Box::new(hub)));
+            None
+        }
+    };
+
+    let star = |member: &crate::config::Membership| {
+        FabricLink::star(member, layout, count, pools.nearest(&member.uplink).1, dissents.clone())
+    };
+    let mut fabric = config.membership.iter().flat_map(star);
+    let policy = Arc::new(config.bridge.policy(layout.uplink()));
+    let worker = |(index, wiring): (usize, Wiring)| {
+        let (bridge, idler) =
+            (Bridge::new(memory.clone(), policy.clone()), idler(placement.workers[index])?);
+        Ok(Worker::new(
+            config,
+            layout,
+            WorkerParts { index, clock: *clock, bridge, wiring, fabric: fabric.next(), idler },
+        ))
+    };
+    let workers = Wiring::mesh(layout, links)
+        .into_iter()
+        .enumerate()
+        .map(worker)
+        .collect::<io::Result<_>>()?;
+    drop(fabric);
+    Ok(Parts { commons, workers, arbiter })
+}

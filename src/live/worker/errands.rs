@@ -1,0 +1,116 @@
+//! What a worker is asked to do between passes. What it gives up is freed by the asker.
+
+use std::sync::Arc;
+
+use control::{Lane, Lanes, PortId};
+use dataplane::bridge::Policy;
+use dataplane::flow_control::{FlowControl, Pauses};
+use dataplane::{Account, WhenFull};
+
+use super::Worker;
+use crate::live::plan::Plan;
+use crate::live::port::{Receiver, Transmitter};
+use crate::live::tap::Tap;
+use crate::live::uplink::Uplink;
+
+/// The ends of one port that one worker has.
+#[derive(Default)]
+pub struct Share {
+    pub receivers: Vec<Receiver>,
+    pub transmitter: Option<Transmitter>,
+}
+
+impl Worker {
+    /// Returns the policy that it had.
+    pub fn follow(&mut self, plan: &Plan) -> Arc<Policy> {
+        for inlet in &mut self.inlets {
+            let Some(port) = plan.ports[inlet.port] else { continue };
+            inlet
+                .remote
+                .iter_mut()
+                .chain([&mut inlet.ingress])
+                .for_each(|ingress| ingress.configure(port.when_full, &plan.adapters));
+            let sends_pauses =
+                port.cable.flow_control != FlowControl::Off && port.when_full == WhenFull::Pause;
+            inlet.headroom = sends_pauses.then(|| port.cable.headroom());
+        }
+        self.guests.iter_mut().for_each(|guest| guest.configure(WhenFull::Pause, &plan.adapters));
+        for (outlet, egress) in self.outlets.iter_mut().zip(&mut self.wiring.outputs) {
+            let (before, now) = (outlet.plan, plan.ports[outlet.port]);
+            outlet.plan = now;
+            egress.configure(&plan.adapters);
+            if before.map(|port| port.has_link) != now.map(|port| port.has_link)
+                && now.is_none_or(|port| port.has_link)
+            {
+                egress.forgive();
+                self.wiring.signals.stalled.set(outlet.port, false);
+            }
+            if let Some(port) = now {
+                let new = || Pauses::new(port.cable, self.bridge.memory().loops.address());
+                outlet.pauses.get_or_insert_with(new).cable = port.cable;
+            }
+        }
+        std::mem::replace(&mut self.bridge.policy, plan.policy.clone())
+    }
+
+    /// Puts `share` in the place of what it had of `port`, and returns that.
+    pub fn plug(&mut self, port: PortId, share: Share) -> Share {
+        self.arm(false);
+        share
+            .receivers
+            .iter()
+            .filter_map(Receiver::alarm)
+            .for_each(|alarm| self.idler.wake_on(alarm));
+        let (mut receivers, mut old) = (share.receivers.into_iter(), Share::default());
+        let mut exchange = |receiver: &mut Option<Receiver>| {
+            old.receivers.extend(std::mem::replace(receiver, receivers.next()))
+        };
+        if port == self.uplink {
+            if let Some(uplink) = self.uplink() {
+                exchange(&mut uplink.receiver);
+                old.transmitter = std::mem::replace(&mut uplink.transmitter, share.transmitter);
+            }
+        } else {
+            for inlet in self.inlets.iter_mut().filter(|inlet| inlet.port == port) {
+                exchange(&mut inlet.receiver);
+                inlet.pressure = Lanes::NONE;
+                self.wiring.signals.set_pressure(inlet.ingress.port(), Lanes::NONE);
+            }
+            if let Some(outlet) = self.outlets.iter_mut().find(|outlet| outlet.port == port) {
+                old.transmitter = std::mem::replace(&mut outlet.transmitter, share.transmitter);
+            }
+        }
+        old.receivers.iter().filter_map(Receiver::alarm).for_each(|alarm| self.idler.forget(alarm));
+        old
+    }
+
+    /// Whether it has a frame for `port`, in a VOQ, in its mail or at the port itself.
+    pub fn holds_frames_for(&mut self, port: PortId) -> bool {
+        self.collect_mail();
+        let mut inputs = self.inlets.iter().map(|inlet| &inlet.ingress).chain(&self.guests);
+        let mut outputs = self.outlets.iter().zip(&self.wiring.outputs);
+        inputs.any(|ingress| Lane::ALL.into_iter().any(|lane| ingress.queued_for(port, lane) > 0))
+            || outputs.any(|(outlet, egress)| outlet.port == port && egress.queued() > 0)
+    }
+
+    /// Forgets a port that is gone, so that the next in its place starts afresh.
+    pub fn close_account(&mut self, port: PortId) -> Account {
+        self.books.taps.iter_mut().for_each(|tap| tap.filter.ports.remove(port));
+        self.outlets
+            .iter_mut()
+            .filter(|outlet| outlet.port == port)
+            .for_each(|outlet| outlet.pauses = None);
+        std::mem::take(&mut self.books.ledger[port])
+    }
+
+    pub fn taps(&mut self) -> &mut Vec<Tap> {
+        &mut self.books.taps
+    }
+
+    /// From now on, passes only move what is already in the switch. A NIC is left to hold its
+    /// sender by itself.
+    pub fn close_inputs(&mut self) {
+        self.is_receiving = false;
+        self.uplink().into_iter().for_each(Uplink::close);
+    }
+}

@@ -1,0 +1,255 @@
+//! The polling loop's body: receive, arbitrate, transmit. It takes no lock and allocates nothing.
+
+mod errands;
+mod receive;
+mod report;
+mod transmit;
+
+use std::time::Duration;
+
+use control::{Grant, Instant, Lane, Lanes, PortId, PortSet};
+use dataplane::bridge::Bridge;
+use dataplane::fabric::{Node, Permit};
+use dataplane::flow_control::Pauses;
+use dataplane::{BURST, Ingress, WhenFull};
+use dpdk::{Mbuf, Poller};
+
+pub use self::errands::Share;
+use super::arbiter::most_grants;
+use super::books::Books;
+use super::idle::Idler;
+use super::layout::Layout;
+use super::plan::PortPlan;
+use super::port::{Receiver, Transmitter};
+use super::uplink::{FabricLink, Uplink};
+use super::wiring::Wiring;
+use crate::clock::Clock;
+use crate::config::Config;
+
+/// A port without an alarm waits this long at most, and so does a timer.
+const LONGEST_SLEEP: Duration = Duration::from_millis(1);
+
+/// A receive queue.
+struct Inlet {
+    port: PortId,
+    receiver: Option<Receiver>,
+    ingress: Ingress<Mbuf>,
+    /// In a fabric, holds the frames for other nodes.
+    remote: Option<Ingress<Mbuf>>,
+    /// If its port sends pauses, the frames that can still come after one.
+    headroom: Option<usize>,
+    /// The lanes whose sender should wait.
+    pressure: Lanes,
+    /// Bytes that may still be received. A burst of long frames overdraws it.
+    allowance: isize,
+}
+
+/// A port's way out.
+struct Outlet {
+    port: PortId,
+    queues: PortSet,
+    transmitter: Option<Transmitter>,
+    /// Unless frames for it are dropped.
+    plan: Option<PortPlan>,
+    /// From its first plan on.
+    pauses: Option<Pauses>,
+}
+
+pub struct Worker {
+    clock: Clock,
+    bridge: Bridge,
+    /// By place. The outlets and the wiring's outputs have the places of their first queues.
+    inlets: Vec<Inlet>,
+    outlets: Vec<Outlet>,
+    /// Their places follow the inlets'.
+    guests: Vec<Ingress<Mbuf>>,
+    fabric: Option<FabricLink>,
+    uplink: PortId,
+    permits: Vec<Permit>,
+    /// The place that is polled first.
+    next_inlet: usize,
+    /// Its ports that are paused, or have paused their sender.
+    pausing: PortSet,
+    wiring: Wiring,
+    is_receiving: bool,
+    burst: Vec<Mbuf>,
+    grants: Vec<Grant>,
+    books: Books,
+    idler: Idler,
+    is_armed: bool,
+}
+
+/// The input of the local crossbar that is at `place`.
+#[inline]
+fn input<'a>(
+    inlets: &'a mut [Inlet],
+    guests: &'a mut [Ingress<Mbuf>],
+    place: usize,
+) -> &'a mut Ingress<Mbuf> {
+    match place.checked_sub(inlets.len()) {
+        None => &mut inlets[place].ingress,
+        Some(guest) => &mut guests[guest],
+    }
+}
+
+/// What a worker is made of, besides what follows from the settings.
+pub struct WorkerParts {
+    pub index: usize,
+    pub clock: Clock,
+    pub bridge: Bridge,
+    pub wiring: Wiring,
+    pub fabric: Option<FabricLink>,
+    pub idler: Idler,
+}
+
+impl Worker {
+    /// It has no ports until they are plugged in.
+    pub fn new(config: &Config, layout: &Layout, parts: WorkerParts) -> Self {
+        let (WorkerParts { index, clock, bridge, wiring, fabric, idler }, adapters) =
+            (parts, &layout.adapters);
+        let inlet = |(input, port)| Inlet {
+            port,
+            receiver: None,
+            ingress: Ingress::new(input, WhenFull::Pause, adapters),
+            remote: config
+                .membership
+                .as_ref()
+                .map(|member| member.fabric.adapter(member.me, input, WhenFull::Pause, adapters)),
+            headroom: None,
+            pressure: Lanes::NONE,
+            allowance: 0,
+        };
+        let outlet = |(_, port)| Outlet {
+            port,
+            queues: layout.queues[port],
+            transmitter: None,
+            plan: None,
+            pauses: None,
+        };
+        Self {
+            clock,
+            bridge,
+            inlets: layout.inputs_of(index).map(inlet).collect(),
+            outlets: layout
+                .inputs_of(index)
+                .filter(|(input, port)| input == port)
+                .map(outlet)
+                .collect(),
+            guests: if index == 0 { Ingress::guests(adapters) } else { Vec::new() },
+            fabric,
+            uplink: layout.uplink(),
+            permits: Vec::with_capacity(Node::<Mbuf>::most_permits(
+                config.nodes.len(),
+                adapters.ports - adapters.guests,
+            )),
+            next_inlet: 0,
+            pausing: PortSet::EMPTY,
+            wiring,
+            is_receiving: true,
+            burst: Vec::with_capacity(BURST),
+            grants: Vec::with_capacity(most_grants(adapters)),
+            books: Books::default(),
+            idler,
+            is_armed: false,
+        }
+    }
+
+    fn uplink(&mut self) -> Option<&mut Uplink> {
+        self.fabric.as_mut()?.uplink()
+    }
+
+    /// Says whether anything moved.
+    #[inline]
+    pub fn pass(&mut self, poller: &Poller, now: Instant) -> bool {
+        self.books.now = now;
+        let received = self.is_receiving && self.receive(poller, now);
+        let exchanged = self.exchange(poller, now);
+        let granted = self.send_granted();
+        let mailed = self.collect_mail();
+        self.wiring.flush();
+        self.send_own_frames(poller, now);
+        let transmitted = self.transmit(poller);
+        self.wiring.flush();
+        let sent = self.uplink().is_some_and(|uplink| uplink.transmit(poller, now));
+        received || exchanged || granted || mailed || transmitted || sent
+    }
+
+    /// Call it after each pass. It sleeps only while it holds nothing, and with its alarms armed
+    /// since before that pass, so that no frame slips in unheard.
+    #[inline]
+    pub fn rest(&mut self, was_busy: bool, now: Instant) {
+        let is_sleepy = self.idler.after_pass(was_busy, now);
+        if is_sleepy && !self.is_empty() {
+            std::thread::yield_now();
+        } else if is_sleepy != self.is_armed {
+            self.arm(is_sleepy);
+        } else if is_sleepy && self.idler.sleep(LONGEST_SLEEP) {
+            // A NIC masks an interrupt that has fired.
+            self.arm(false);
+        }
+    }
+
+    fn is_empty(&mut self) -> bool {
+        let adapters =
+            self.inlets.iter().flat_map(|inlet| inlet.remote.iter().chain([&inlet.ingress]));
+        adapters.chain(&self.guests).all(|ingress| ingress.queued() == 0)
+            && self.wiring.outputs.iter().all(|egress| egress.queued() == 0)
+            && Lane::ALL.into_iter().all(|lane| self.wiring.signals.pressure(lane).is_empty())
+            && self.uplink().is_none_or(|uplink| uplink.is_empty())
+    }
+
+    #[cold]
+    fn arm(&mut self, is_armed: bool) {
+        self.is_armed = is_armed;
+        let uplink = self
+            .fabric
+            .as_mut()
+            .and_then(FabricLink::uplink)
+            .and_then(|uplink| uplink.receiver.as_mut());
+        let receivers = self.inlets.iter_mut().filter_map(|inlet| inlet.receiver.as_mut());
+        receivers.chain(uplink).for_each(|receiver| receiver.arm(is_armed));
+    }
+
+    /// Takes frames from the other nodes, and gives them those that they have granted.
+    #[inline]
+    fn exchange(&mut self, poller: &Poller, now: Instant) -> bool {
+        let Some(fabric) = &mut self.fabric else { return false };
+        let mut was_busy = false;
+        if let Some(uplink) = fabric.uplink() {
+            was_busy = uplink.receive(poller, now);
+            uplink.unload(
+                now,
+                &mut self.guests,
+                self.wiring.signals.stalled.get(),
+                &mut self.bridge,
+                &mut self.books,
+            );
+            self.guests.iter_mut().for_each(|guest| guest.announce(&mut self.wiring));
+        }
+        fabric.poll_permits(now, &mut self.permits);
+        was_busy |= !self.permits.is_empty();
+        for permit in self.permits.drain(..) {
+            let remote = &mut self.inlets[self.wiring.place(permit.input())].remote;
+            permit.apply(remote.as_mut().expect("in a fabric every queue has one"), fabric);
+        }
+        fabric.flush();
+        was_busy
+    }
+
+    #[inline]
+    fn send_granted(&mut self) -> bool {
+        let was_busy = self.wiring.arbiter.poll_grants(&mut self.grants);
+        for grant in self.grants.drain(..) {
+            input(&mut self.inlets, &mut self.guests, self.wiring.place(grant.input))
+                .handle_grant(grant, &mut self.wiring);
+        }
+        was_busy
+    }
+
+    #[inline]
+    fn collect_mail(&mut self) -> bool {
+        self.wiring.collect_mail(|place, credit| {
+            input(&mut self.inlets, &mut self.guests, place).handle_credit(credit)
+        })
+    }
+}

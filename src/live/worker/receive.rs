@@ -1,0 +1,115 @@
+//! From the ports into the VOQs.
+
+use control::{Instant, Lanes, PortSet};
+use dataplane::bridge::Origin;
+use dataplane::ethernet::MIN_FRAME;
+use dataplane::{BURST, DropReason};
+use dpdk::Poller;
+
+use super::{Inlet, Worker};
+use crate::live::tap::Event;
+
+/// What a busy port may bring in each pass: several bursts of short frames, so that trains are
+/// long. Counting bytes keeps shares fair when the worker itself is the bottleneck.
+const BYTES_PER_PASS: isize = 8192;
+/// Once a pass has this many frames, the remaining ports wait for the next. More would not fit
+/// the CPU's cache, or the pool's.
+const FRAMES_PER_PASS: usize = 256;
+
+impl Worker {
+    #[inline]
+    pub(super) fn receive(&mut self, poller: &Poller, now: Instant) -> bool {
+        let (places, mut frames) = (self.inlets.len(), 0);
+        for _ in 0..places {
+            let place = self.next_inlet;
+            self.next_inlet = if place + 1 < places { place + 1 } else { 0 };
+            frames += self.receive_at(place, poller, now);
+            if frames >= FRAMES_PER_PASS {
+                break;
+            }
+        }
+        if frames == 0 {
+            // Nobody else wants the time.
+            self.inlets.iter_mut().for_each(|inlet| inlet.allowance = 0);
+        }
+        frames > 0
+    }
+
+    #[inline]
+    fn receive_at(&mut self, place: usize, poller: &Poller, now: Instant) -> usize {
+        let inlet = &mut self.inlets[place];
+        let Inlet { port, receiver: Some(receiver), ingress, remote, allowance, .. } = inlet else {
+            return 0;
+        };
+        let (port, books, stalled) = (*port, &mut self.books, self.wiring.signals.stalled.get());
+        let unreachable =
+            self.fabric.as_ref().map_or(PortSet::EMPTY, |fabric| fabric.unreachable.get());
+        let (mut frames, mut is_held) =
+            (0, inlet.pressure == Lanes::ALL && inlet.headroom.is_none());
+        *allowance = (*allowance).min(0) + BYTES_PER_PASS;
+        while *allowance > 0 {
+            is_held = !ingress.is_ready(now, stalled)
+                || remote.as_mut().is_some_and(|remote| !remote.is_ready(now, unreachable));
+            if is_held {
+                break;
+            }
+            receiver.receive(poller, &mut self.burst, |reason, len, start| {
+                books.reject(port, reason, len, start)
+            });
+            if !books.taps.is_empty() {
+                self.burst
+                    .iter()
+                    .for_each(|frame| books.witness(port, Event::Received, frame.as_ref()));
+            }
+            let received = self.burst.len();
+            frames += received;
+            for frame in self.burst.drain(..) {
+                *allowance -= frame.frame_len().max(MIN_FRAME) as isize;
+                // A driver chains buffers only for a frame that is longer than any MTU here.
+                if frame.frame_len() != frame.as_ref().len() {
+                    books.reject(port, DropReason::Oversized, frame.frame_len(), frame.as_ref());
+                    continue;
+                }
+                frame.set_stamp(now.as_nanos());
+                // What is not IP has no hash, so pauses come by the first queue, whose place is the outlet's.
+                if let Some(pause) = self.bridge.forward(
+                    now,
+                    frame,
+                    Origin::Port(port, remote.as_mut()),
+                    ingress,
+                    books,
+                ) && let Some(pauses) =
+                    self.outlets.get_mut(place).and_then(|outlet| outlet.pauses.as_mut())
+                {
+                    pauses.handle_frame(now, pause);
+                    self.pausing.insert(port);
+                }
+            }
+            if received < BURST {
+                break;
+            }
+        }
+        ingress.announce(&mut self.wiring);
+        if let (Some(remote), Some(fabric)) = (remote, &mut self.fabric) {
+            remote.announce(fabric);
+        }
+        let pressure = if is_held { Lanes::ALL } else { inlet.pressure_of_queues() };
+        if std::mem::replace(&mut inlet.pressure, pressure) != pressure {
+            self.wiring.signals.set_pressure(inlet.ingress.port(), pressure);
+        }
+        frames
+    }
+}
+
+impl Inlet {
+    /// Both lanes share one queue for other nodes.
+    #[inline]
+    fn pressure_of_queues(&self) -> Lanes {
+        let Some(headroom) = self.headroom else { return Lanes::NONE };
+        let before = if self.pressure == Lanes::ALL { Lanes::ALL } else { Lanes::NONE };
+        match &self.remote {
+            Some(remote) if remote.pressure(headroom, before) != Lanes::NONE => Lanes::ALL,
+            _ => self.ingress.pressure(headroom, self.pressure),
+        }
+    }
+}
