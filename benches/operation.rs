@@ -18,6 +18,15 @@ const MEGABITS: u32 = 1000;
 const FRAME_LEN: usize = 1500;
 const PAUSES: usize = 5;
 
+/// Keeps this thread off the worker's CPU. A switch that it starts later would inherit that.
+fn pin() {
+    assert!(core_affinity::set_for_current(core_affinity::CoreId { id: cpus()[0] }));
+}
+
+fn on_own_thread<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    std::thread::scope(|scope| scope.spawn(work).join().unwrap())
+}
+
 fn idle_cpu(switch: &Switch) -> f64 {
     sleep(SILENCE);
     let (start, before) = (Instant::now(), switch.process.cpu_time());
@@ -39,6 +48,7 @@ fn print_idle(what: &str, cpu: f64, mut micros: Vec<f64>) -> f64 {
 fn idle_memif(idle: &str, core: &str) -> f64 {
     let config = format!("idle = '{idle}'\nworkers = [{}]\narbiter.core = {core}", cpus()[1]);
     let mut rig = MemifRig::start(OSMOSIS, &config, &[""; 4]);
+    pin();
     let first_frame = |_| {
         sleep(SILENCE);
         let mut tally = rig
@@ -75,7 +85,8 @@ fn lost_over(rig: &mut PfcRig, pause: Duration) -> u64 {
     let gap = Duration::from_secs_f64(8.0 * (FRAME_LEN + 24) as f64 / (f64::from(MEGABITS) * 1e6));
     let (mut lost, mut next) = (0, Instant::now());
     let mut run = |rig: &mut PfcRig, duration: Duration| {
-        for turn in 0..duration.div_duration_f64(gap) as usize {
+        let end = Instant::now() + duration;
+        for turn in (0..).take_while(|_| Instant::now() < end) {
             // A link does not make up for time that its sender has missed.
             next = (next + gap).max(Instant::now() - gap);
             while Instant::now() < next {}
@@ -102,21 +113,14 @@ fn lost_over(rig: &mut PfcRig, pause: Duration) -> u64 {
 fn pfc(ring_log2: u32) -> bool {
     let config = format!("workers = [{}]\narbiter.core = 'inline'", cpus()[1]);
     let mut rig = PfcRig::start(OSMOSIS, &config, MEGABITS, ring_log2);
-    let measure = |rig: &mut PfcRig| {
-        assert!(core_affinity::set_for_current(core_affinity::CoreId { id: cpus()[0] }));
-        let (start, lost) = (Instant::now(), lost_over(rig, Duration::ZERO));
-        let shares = rig.arrived.map(|frames| {
-            (8 * (FRAME_LEN + 24) * frames as usize) as f64 / start.elapsed().as_secs_f64() / 1e6
-        });
-        let step = Duration::from_millis(1 << (ring_log2 - 10));
-        (
-            lost,
-            shares,
-            (1..).map(|steps| steps * step).take_while(|&pause| lost_over(rig, pause) == 0).last(),
-        )
-    };
-    let (lost, [low, high], longest) =
-        std::thread::scope(|scope| scope.spawn(|| measure(&mut rig)).join().unwrap());
+    pin();
+    let (start, lost) = (Instant::now(), lost_over(&mut rig, Duration::ZERO));
+    let [low, high] = rig.arrived.map(|frames| {
+        (8 * (FRAME_LEN + 24) * frames as usize) as f64 / start.elapsed().as_secs_f64() / 1e6
+    });
+    let step = Duration::from_millis(1 << (ring_log2 - 10));
+    let longest =
+        (1..).map(|steps| steps * step).take_while(|&pause| lost_over(&mut rig, pause) == 0).last();
     println!(
         "| {} | {lost} | {high:.0} | {low:.0} | {:?} |",
         1 << ring_log2,
@@ -129,6 +133,7 @@ fn pfc(ring_log2: u32) -> bool {
 
 fn main() -> ExitCode {
     println!("| idle switch | CPU | first frame, median us | 99th percentile |\n|---|---|---|---|");
+    let idle_memif = |idle: &str, core: &str| on_own_thread(|| idle_memif(idle, core));
     let sleeping = [
         idle_memif("sleep", "'inline'"),
         idle_memif("sleep", &cpus()[0].to_string()),
@@ -138,7 +143,9 @@ fn main() -> ExitCode {
     println!(
         "\n| receive ring | lost | paused class, Mb/s | other class, Mb/s | longest pause survived |\n|---|---|---|---|---|"
     );
-    if [10, 12].map(pfc).contains(&false) || sleeping.iter().any(|&cpu| cpu >= MOST_IDLE_CPU) {
+    if [10, 12].map(|ring| on_own_thread(|| pfc(ring))).contains(&false)
+        || sleeping.iter().any(|&cpu| cpu >= MOST_IDLE_CPU)
+    {
         eprintln!("Missed: under {MOST_IDLE_CPU} of a CPU when idle, and no loss under PFC.");
         return ExitCode::FAILURE;
     }

@@ -139,7 +139,7 @@ impl Crew {
             answer
         };
         let answers: Vec<_> = self.errands.iter().enumerate().map(post).collect();
-        self.bell.ring(self.clock.now());
+        self.bell.nudge();
         // Polled, so that a worker never has to wake this thread.
         let wait = |answer: channel::Receiver<R>| loop {
             match answer.try_recv() {
@@ -160,7 +160,7 @@ impl Crew {
     }
 
     pub fn report(&self) -> Report {
-        gather(&self.boards)
+        gather(&self.boards, &self.bell)
     }
 
     /// Each thread's name, and whether it still makes passes.

@@ -39,8 +39,13 @@ impl Bell {
         if self.awake_until() < now + LINGER / 2
             && self.awake_until.swap((now + LINGER).as_nanos(), Ordering::Relaxed) <= now.as_nanos()
         {
-            _ = rustix::io::write(&self.event, &1_u64.to_ne_bytes());
+            self.nudge();
         }
+    }
+
+    /// Has each sleeper make a pass, and keeps none awake.
+    pub fn nudge(&self) {
+        _ = rustix::io::write(&self.event, &1_u64.to_ne_bytes());
     }
 }
 

@@ -14,6 +14,7 @@ use dataplane::flow_control::PauseCount;
 use dataplane::{Account, Ledger, Mode};
 
 use super::Latency;
+use super::idle::Bell;
 
 /// How long a reader waits for a worker before it makes do with that worker's last report.
 const PATIENCE: Duration = Duration::from_millis(200);
@@ -112,7 +113,7 @@ impl Noticeboard {
 }
 
 /// Asks every worker, and adds up the answers.
-pub fn gather(boards: &[Arc<Noticeboard>]) -> Report {
+pub fn gather(boards: &[Arc<Noticeboard>], bell: &Bell) -> Report {
     let deadline = Instant::now() + PATIENCE;
     let mut sum = Report::default();
     for board in boards {
@@ -121,6 +122,7 @@ pub fn gather(boards: &[Arc<Noticeboard>]) -> Report {
         // One that came too late for the last reader.
         take();
         board.wanted.store(true, Ordering::Relaxed);
+        bell.nudge();
         while !take() && Instant::now() < deadline {
             std::thread::sleep(Duration::from_micros(100));
         }

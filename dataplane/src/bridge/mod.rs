@@ -107,8 +107,54 @@ impl Bridge {
 
     /// Queues or drops a frame that arrived at `ingress`, and enters it in the ledger. A pause
     /// that its port obeys is returned, and like a returning probe is in no ledger.
-    #[inline]
+    #[inline(always)]
     pub fn forward<D: Depot>(
+        &mut self,
+        now: Instant,
+        frame: D::Frame,
+        origin: Origin<D::Frame>,
+        ingress: &mut Ingress<D::Frame>,
+        depot: &mut D,
+    ) -> Option<PauseFrame> {
+        let len = frame.as_ref().len();
+        if let Origin::Port(input, _) = origin
+            && let Some((output, lane)) = self.plain_route(input, frame.as_ref())
+            && !ingress.is_congested(output, lane)
+        {
+            depot.ledger()[input].record_arrival(len);
+            if let Err(frame) = ingress.enqueue(output, lane, frame, len) {
+                depot.discard(input, DropReason::QueueFull, frame.as_ref());
+            }
+            return None;
+        }
+        self.forward_any(now, frame, origin, ingress, depot)
+    }
+
+    /// The way of the usual frame: between two known stations, with nothing to learn or rewrite.
+    #[inline(always)]
+    fn plain_route(&self, input: PortId, frame: &[u8]) -> Option<(PortId, Lane)> {
+        let Arrival { header, vlan, members, .. } =
+            self.examine(Instant::default(), input, frame).ok()?;
+        let (table, source) = (
+            &self.memory.table,
+            Station { address: header.source, vlan, location: Location::Port(input) },
+        );
+        if header.destination.is_group() || !table.is_fresh(source) {
+            return None;
+        }
+        let Location::Port(output) = table.locate(header.destination, vlan)? else { return None };
+        let as_it_is = match header.tag {
+            None => members.all - members.tagged,
+            Some(tag) if Vlan::new(tag) == vlan => members.all & members.tagged,
+            Some(_) => PortSet::EMPTY,
+        };
+        let is_plain = members.all.contains(input) && as_it_is.without(input).contains(output);
+        (is_plain && frame.len() <= self.policy.rules[output].max_frame)
+            .then(|| (output, self.policy.high.lane(header.priority)))
+    }
+
+    #[inline(never)]
+    fn forward_any<D: Depot>(
         &mut self,
         now: Instant,
         frame: D::Frame,
@@ -153,7 +199,7 @@ impl Bridge {
         None
     }
 
-    #[inline]
+    #[inline(always)]
     fn examine(&self, now: Instant, input: PortId, frame: &[u8]) -> Result<Arrival, DropReason> {
         if frame.len() > self.policy.rules[input].max_frame {
             return Err(DropReason::Oversized);

@@ -137,13 +137,30 @@ impl AddressTable {
         Some(Location::of(self.find(address, vlan)?.1))
     }
 
+    /// Whether learning it would change nothing.
+    #[inline(always)]
+    pub(super) fn is_fresh(&self, station: Station) -> bool {
+        self.find(station.address, station.vlan)
+            .is_some_and(|(_, entry)| self.is_settled(entry, station))
+    }
+
+    #[inline(always)]
+    fn entry_for(&self, station: Station) -> u64 {
+        station.address.0 | station.location.bits() | self.tick.load(Relaxed) << TICK_SHIFT
+    }
+
+    #[inline(always)]
+    fn is_settled(&self, entry: u64, station: Station) -> bool {
+        entry == self.entry_for(station) || entry & IS_STATIC != 0
+    }
+
     /// Notes that a station has just sent, and returns where it was if it has moved. If a race is
     /// lost, its next frame tries again.
     #[inline]
-    pub(super) fn learn(&self, Station { address, vlan, location }: Station) -> Option<Location> {
-        let fresh = address.0 | location.bits() | self.tick.load(Relaxed) << TICK_SHIFT;
+    pub(super) fn learn(&self, station: Station) -> Option<Location> {
+        let (Station { address, vlan, location }, fresh) = (station, self.entry_for(station));
         match self.find(address, vlan) {
-            Some((_, entry)) if entry == fresh || entry & IS_STATIC != 0 => None,
+            Some((_, entry)) if self.is_settled(entry, station) => None,
             Some((slot, entry)) => {
                 let replaced = slot.compare_exchange(entry, fresh, Relaxed, Relaxed).ok()?;
                 Some(Location::of(replaced)).filter(|&before| before != location)

@@ -26,8 +26,9 @@ use super::wiring::Wiring;
 use crate::clock::Clock;
 use crate::config::Config;
 
-/// A port without an alarm waits this long at most, and so does a timer.
-const LONGEST_SLEEP: Duration = Duration::from_millis(1);
+/// A port without an alarm waits this long at most, and so does a timer. In a virtual machine
+/// each waking can cost 40 us.
+const LONGEST_SLEEP: Duration = Duration::from_millis(2);
 
 /// A receive queue.
 struct Inlet {

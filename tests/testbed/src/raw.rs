@@ -1,8 +1,10 @@
 //! A DPDK port that sends and reads any bytes.
 
+use std::cell::RefCell;
 use std::collections::VecDeque;
+use std::rc::{Rc, Weak};
 
-use dpdk::{Device, Port, PortConfig, Queues};
+use dpdk::{Device, Poller, Port, PortConfig, Queues};
 
 use crate::memif::{DPDK, unused_number};
 use crate::wait_for;
@@ -11,6 +13,16 @@ use crate::wait_for;
 pub struct RawPort {
     queues: Queues,
     port: Port,
+    poller: Rc<Poller>,
+}
+
+/// One for all ports of this thread.
+fn poller() -> Rc<Poller> {
+    thread_local!(static SHARED: RefCell<Weak<Poller>> = RefCell::default());
+    let poller =
+        SHARED.with_borrow(Weak::upgrade).unwrap_or_else(|| Rc::new(DPDK.0.enter().unwrap()));
+    SHARED.set(Rc::downgrade(&poller));
+    poller
 }
 
 /// A frame of `len` bytes between two [addresses](osmosis::traffic::address), or to all.
@@ -28,26 +40,29 @@ impl RawPort {
         let device =
             Device::open(eal, &format!("{driver}{},{arguments}", unused_number())).unwrap();
         let mut port = device.configure(PortConfig::plain(pool)).unwrap();
-        Self { queues: port.start().unwrap(), port }
+        Self { queues: port.start().unwrap(), port, poller: poller() }
     }
 
     /// Waits for its link.
     #[must_use]
     pub fn connected(mut self) -> Self {
-        wait_for("a link", || self.port.link());
+        wait_for("a link", || {
+            self.poller.between_bursts();
+            self.port.link()
+        });
         // A memif client offers the switch no room until it has polled once.
-        self.queues.rx[0].receive(&DPDK.0.enter().unwrap(), &mut Vec::new(), 0);
+        self.take(0);
         self
     }
 
     /// Returns how many of them the device took. The rest are dropped.
     pub fn offer(&mut self, frames: &[Vec<u8>]) -> usize {
-        let (poller, pool) = (DPDK.0.enter().unwrap(), DPDK.1);
+        let pool = DPDK.1;
         let copy = |bytes: &Vec<u8>| {
             pool.alloc(bytes.len(), |frame| frame.copy_from_slice(bytes)).unwrap()
         };
         self.queues.tx.transmit(
-            &poller,
+            &self.poller,
             &mut frames.iter().map(copy).collect::<VecDeque<_>>(),
             u16::MAX,
         )
@@ -61,8 +76,9 @@ impl RawPort {
 
     /// Up to `most` frames that have come.
     pub fn take(&mut self, most: usize) -> Vec<Vec<u8>> {
-        let (poller, mut burst) = (DPDK.0.enter().unwrap(), Vec::with_capacity(most));
-        self.queues.rx[0].receive(&poller, &mut burst, most);
+        let mut burst = Vec::with_capacity(most);
+        self.poller.between_bursts();
+        self.queues.rx[0].receive(&self.poller, &mut burst, most);
         burst.iter().map(|frame| frame.as_ref().to_vec()).collect()
     }
 
