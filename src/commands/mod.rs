@@ -47,7 +47,7 @@ enum Command {
     Capture(capture::Arguments),
     /// Add, remove, bring up or take down a port of a running switch
     Port(port::Arguments),
-    /// Have a running switch read its file again. A file that is refused changes nothing
+    /// Have a running switch read its file again. A file that is refused changes no setting
     Reload(port::Reply),
     /// Load the real switch on in-memory ports: no NIC, hugepages or root
     Demo(demo::Arguments),

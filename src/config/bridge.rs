@@ -16,7 +16,7 @@ pub struct BridgeSettings {
     pub addresses: Bounded<16, { 1 << 22 }>,
     high_priorities: Vec<Bounded<0, 7>>,
     ecn: bool,
-    loop_detection: bool,
+    pub loop_detection: bool,
 }
 
 impl Default for BridgeSettings {

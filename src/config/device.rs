@@ -12,6 +12,7 @@ const MAX_INTERFACE_NAME: usize = 15;
 const MAX_TEXT: usize = 1024;
 /// What the memif driver gives a slot unless it is told `bsize`.
 const MEMIF_SLOT: usize = 2048;
+const MEMIF_SOCKET: &str = "/run/memif.sock";
 const MEMIF_KEYS: [&str; 11] = [
     "id",
     "role",
@@ -87,23 +88,41 @@ impl Device {
         self.of_driver("net_memif").is_some_and(|memif| memif.argument("role") != Some("server"))
     }
 
+    /// The path of its vhost-user socket, and whether it is the one that listens there.
+    fn vhost_socket(&self) -> Option<(&str, bool)> {
+        let is_set =
+            |device: &DeviceString, key| device.argument(key).is_some_and(|value| value != "0");
+        let virtio = self.of_driver("net_virtio_user").or(self.of_driver("virtio_user"));
+        match self.vhost() {
+            Some(vhost) => Some((vhost.argument("iface")?, !is_set(vhost, "client"))),
+            None => Some((virtio?.argument("path")?, is_set(virtio?, "server"))),
+        }
+    }
+
+    /// The socket that it must have to itself. Its driver deletes whatever is there when it closes.
+    pub fn own_socket(&self) -> Option<&str> {
+        self.vhost_socket().filter(|(_, listens)| *listens).map(|(path, _)| path)
+    }
+
     /// The file of the socket that it listens on, if it does.
     pub fn listens_at(&self) -> Option<&str> {
         let is_file = |memif: &&DeviceString| {
             !self.is_memif_client() && memif.argument("socket-abstract") == Some("no")
         };
-        let memif = self
-            .of_driver("net_memif")
-            .filter(is_file)
-            .map(|memif| memif.argument("socket").unwrap_or("/run/memif.sock"));
-        let vhost = self
-            .vhost()
-            .filter(|vhost| vhost.argument("client").is_none_or(|client| client == "0"));
-        let virtio = self.of_driver("net_virtio_user").or(self.of_driver("virtio_user"));
-        let virtio = virtio.filter(|virtio| virtio.argument("server") == Some("1"));
-        memif
-            .or(vhost.and_then(|vhost| vhost.argument("iface")))
-            .or(virtio.and_then(|virtio| virtio.argument("path")))
+        let memif = self.of_driver("net_memif").filter(is_file);
+        memif.map(|memif| memif.argument("socket").unwrap_or(MEMIF_SOCKET)).or(self.own_socket())
+    }
+
+    /// Whether the two cannot be open together: they have one name, or one end of one socket.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        fn end(device: &Device) -> Option<((&str, bool), Option<&str>)> {
+            let Some(memif) = device.of_driver("net_memif") else {
+                return Some((device.vhost_socket()?, None));
+            };
+            let socket = memif.argument("socket").unwrap_or(MEMIF_SOCKET);
+            Some(((socket, device.is_memif_client()), Some(memif.argument("id").unwrap_or("0"))))
+        }
+        self.name() == other.name() || end(self).is_some_and(|own| Some(own) == end(other))
     }
 
     /// The receive queues that its arguments make, all of which must be read.
@@ -145,6 +164,9 @@ impl Device {
         // At a key that it does not know, the driver ignores them all and joins the default socket.
         if let Some((key, _)) = memif.arguments().find(|(key, _)| !MEMIF_KEYS.contains(key)) {
             return Err(usage!("memif has no `{key}`. It takes {}", MEMIF_KEYS.join(", ")));
+        }
+        if memif.argument("role").is_some_and(|role| !["server", "client"].contains(&role)) {
+            return Err(usage!("memif's `role` is `server` or `client`"));
         }
         if memif.argument("socket").is_some_and(|socket| !socket.starts_with('/')) {
             return Err(usage!("memif's `socket` must begin with a slash, even if it is abstract"));

@@ -293,7 +293,7 @@ pub(super) fn settle_host(ports: &mut [PortSettings]) -> Result<()> {
             if earlier.name == port.name {
                 return Err(usage!("{earlier} and {port} have one name. Give each its own"));
             }
-            if earlier.device.name() == port.device.name() {
+            if earlier.device.is_same_as(&port.device) {
                 return Err(usage!("{earlier} and {port} are one device. Name it once"));
             }
         }

@@ -15,4 +15,4 @@ pub use self::memory::Megabytes;
 pub use self::numa::NumaNode;
 pub use self::pci::{check_pci, is_vfio};
 pub use self::recording::check_recordings;
-pub use self::socket_file::remove_stale_socket;
+pub use self::socket_file::{check_socket_is_free, remove_stale_socket};

@@ -6,13 +6,29 @@ use std::os::unix::fs::FileTypeExt;
 use std::os::unix::net::UnixDatagram;
 use std::path::Path;
 
-/// Removes `path` if it is a socket that nobody listens on.
-pub fn remove_stale_socket(path: impl AsRef<Path>) {
+use crate::error::{Result, failure, usage};
+
+/// Whether `path` is a socket that nobody listens on.
+fn is_stale(path: &Path) -> bool {
     // A listener refuses a socket of this type with another error, and is not disturbed.
-    let connected = UnixDatagram::unbound().and_then(|socket| socket.connect(&path));
-    if fs::symlink_metadata(&path).is_ok_and(|file| file.file_type().is_socket())
+    let connected = UnixDatagram::unbound().and_then(|socket| socket.connect(path));
+    fs::symlink_metadata(path).is_ok_and(|file| file.file_type().is_socket())
         && connected.is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused)
-    {
+}
+
+pub fn remove_stale_socket(path: impl AsRef<Path>) {
+    if is_stale(path.as_ref()) {
         _ = fs::remove_file(path);
+    }
+}
+
+/// Refuses a path that has anything but a stale socket.
+pub fn check_socket_is_free(path: &str) -> Result<()> {
+    match fs::symlink_metadata(path).map(|file| file.file_type().is_socket()) {
+        Ok(false) => Err(usage!("{path} is there already, and is no socket. Give it another path")),
+        Ok(true) if !is_stale(path.as_ref()) => {
+            Err(failure!("its socket is in use. Give it another path than {path}"))
+        }
+        _ => Ok(()),
     }
 }

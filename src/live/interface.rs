@@ -146,7 +146,7 @@ impl Attachment {
 
     /// Asks the kernel, which is too slow for a worker, and remembers the answer.
     pub fn is_running(&self) -> bool {
-        let is_running = self.interface.is_running().unwrap_or(false);
+        let is_running = self.interface.is_there() && self.interface.is_running().unwrap_or(false);
         self.was_running.store(is_running, Ordering::Relaxed);
         is_running
     }
@@ -167,8 +167,8 @@ impl Attachment {
 impl Drop for Attachment {
     fn drop(&mut self) {
         if self.is_started
+            && self.interface.is_there()
             && let Err(error) = self.restore()
-            && error.raw_os_error() != Some(libc::ENODEV)
         {
             tracing::warn!("cannot put interface {} back as it was: {error}", self.interface.index);
         }

@@ -48,11 +48,7 @@ impl Port {
         pools: &Pools,
         may_sleep: bool,
     ) -> Result<Self> {
-        let refused =
-            |error: dpdk::Error| match error.to_string().contains("Address already in use") {
-                true => failure!("its socket is in use. Give it another. {error}"),
-                false => failure!("it did not start. {error}"),
-            };
+        let refused = |error| failure!("it did not start. {error}");
         let limits = device.limits().map_err(refused)?;
         // memif declares 1,500 bytes, and carries whatever fits its slots.
         if port.mtu() > limits.mtu.into() && port.device.of_driver("net_memif").is_none() {
@@ -118,6 +114,11 @@ impl Link {
     /// Whether a worker has its ends.
     pub(super) fn is_in_use(&self) -> bool {
         matches!(&self.driver, Driver::Dpdk(device, _) if device.is_in_use())
+    }
+
+    /// Whether it is a Linux interface that has been deleted or renamed.
+    pub(super) fn is_gone(&self) -> bool {
+        matches!(&self.driver, Driver::Interface(attachment) if !attachment.interface.is_there())
     }
 
     pub(super) fn carrier(&self) -> Carrier {

@@ -1,6 +1,7 @@
 //! From the ports in the settings to started ones. All that can be checked is checked first.
 
 use std::io::ErrorKind;
+use std::time::{Duration, Instant};
 
 use dpdk::Eal;
 
@@ -8,7 +9,11 @@ use super::interface::Attachment;
 use super::{Pools, Port};
 use crate::config::{Device, PortSettings};
 use crate::error::{Error, Result, failure, usage};
-use crate::host::{check_pci, check_recordings, remove_stale_socket};
+use crate::host::{check_pci, check_recordings, check_socket_is_free, remove_stale_socket};
+
+/// A socket that has been closed keeps its name while anything polls it, as DPDK's vhost thread
+/// can for a second by way of a reused descriptor.
+const SOCKET_PATIENCE: Duration = Duration::from_millis(1500);
 
 /// Ports that are known to be there and permitted, and have not been touched.
 pub struct CheckedPorts<'a>(Vec<(&'a PortSettings, Option<Attachment>)>);
@@ -62,13 +67,28 @@ fn check(port: &PortSettings) -> Result<Option<Attachment>> {
     match &port.device {
         Device::Interface(name) => Attachment::prepare(name, port.mtu()).map(Some),
         Device::Pci(device) => check_pci(device.name()).map(|()| None),
-        Device::Virtual(device) => check_recordings(device).map(|()| None),
+        Device::Virtual(device) => {
+            port.device.own_socket().into_iter().try_for_each(check_socket_is_free)?;
+            check_recordings(device).map(|()| None)
+        }
     }
 }
 
 fn probe(eal: Eal, port: &PortSettings) -> Result<dpdk::Device> {
     port.device.listens_at().into_iter().for_each(remove_stale_socket);
-    dpdk::Device::open(eal, &port.device_string()).map_err(|error| refusal(port, &error))
+    let start = Instant::now();
+    loop {
+        match dpdk::Device::open(eal, &port.device_string()) {
+            Err(error) if is_in_use(&error) && start.elapsed() < SOCKET_PATIENCE => {
+                std::thread::sleep(SOCKET_PATIENCE / 20)
+            }
+            opened => return opened.map_err(|error| refusal(port, &error)),
+        }
+    }
+}
+
+fn is_in_use(error: &dpdk::Error) -> bool {
+    error.to_string().contains("Address already in use")
 }
 
 fn refusal(port: &PortSettings, error: &dpdk::Error) -> Error {
@@ -77,7 +97,7 @@ fn refusal(port: &PortSettings, error: &dpdk::Error) -> Error {
         (Device::Pci(_), _) => failure!(
             "no driver took it. `osmosis doctor` checks the IOMMU, the locked memory and the rest. {error}"
         ),
-        _ if error.to_string().contains("Address already in use") => {
+        _ if is_in_use(error) => {
             failure!("its socket is in use. Give it another `socket=`. {error}")
         }
         (_, ErrorKind::PermissionDenied) if !is_root => {

@@ -16,7 +16,8 @@ fn a_wrong_call_exits_with_2() {
         ("eth1,eth2", "Separate devices with spaces"),
         ("ffff:ff:1f.7", "there is no such PCI device"),
         ("net_null0 net_nosuch0", "port p1 (net_nosuch0): no driver took it"),
-        ("net_memif0,role=nobody", "no driver took it"),
+        ("net_memif0,role=nobody", "`role` is `server` or `client`"),
+        ("net_vhost0,iface=/a net_vhost1,iface=/a", "are one device"),
         ("net_memif0,rol=server", "memif has no `rol`"),
         ("net_pcap0,rx_pcap=/no/such.pcap", "cannot read /no/such.pcap"),
         ("--workers 1023 net_null0", "CPU 1023 is not available"),
@@ -57,6 +58,7 @@ fn a_refusal_leaves_recordings_alone() {
     std::fs::write(&kept, "precious").unwrap();
     for (devices, words) in [
         ("net_pcap0,tx_pcap=kept net_pcap1,rx_pcap=missing", "cannot read missing"),
+        ("net_vhost0,iface=kept", "kept is there already"),
         ("net_pcap0,rx_pcap=kept,tx_pcap=./kept", "overwrite its own input"),
     ] {
         assert_refused(
@@ -71,15 +73,17 @@ fn a_refusal_leaves_recordings_alone() {
 #[test]
 fn a_socket_is_refused_while_its_switch_lives_and_taken_over_after() {
     let (_turn, directory) = (Exclusive::acquire(), testbed::tempdir().unwrap());
-    let device =
-        format!("net_memif0,socket={}/a.sock,socket-abstract=no", directory.path().display());
-    let server = format!("{device},role=server");
-    let line = |device| osmosis(&format!("run --socket off --metrics off {device}"));
-    let first = Switch::start(osmosis(""), "", &[&server]);
-    assert_refused(&mut line(&server), 1, "its socket is in use");
-    // This kills it.
-    drop(first);
-    Switch::start(osmosis(""), "", &[&server]).stop();
+    let socket = directory.path().join("a.sock");
+    let memif = format!("net_memif0,role=server,socket={},socket-abstract=no", socket.display());
+    for server in [memif, format!("net_vhost0,iface={}", socket.display())] {
+        let line = |device| osmosis(&format!("run --socket off --metrics off {device}"));
+        let first = Switch::start(osmosis(""), "", &[&server]);
+        assert_refused(&mut line(&server), 1, "its socket is in use");
+        assert!(socket.exists());
+        // This kills it.
+        drop(first);
+        Switch::start(osmosis(""), "", &[&server]).stop();
+    }
 }
 
 #[test]

@@ -71,7 +71,11 @@ fn a_static_address_is_never_flooded_to_and_does_not_move() {
         .find(|row| row["address"] == "02:00:00:00:00:01")
         .unwrap();
     assert_eq!([&row["port"], &row["kind"]], ["p1", "static"]);
-    assert_eq!(rig.finish().sum("tx_frames"), 3);
+    testbed::run(&mut rig.switch.tool("port down p1"));
+    rig.ports[0].send(frame(0, Some(1), &TYPE, 60));
+    wait_for("the drop", || rig.switch.show("drops").pop());
+    let totals = rig.finish();
+    assert_eq!((totals.sum("tx_frames"), totals.drops()), (3, vec![("p0", "port_down", 1)]));
 }
 
 #[test]

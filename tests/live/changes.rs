@@ -163,3 +163,22 @@ fn scrapes_and_listings_of_a_full_table_lose_nothing_and_silent_clients_block_no
     assert_eq!(rig.tester.in_flight(), 0);
     assert_eq!(rig.finish().drops(), [("p0", "same_port", 65_536)]);
 }
+
+#[test]
+fn a_device_that_is_renamed_keeps_its_socket() {
+    let (_turn, directory) = (testbed::Exclusive::acquire(), testbed::tempdir().unwrap());
+    let [vhost, memif] = ["vhost", "memif"].map(|name| directory.path().join(name));
+    let file = |n| {
+        let memif =
+            format!("net_memif{n},role=server,socket-abstract=no,socket={}", memif.display());
+        format!(
+            "port = [{{ device = 'net_vhost{n},iface={}' }}, {{ device = '{memif}' }}]",
+            vhost.display()
+        )
+    };
+    let switch = testbed::Switch::start(std::process::Command::new(OSMOSIS), &file(1), &[]);
+    std::fs::write(switch.file(), file(2)).unwrap();
+    assert_eq!(run(&mut switch.tool("reload")).matches("2): restarted").count(), 2);
+    assert!(vhost.exists() && memif.exists());
+    switch.stop();
+}

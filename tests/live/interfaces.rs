@@ -135,12 +135,14 @@ fn jumbo_frames_pass_and_the_interfaces_are_put_back() {
 }
 
 #[test]
-fn an_interface_may_be_deleted_under_the_switch() {
+fn an_interface_may_be_deleted_and_made_again_under_the_switch() {
     let Some(mut network) = Network::start("", &["veth1", "veth2", "veth3"]) else { return };
     ping(&network.hosts[0], "10.0.0.3");
     network.middle.run("ip link delete veth3");
     network.switch.process.wait_for_output("port p2: link down");
     ping(&network.hosts[0], "10.0.0.2");
+    let _again = network.middle.add_host("veth3", "10.0.0.4/24");
+    ping(&network.hosts[0], "10.0.0.4");
     network.switch.stop();
 }
 

@@ -15,5 +15,7 @@ static inline int last_error(void)
 void shim_await_pollers(void);
 /* Waits, and is not waited for meanwhile by the above. */
 void shim_thread_wait(sem_t *done);
+/* Call it when probing the device of this name has failed. */
+void shim_memif_forget(const char *name);
 /* Calls act in such a way that no memif peer can come or go at the same time. */
 void shim_memif_exclude_peers(void (*act)(uint16_t port), uint16_t port);

@@ -12,6 +12,7 @@
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdbool.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
@@ -29,6 +30,19 @@ int munmap(void *address, size_t len)
 	if (rte_thread_is_intr())
 		shim_await_pollers();
 	return syscall(SYS_munmap, address, len);
+}
+
+/* Drivers have these from a header that is not installed. */
+struct rte_eth_dev *rte_eth_dev_allocated(const char *name);
+int rte_eth_dev_release_port(struct rte_eth_dev *device);
+
+/* A probe that fails at its socket keeps the port, and so the name could not be tried again. */
+void shim_memif_forget(const char *name)
+{
+	struct rte_eth_dev *device = rte_eth_dev_allocated(name);
+
+	if (device != NULL && strncmp(name, "net_memif", strlen("net_memif")) == 0)
+		rte_eth_dev_release_port(device);
 }
 
 struct errand {

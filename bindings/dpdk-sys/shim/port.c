@@ -10,9 +10,13 @@
 #include <rte_eth_ring.h>
 #include <rte_ethdev.h>
 
-int shim_port_probe(const char *device)
+int shim_port_probe(const char *name, const char *device)
 {
-	return rte_dev_probe(device);
+	int error = rte_dev_probe(device);
+
+	if (error != 0)
+		shim_memif_forget(name);
+	return error;
 }
 
 int shim_port_find(const char *name, uint16_t *port)

@@ -68,7 +68,8 @@ bool shim_mbuf_grow(struct rte_mbuf *mbuf, int bytes);
 struct rte_mempool *shim_mbuf_pool(const struct rte_mbuf *mbuf);
 void shim_mbuf_free(struct rte_mbuf *mbuf);
 
-int shim_port_probe(const char *device);
+/* The name is the start of the device string, and no port has it. */
+int shim_port_probe(const char *name, const char *device);
 int shim_port_find(const char *name, uint16_t *port);
 int shim_port_cable(const char *name, uint32_t frames, uint16_t ports[2]);
 int shim_port_limits(uint16_t port, struct shim_limits *limits);

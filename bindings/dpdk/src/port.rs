@@ -118,7 +118,7 @@ impl Device {
         // SAFETY: the EAL is running, the lock is held, and the pointers are valid for the calls.
         unsafe {
             if sys::shim_port_find(name.as_ptr(), &mut id) != 0 {
-                check(sys::shim_port_probe(device.as_ptr()))?;
+                check(sys::shim_port_probe(name.as_ptr(), device.as_ptr()))?;
                 check(sys::shim_port_find(name.as_ptr(), &mut id))?;
             }
         }

@@ -56,6 +56,13 @@ impl Interface {
         Ok(unsafe { self.ioctl(libc::SIOCGIFFLAGS, ZERO)?.ifru_flags }.into())
     }
 
+    /// Whether its name still stands for it. If not, the other calls would reach a namesake.
+    pub fn is_there(&self) -> bool {
+        // SAFETY: the request fills in this member of the union.
+        self.ioctl(libc::SIOCGIFINDEX, ZERO)
+            .is_ok_and(|found| unsafe { found.ifru_ifindex } == self.index)
+    }
+
     /// Whether it is administratively up, now.
     pub fn is_up(&self) -> io::Result<bool> {
         Ok(self.flags()? & libc::IFF_UP != 0)

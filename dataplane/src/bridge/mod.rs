@@ -17,6 +17,7 @@ use self::flaps::Flaps;
 pub use self::loops::{Loop, Loops};
 use self::policy::Members;
 pub use self::policy::{Policy, PortRules, Tagging};
+use self::table::Lesson;
 pub use self::table::{AddressTable, Location, Station};
 use crate::ethernet::{Header, Vlan};
 use crate::fabric::NodeId;
@@ -231,26 +232,39 @@ impl Bridge {
             });
         }
         let station = Station { address: source, vlan, location };
-        if let Some(from) = self.memory.table.learn(station) {
+        let lesson = self.memory.table.learn(station);
+        if let Lesson::MovedFrom(from) = lesson {
             depot.ledger()[input].address_moves += 1;
             self.note_move(Flap { station, from, at: arrival.now });
         }
-        if destination.is_group() {
-            return if destination.is_link_local() { Err(DropReason::LinkLocal) } else { Ok(None) };
-        }
-        match self.memory.table.locate(destination, vlan) {
+        let known =
+            if destination.is_group() { None } else { self.memory.table.locate(destination, vlan) };
+        let route = match known {
+            None if destination.is_link_local() => Err(DropReason::LinkLocal),
             Some(Location::Port(output)) if output == input => Err(DropReason::SamePort),
+            Some(Location::Port(output)) if !self.policy.ports.contains(output) => {
+                Err(DropReason::PortDown)
+            }
             // The port has left the VLAN, or is blocked.
             Some(Location::Port(output)) if !members.all.contains(output) => Ok(None),
             found => Ok(found),
+        };
+        // In a loop, this source would never be seen to move.
+        if lesson == Lesson::Unheeded && route == Ok(None) {
+            self.suspect_loop(arrival.now, station);
         }
+        route
     }
 
     #[cold]
     fn note_move(&mut self, moved: Flap) {
         self.flaps.note_move(moved);
-        if let (Location::Port(port), true) = (moved.station.location, self.policy.loop_detection) {
-            self.memory.loops.suspect(moved.at, port, moved.station.vlan);
+        self.suspect_loop(moved.at, moved.station);
+    }
+
+    fn suspect_loop(&self, now: Instant, station: Station) {
+        if let (Location::Port(port), true) = (station.location, self.policy.loop_detection) {
+            self.memory.loops.suspect(now, port, station.vlan);
         }
     }
 

@@ -66,6 +66,15 @@ pub struct Station {
     pub location: Location,
 }
 
+/// What became of a station that has sent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Lesson {
+    InPlace,
+    MovedFrom(Location),
+    /// It is pinned elsewhere, or the table is full.
+    Unheeded,
+}
+
 /// A bounded table of stations. When it is full, new ones are not learnt and so are flooded to.
 #[derive(Debug)]
 pub struct AddressTable {
@@ -137,11 +146,12 @@ impl AddressTable {
         Some(Location::of(self.find(address, vlan)?.1))
     }
 
-    /// Whether learning it would change nothing.
+    /// Whether it is there, and learning it would change nothing.
     #[inline(always)]
     pub(super) fn is_fresh(&self, station: Station) -> bool {
+        let pinned = station.address.0 | station.location.bits() | IS_STATIC;
         self.find(station.address, station.vlan)
-            .is_some_and(|(_, entry)| self.is_settled(entry, station))
+            .is_some_and(|(_, entry)| entry == self.entry_for(station) || entry == pinned)
     }
 
     #[inline(always)]
@@ -149,41 +159,41 @@ impl AddressTable {
         station.address.0 | station.location.bits() | self.tick.load(Relaxed) << TICK_SHIFT
     }
 
-    #[inline(always)]
-    fn is_settled(&self, entry: u64, station: Station) -> bool {
-        entry == self.entry_for(station) || entry & IS_STATIC != 0
-    }
-
-    /// Notes that a station has just sent, and returns where it was if it has moved. If a race is
-    /// lost, its next frame tries again.
+    /// Notes that a station has just sent. If a race is lost, its next frame tries again.
     #[inline]
-    pub(super) fn learn(&self, station: Station) -> Option<Location> {
+    pub(super) fn learn(&self, station: Station) -> Lesson {
         let (Station { address, vlan, location }, fresh) = (station, self.entry_for(station));
-        match self.find(address, vlan) {
-            Some((_, entry)) if self.is_settled(entry, station) => None,
-            Some((slot, entry)) => {
-                let replaced = slot.compare_exchange(entry, fresh, Relaxed, Relaxed).ok()?;
-                Some(Location::of(replaced)).filter(|&before| before != location)
-            }
-            None => {
-                self.insert(self.home(address, vlan), fresh, self.capacity);
-                None
-            }
+        let Some((slot, entry)) = self.find(address, vlan) else {
+            return if self.insert(self.home(address, vlan), fresh, self.capacity) {
+                Lesson::InPlace
+            } else {
+                Lesson::Unheeded
+            };
+        };
+        let is_pinned = entry & IS_STATIC != 0;
+        if entry != fresh && !is_pinned {
+            _ = slot.compare_exchange(entry, fresh, Relaxed, Relaxed);
+        }
+        match Location::of(entry) {
+            before if before == location => Lesson::InPlace,
+            _ if is_pinned => Lesson::Unheeded,
+            before => Lesson::MovedFrom(before),
         }
     }
 
     #[cold]
-    fn insert(&self, home: usize, fresh: u64, capacity: usize) {
+    fn insert(&self, home: usize, fresh: u64, capacity: usize) -> bool {
         let one_more = |learnt| (learnt < capacity).then_some(learnt + 1);
         if self.learnt.fetch_update(Relaxed, Relaxed, one_more).is_err() {
-            return;
+            return false;
         }
         let claim = |entry| matches!(entry, EMPTY | VACATED).then_some(fresh);
-        if !(home..home + MAX_PROBES)
-            .any(|index| self.slot(index).fetch_update(Relaxed, Relaxed, claim).is_ok())
-        {
+        let is_in = (home..home + MAX_PROBES)
+            .any(|index| self.slot(index).fetch_update(Relaxed, Relaxed, claim).is_ok());
+        if !is_in {
             self.learnt.fetch_sub(1, Relaxed);
         }
+        is_in
     }
 
     fn vacate(&self, slot: &AtomicU64, entry: u64) {
@@ -203,7 +213,7 @@ impl AddressTable {
         for _ in 0..2 {
             match self.find(address, vlan) {
                 Some((slot, _)) => slot.store(entry, Relaxed),
-                None => self.insert(self.home(address, vlan), entry, usize::MAX),
+                None => _ = self.insert(self.home(address, vlan), entry, usize::MAX),
             }
         }
     }
@@ -313,7 +323,10 @@ mod tests {
                 let before = model.insert((station.address, station.vlan), (location, now));
                 assert_eq!(
                     table.learn(station),
-                    before.map(|entry| entry.0).filter(|&was| was != location)
+                    before
+                        .map(|entry| entry.0)
+                        .filter(|&was| was != location)
+                        .map_or(Lesson::InPlace, Lesson::MovedFrom)
                 );
             }
             assert_eq!((table.learnt(), table.stations().count()), (model.len(), model.len()));
@@ -329,7 +342,7 @@ mod tests {
         let (table, pinned) = (AddressTable::new(1, AGEING, 7), station(2, 9, port(2)));
         table.learn(station(1, 0, port(1)));
         table.pin(pinned);
-        assert_eq!(table.learn(Station { location: port(3), ..pinned }), None);
+        assert_eq!(table.learn(Station { location: port(3), ..pinned }), Lesson::Unheeded);
         table.age(second(256));
         assert_eq!(table.stations().collect::<Vec<_>>(), [(pinned, None)]);
         table.forget(|station, is_pinned| is_pinned && station.location == port(2));

@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use control::PortId;
+use dataplane::bridge::{Location, Station};
+use dataplane::ethernet::Vlan;
 use dataplane::{BURST, DropReason};
 use etherparse::{IpEcn, NetHeaders, PacketBuilder, PacketHeaders};
 
@@ -118,5 +120,29 @@ fn packets_that_ask_for_it_are_marked_before_their_sender_is_paused() {
             NetHeaders::Arp(_) => unreachable!(),
         };
         assert_eq!(read == IpEcn::CongestionExperienced, ecn != 0);
+    }
+}
+
+#[test]
+fn a_loop_is_found_though_its_frames_source_is_pinned_or_cannot_be_learnt() {
+    for is_pinned in [true, false] {
+        let mut model = Model::new(Setup::new(3, 32));
+        // The model's table has room for 1,024.
+        let others = (0..if is_pinned { 1 } else { 1024 })
+            .map(|number: u32| format!("02:00:00:00:{:02x}:{:02x}", number / 256, number % 256));
+        for address in others {
+            let station = Station {
+                address: address.parse().unwrap(),
+                vlan: Vlan::NONE,
+                location: Location::Port(PortId::new(0)),
+            };
+            model.bridge.memory().table.pin(station);
+        }
+        model.offer(0, [frame(BROADCAST, if is_pinned { host(0) } else { [6; 6] }, &[], 60)]);
+        run_cabled(&mut model, &[[1, 2]], 100);
+        assert!(
+            model.bridge.memory().loops.blocked().contains(PortId::new(2))
+                && model.delivered[0].len() < 20
+        );
     }
 }

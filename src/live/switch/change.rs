@@ -9,10 +9,10 @@ use itertools::Itertools;
 
 use super::Switch;
 use super::seat::Seat;
-use crate::config::{Config, Idle, PortSettings};
+use crate::config::{Config, PortSettings};
 use crate::error::{Result, nearest, usage};
+use crate::live::Port;
 use crate::live::worker::Worker;
-use crate::live::{CheckedPorts, Port};
 
 /// Where a port of the new settings goes, and what becomes of its device.
 struct Move<'a> {
@@ -69,16 +69,18 @@ impl Switch {
 
     fn plan_moves<'a>(&self, wanted: &'a Config) -> Result<Vec<Move<'a>>> {
         let layout = &self.commons.layout;
-        let holder = |settings: &PortSettings| {
-            self.seats().find(|(port, seat)| {
-                *port != layout.uplink() && seat.settings.device.name() == settings.device.name()
-            })
+        let mut free = layout.outputs();
+        let mut holder = |settings: &PortSettings| {
+            let holds = |(port, seat): &(PortId, &Seat)| {
+                free.contains(*port) && seat.settings.device.is_same_as(&settings.device)
+            };
+            self.seats().find(holds).inspect(|(port, _)| free.remove(*port))
         };
-        let mut free = layout.outputs()
-            - wanted.ports.iter().filter_map(holder).map(|(port, _)| port).collect();
-        let place = |settings: &'a PortSettings| {
+        let held: Vec<_> =
+            wanted.ports.iter().map(|settings| (settings, holder(settings))).collect();
+        let place = |(settings, holder): (&'a PortSettings, Option<(PortId, &Seat)>)| {
             let fits = |port: &PortId| layout.queues[*port].len() == settings.queues();
-            let (port, device) = match holder(settings) {
+            let (port, device) = match holder {
                 Some((port, seat))
                     if seat.link.is_some() && seat.settings.starts_like(settings) =>
                 {
@@ -96,11 +98,7 @@ impl Switch {
             free.remove(port);
             Ok(Move { settings, port, device })
         };
-        wanted.ports.iter().map(place).collect()
-    }
-
-    fn open<'a>(&self, ports: impl IntoIterator<Item = &'a PortSettings>) -> Result<Vec<Port>> {
-        CheckedPorts::new(ports)?.start(&self.pools, self.config.idle == Idle::Sleep)
+        held.into_iter().map(place).collect()
     }
 
     /// A device cannot be open twice, so if the new settings fail the old ones are tried again.
@@ -108,13 +106,8 @@ impl Switch {
         moves.iter().try_for_each(|step| self.close(step.port))?;
         let opened = self.open(moves.iter().map(|step| step.settings));
         for port in moves.iter().map(|step| step.port).filter(|_| opened.is_err()) {
-            let settings = self.seat(port).settings.clone();
-            match self.open([&*settings]) {
-                Ok(mut devices) => {
-                    let ends = self.install(port, devices.remove(0));
-                    self.commission(vec![(port, ends)])?;
-                }
-                Err(error) => tracing::error!("{error}. It stays closed until the next reload"),
+            if let Err(error) = self.open_again(port) {
+                tracing::error!("{error}. It stays closed until the next reload");
             }
         }
         opened

@@ -121,6 +121,9 @@ impl Switch {
         let (now, Memory { table, loops, .. }) = (self.commons.clock.now(), &*self.commons.memory);
         table.age(now);
         loops.tend(now);
+        if !self.config.bridge.loop_detection {
+            loops.blocked().into_iter().for_each(|port| loops.release(port));
+        }
         // The loop has led addresses astray, to either of its ends.
         for port in loops.blocked() - std::mem::replace(&mut self.blocked, loops.blocked()) {
             let ends = loops.through(port).map(|found| found.partner).into_iter().chain([port]);

@@ -8,12 +8,12 @@ use dataplane::bridge::Location;
 use dpdk::Losses;
 
 use super::Switch;
-use crate::config::PortSettings;
+use crate::config::{Device, Idle, PortSettings};
 use crate::error::Result;
 use crate::live::plan::{Carrier, Plan};
 use crate::live::port::Ends;
 use crate::live::worker::{Share, Worker};
-use crate::live::{Link, Port, PortStatus, Report};
+use crate::live::{CheckedPorts, Link, Port, PortStatus, Report};
 
 /// Time for a handshake that is under way to end.
 const RECONNECT_PERIOD: Duration = Duration::from_millis(250);
@@ -159,26 +159,54 @@ impl Switch {
         if changes.is_empty() { Ok(()) } else { self.publish() }
     }
 
-    /// Starts again each memif client that has no server.
+    /// Starts again each memif client that has no server, and attaches to each interface that has
+    /// been made anew, as when a container restarts.
     pub(super) fn reconnect(&mut self) -> Result<()> {
         let now = self.commons.clock.now();
-        let is_due = |seat: &Seat| {
-            seat.settings.device.is_memif_client()
-                && seat.carrier == Carrier::Down
-                && seat.reconnect_at <= now
-        };
-        for port in
-            self.seats().filter(|(_, seat)| is_due(seat)).map(|(port, _)| port).collect::<Vec<_>>()
-        {
-            if self.seat(port).link.as_ref().is_some_and(Link::is_in_use) {
-                self.plug(port, None)?;
-            }
+        let due = self
+            .seats()
+            .filter(|(_, seat)| seat.carrier == Carrier::Down && seat.reconnect_at <= now);
+        for port in due.map(|(port, _)| port).collect::<Vec<_>>() {
             let seat = self.seat(port);
             seat.reconnect_at = now + RECONNECT_PERIOD;
-            if let Some(Ok(ends)) = seat.link.as_mut().map(Link::start) {
-                self.plug(port, ends)?;
+            if matches!(seat.settings.device, Device::Interface(_))
+                && seat.link.as_ref().is_none_or(Link::is_gone)
+            {
+                if seat.link.is_some() {
+                    self.close(port)?;
+                }
+                if self.open_again(port).is_ok() {
+                    self.seat(port).link_changes += 1;
+                }
+            } else if seat.settings.device.is_memif_client() {
+                self.restart(port)?;
             }
         }
         Ok(())
+    }
+
+    fn restart(&mut self, port: PortId) -> Result<()> {
+        if self.seat(port).link.as_ref().is_some_and(Link::is_in_use) {
+            self.plug(port, None)?;
+        }
+        match self.seat(port).link.as_mut().map(Link::start) {
+            Some(Ok(ends)) => self.plug(port, ends),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn open<'a>(
+        &self,
+        ports: impl IntoIterator<Item = &'a PortSettings>,
+    ) -> Result<Vec<Port>> {
+        CheckedPorts::new(ports)?.start(&self.pools, self.config.idle == Idle::Sleep)
+    }
+
+    /// Opens a closed device with the settings that it had.
+    pub(super) fn open_again(&mut self, port: PortId) -> Result<()> {
+        let settings = self.seat(port).settings.clone();
+        let device = self.open([&*settings])?.remove(0);
+        let ends = self.install(port, device);
+        self.commission(vec![(port, ends)])
     }
 }
