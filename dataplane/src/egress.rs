@@ -43,10 +43,11 @@ impl<T> Track<T> {
 
     #[inline]
     fn push(&mut self, items: impl Iterator<Item = T>) {
+        let before = self.queue.len();
         for item in items {
             self.queue.push_back(item);
-            self.arrived += 1;
         }
+        self.arrived += (self.queue.len() - before) as u64;
     }
 
     /// A stalled port is still offered each item once, which is how it recovers.

@@ -130,7 +130,7 @@ impl<T> Ingress<T> {
     }
 
     /// Queues an item of `len` bytes, or gives it back if there is no room.
-    #[inline]
+    #[inline(always)]
     pub fn enqueue(&mut self, output: PortId, lane: Lane, item: T, len: usize) -> Result<(), T> {
         // When dropping, a VOQ may hold no more than it leaves free for the others.
         let reserved = match self.when_full {
@@ -165,7 +165,7 @@ impl<T> Ingress<T> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, output: PortId, lane: Lane, item: T, len: usize, charge: Charge) {
         self.voqs.push(output, lane, item, len, charge);
         self.queued += 1;

@@ -78,7 +78,7 @@ impl<T> Voqs<T> {
     }
 
     /// The caller's budgets keep the pool from running out.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, output: PortId, lane: Lane, item: T, len: usize, charge: Charge) {
         // A short frame costs what it would on a wire, which bounds the frames in a train.
         let bytes = u16::try_from(len.max(MIN_FRAME)).expect("an item is under 64 KiB");

@@ -78,7 +78,6 @@ fn pause_is_sent_after_the_first_ecn_mark_and_lifted_when_the_queue_has_drained(
 #[test]
 fn a_reader_is_obeyed_for_one_class_or_for_all() {
     let mut rig = raw_rig("", &[&format!("{SLOW} = 'pfc'"), "", ""]);
-    let pfc = |quanta| control(&[0x8808, 0x0101, 1 << 6, 0, 0, 0, 0, 0, 0, quanta]);
     let pause = |quanta| control(&[0x8808, 1, quanta]);
     let [high, low] = [&HIGH[..], &LOW].map(|rest| frame(1, Some(0), rest, 100));
     rig.ports[0].send(frame(0, None, &LOW, 60));
@@ -92,7 +91,7 @@ fn a_reader_is_obeyed_for_one_class_or_for_all() {
         });
     };
 
-    tell(&mut rig, pfc(0xffff));
+    tell(&mut rig, control(&[0x8808, 0x0101, 1 << 6, 0, 0, 0, 0, 0, 0, 0xffff]));
     rig.ports[1].send(high.clone());
     rig.ports[1].send(low.clone());
     assert_eq!(rig.ports[0].receive(), low);
@@ -102,8 +101,9 @@ fn a_reader_is_obeyed_for_one_class_or_for_all() {
         rig.switch.show("queues").pop().filter(|queue| queue["frames"] == 2)
     });
     assert_eq!(waiting["waiting_for"], "the output's reader to end its pause");
-    tell(&mut rig, pfc(0));
+    tell(&mut rig, control(&[0x8808, 0x0101, 0xf0]));
     assert_eq!(rig.ports[0].receive(), high);
+    assert_eq!(rig.switch.metrics().sum("queued_frames", &["p0"]), 1);
     // This one ends by itself.
     tell(&mut rig, pause(2000));
     assert_eq!(rig.ports[0].receive(), low);

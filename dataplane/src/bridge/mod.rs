@@ -3,6 +3,7 @@
 mod flaps;
 mod loops;
 mod policy;
+mod recent;
 mod rewrite;
 mod table;
 
@@ -17,6 +18,7 @@ use self::flaps::Flaps;
 pub use self::loops::{Loop, Loops};
 use self::policy::Members;
 pub use self::policy::{Policy, PortRules, Tagging};
+use self::recent::{Key, Recent, Way};
 use self::table::Lesson;
 pub use self::table::{AddressTable, Location, Station};
 use crate::ethernet::{Header, Vlan};
@@ -59,10 +61,11 @@ impl Memory {
 /// Each worker has one.
 #[derive(Debug)]
 pub struct Bridge {
-    /// It may be replaced between any two frames.
+    /// It may be replaced between passes, which differ in their time.
     pub policy: Arc<Policy>,
     memory: Arc<Memory>,
     flaps: Flaps,
+    recent: Recent,
 }
 
 /// Where a frame came from.
@@ -87,7 +90,7 @@ struct Arrival {
 impl Bridge {
     /// Bridges that have one `memory` act as one.
     pub fn new(memory: Arc<Memory>, policy: Arc<Policy>) -> Self {
-        Self { policy, memory, flaps: Flaps::new() }
+        Self { policy, memory, flaps: Flaps::new(), recent: Recent::default() }
     }
 
     /// What it has learnt.
@@ -119,7 +122,8 @@ impl Bridge {
     ) -> Option<PauseFrame> {
         let len = frame.as_ref().len();
         if let Origin::Port(input, _) = origin
-            && let Some((output, lane)) = self.plain_route(input, frame.as_ref())
+            && let Some(Way { output, lane, max_frame }) = self.recall(now, input, frame.as_ref())
+            && len <= max_frame.into()
             && !ingress.is_congested(output, lane)
         {
             depot.ledger()[input].record_arrival(len);
@@ -131,9 +135,20 @@ impl Bridge {
         self.forward_any(now, frame, origin, ingress, depot)
     }
 
+    #[inline(always)]
+    fn recall(&mut self, now: Instant, input: PortId, frame: &[u8]) -> Option<Way> {
+        let key = Key::of(frame)?;
+        if let Some(way) = self.recent.get(now, input, key) {
+            return Some(way);
+        }
+        let way = self.plain_way(input, frame)?;
+        self.recent.put(key, way);
+        Some(way)
+    }
+
     /// The way of the usual frame: between two known stations, with nothing to learn or rewrite.
     #[inline(always)]
-    fn plain_route(&self, input: PortId, frame: &[u8]) -> Option<(PortId, Lane)> {
+    fn plain_way(&self, input: PortId, frame: &[u8]) -> Option<Way> {
         let Arrival { header, vlan, members, .. } =
             self.examine(Instant::default(), input, frame).ok()?;
         let (table, source) = (
@@ -150,8 +165,9 @@ impl Bridge {
             Some(_) => PortSet::EMPTY,
         };
         let is_plain = members.all.contains(input) && as_it_is.without(input).contains(output);
-        (is_plain && frame.len() <= self.policy.rules[output].max_frame)
-            .then(|| (output, self.policy.high.lane(header.priority)))
+        let max_frame =
+            self.policy.rules[input].max_frame.min(self.policy.rules[output].max_frame) as u16;
+        is_plain.then(|| Way { output, lane: self.policy.high.lane(header.priority), max_frame })
     }
 
     #[inline(never)]
@@ -259,6 +275,7 @@ impl Bridge {
     #[cold]
     fn note_move(&mut self, moved: Flap) {
         self.flaps.note_move(moved);
+        self.recent.clear();
         self.suspect_loop(moved.at, moved.station);
     }
 

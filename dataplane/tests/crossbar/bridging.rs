@@ -61,3 +61,19 @@ fn a_flooded_jumbo_frame_reaches_the_ports_that_can_take_it() {
     assert_eq!(outputs(&mut model, 0, frame(BROADCAST, host(0), &[], 9216)), [1]);
     assert_eq!(model.total().dropped(DropReason::OutputMtu), 1);
 }
+
+#[test]
+fn a_move_or_a_longer_frame_within_one_burst_is_not_taken_for_the_frame_before() {
+    let mut model = Model::acquainted(Setup::with_a_narrow_port(32));
+    let to_two = |len| frame(host(2), host(0), &[], len);
+    model.offer(
+        0,
+        [to_two(60), to_two(1523), to_two(61), frame(host(1), host(2), &[], 60), to_two(62)],
+    );
+    model.drain();
+    assert_eq!(model.delivered[2].iter().map(|frame| frame.len()).collect::<Vec<_>>(), [60, 61]);
+    assert_eq!(
+        [DropReason::OutputMtu, DropReason::SamePort].map(|why| model.total().dropped(why)),
+        [1, 1]
+    );
+}
