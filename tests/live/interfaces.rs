@@ -43,7 +43,8 @@ pub fn ping(host: &Namespace, arguments: &str) {
     let mut once = host.command("ping");
     once.args(["-c1", "-W1"]).args(arguments.split(' '));
     testbed::wait_for("a first reply", || once.output().unwrap().status.success().then_some(()));
-    assert!(host.run(&format!("ping -c 3 -W 20 -i 0.01 {arguments}")).contains(" 3 received"));
+    // One at a time: once ping has had a reply, it waits only two round trips for the rest.
+    (0..3).for_each(|_| _ = host.run(&format!("ping -c 1 -W 20 {arguments}")));
 }
 
 /// Sends `megabytes` of noise, and compares the hashes of what was sent and what arrived.
