@@ -44,7 +44,7 @@ impl Cpus {
                 list(&self.0)
             ));
         }
-        let node = config.devices().find_map(|port| NumaNode::of_device(&port.device));
+        let node = NumaNode::of_ports(config.devices()).next();
         let mut free =
             self.spare(&asked).sorted_by_key(|&cpu| node.is_some_and(|node| node.has(cpu))).rev();
         let workers = match asked.workers[..] {

@@ -5,11 +5,11 @@ use std::path::Path;
 
 use itertools::Itertools;
 use rustix::process::{Resource, getrlimit};
-use rustix::thread::{CapabilitySet, capabilities};
+use rustix::thread::CapabilitySet;
 use serde::Serialize;
 
 use super::memory::{self, Megabytes, number_in};
-use super::{Cpus, NumaNode, pci};
+use super::{Cpus, NumaNode, has_capability, pci};
 use crate::config::{Config, Device, PortSettings};
 use crate::live::{CheckedPorts, Footprint};
 
@@ -88,7 +88,7 @@ fn memory(need: &Footprint, devices: &[&PortSettings], gravity: Verdict) -> Vec<
         };
     let free = memory::free_hugepages();
     let mut findings = vec![hugepages("hugepages".into(), format!("/sys/kernel/mm/{PAGES}"), free)];
-    for node in devices.iter().filter_map(|port| NumaNode::of_device(&port.device)).unique() {
+    for node in NumaNode::of_ports(devices.iter().copied()) {
         let directory = format!("/sys/devices/system/node/node{node}");
         let free = |size: usize| {
             Megabytes(
@@ -117,10 +117,6 @@ fn memory(need: &Footprint, devices: &[&PortSettings], gravity: Verdict) -> Vec<
     findings
 }
 
-fn has(capability: CapabilitySet) -> bool {
-    capabilities(None).is_ok_and(|sets| sets.effective.contains(capability))
-}
-
 fn vfio(need: &Footprint, gravity: Verdict) -> [Finding; 3] {
     let groups = fs::read_dir("/sys/kernel/iommu_groups").map_or(0, Iterator::count);
     let is_unprotected =
@@ -129,7 +125,7 @@ fn vfio(need: &Footprint, gravity: Verdict) -> [Finding; 3] {
     let is_loaded = Path::new("/sys/bus/pci/drivers/vfio-pci").exists();
     let limit = getrlimit(Resource::Memlock)
         .current
-        .filter(|_| !has(CapabilitySet::IPC_LOCK))
+        .filter(|_| !has_capability(CapabilitySet::IPC_LOCK))
         .map(|bytes| Megabytes((bytes >> 20) as usize));
     [
         finding("IOMMU", if groups > 0 { format!("on, with {groups} groups") } else { "off, and vfio-pci needs it".into() }).unless(
@@ -164,7 +160,7 @@ fn cpus(config: &Config) -> Vec<Finding> {
         Verdict::Warning,
         "Give each polling thread a CPU of its own, and leave one for the rest: see `workers`, or `taskset -p $$`",
     )];
-    for node in config.devices().filter_map(|port| NumaNode::of_device(&port.device)).unique() {
+    for node in NumaNode::of_ports(config.devices()) {
         let is_near = placement.workers.iter().any(|&cpu| node.has(cpu));
         let detail = format!("it has a NIC, and {} worker", if is_near { "a" } else { "no" });
         findings.push(finding(format!("NUMA node {node}"), detail).unless(
@@ -199,7 +195,8 @@ fn port(port: &PortSettings) -> Finding {
 }
 
 fn unchosen_ports() -> Vec<Finding> {
-    let may_attach = has(CapabilitySet::NET_RAW) && has(CapabilitySet::NET_ADMIN);
+    let may_attach =
+        has_capability(CapabilitySet::NET_RAW) && has_capability(CapabilitySet::NET_ADMIN);
     let program = std::env::current_exe().unwrap_or_default();
     let interfaces = finding(
         "permission for Linux interfaces",

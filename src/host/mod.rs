@@ -1,5 +1,6 @@
 //! What this host offers, checked before any port is touched.
 
+mod capability;
 mod cpus;
 pub mod doctor;
 mod eal;
@@ -9,6 +10,7 @@ mod pci;
 mod recording;
 mod socket_file;
 
+pub use self::capability::has_capability;
 pub use self::cpus::{Cpus, Placement, pin};
 pub use self::eal::start_dpdk;
 pub use self::memory::Megabytes;

@@ -3,8 +3,10 @@
 use std::fmt;
 use std::path::Path;
 
+use itertools::Itertools;
+
 use super::memory::number_in;
-use crate::config::{Cpu, Device};
+use crate::config::{Cpu, Device, PortSettings};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize)]
 pub struct NumaNode(pub u16);
@@ -17,6 +19,13 @@ impl NumaNode {
         let has_several = Path::new("/sys/devices/system/node/node1").exists();
         let node = number_in(format!("/sys/bus/pci/devices/{}/numa_node", device.name()));
         node.filter(|_| has_several)?.try_into().ok().map(Self)
+    }
+
+    /// Each node once, in the order of the ports.
+    pub fn of_ports<'a>(
+        ports: impl Iterator<Item = &'a PortSettings>,
+    ) -> impl Iterator<Item = Self> {
+        ports.filter_map(|port| Self::of_device(&port.device)).unique()
     }
 
     pub(super) fn has(self, cpu: Cpu) -> bool {

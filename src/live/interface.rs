@@ -13,9 +13,10 @@ use dataplane::offload::{Finisher, Offloads};
 use dataplane::{BURST, DropReason};
 use dpdk::{Mbuf, Pool};
 use packet_socket::{BUFFER_LEN, Interface, Packet, PacketSocket};
-use rustix::thread::{CapabilitySet, capabilities};
+use rustix::thread::CapabilitySet;
 
 use crate::error::{Result, failure, nearest, usage};
+use crate::host::has_capability;
 
 /// More packets than a socket holds. A sender may be refilling it.
 const MOST_BACKLOG: usize = 65_536;
@@ -63,8 +64,7 @@ impl Attachment {
             _ => failure!("cannot open a packet socket: {error}"),
         })?;
         let was_up = interface.is_up().map_err(|_| missing(name))?;
-        let may_change =
-            capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::NET_ADMIN));
+        let may_change = has_capability(CapabilitySet::NET_ADMIN);
         if !may_change && (!was_up || mtu > interface.mtu) {
             return Err(failure!(
                 "no permission to bring it up with MTU {mtu}. Run with CAP_NET_ADMIN, or set it with `ip link` first"

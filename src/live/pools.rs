@@ -1,7 +1,6 @@
 //! The buffer pools: one on each NUMA node that has a NIC.
 
 use dpdk::{Eal, Pool};
-use itertools::Itertools;
 
 use super::Footprint;
 use crate::config::{Config, PortSettings};
@@ -36,8 +35,7 @@ impl Pools {
             };
             make(Some(node)).map_err(warn).ok()
         };
-        let nodes = config.devices().filter_map(|port| NumaNode::of_device(&port.device));
-        let mut by_node: Vec<_> = nodes.unique().filter_map(local).collect();
+        let mut by_node: Vec<_> = NumaNode::of_ports(config.devices()).filter_map(local).collect();
         if by_node.is_empty() {
             by_node.push(make(None).map_err(|error| {
                 failure!(
