@@ -9,6 +9,7 @@ mod admin;
 mod clock;
 mod commands;
 mod config;
+mod drawing;
 mod error;
 mod host;
 mod live;

@@ -3,7 +3,8 @@
 //!
 //! A [`bridge::Bridge`] decides where a frame goes and puts it in its port's [`Ingress`]. From there it
 //! is an opaque item, which crosses in a [`Train`] to an [`Egress`]. The [`Ledger`] accounts for
-//! every one. A [`fabric::Node`] joins the crossbars of several hosts into one switch.
+//! every one. A [`fabric::Node`] joins the crossbars of several hosts into one switch, and
+//! a [`network::Router`] joins switches into a network.
 
 #![forbid(unsafe_code)]
 
@@ -19,8 +20,10 @@ mod flood;
 pub mod flow_control;
 mod ingress;
 mod ledger;
+pub mod network;
 pub mod offload;
 mod reliable;
+mod session;
 mod voq;
 
 pub use config::{AdapterConfig, BURST, WhenFull};

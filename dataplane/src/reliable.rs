@@ -21,6 +21,12 @@ impl Sequence {
     pub const fn since(self, earlier: Self) -> usize {
         self.0.wrapping_sub(earlier.0) as usize
     }
+
+    /// Whether `other` is further on, by less than half a turn.
+    #[inline]
+    pub const fn is_before(self, other: Self) -> bool {
+        other.0.wrapping_sub(self.0) as i32 > 0
+    }
 }
 
 #[derive(Debug)]
@@ -109,12 +115,18 @@ impl<T> Rdq<T> {
     /// Gives up the first `cells`, of at most the [`span`](Self::span).
     #[inline]
     pub fn acknowledge_first(&mut self, cells: usize) {
+        drop(self.take_first(cells));
+    }
+
+    /// The same, and hands them over.
+    #[inline]
+    pub fn take_first(&mut self, cells: usize) -> impl Iterator<Item = T> {
         if self.lost > 0 {
             self.lost -= self.cells.range(..cells).flatten().filter(|held| held.is_lost).count();
         }
-        self.cells.drain(..cells);
         self.first = self.first.plus(cells);
         self.search_from = self.search_from.saturating_sub(cells);
+        self.cells.drain(..cells).flatten().map(|held| held.cell)
     }
 
     /// Notes that a cell must be sent again.

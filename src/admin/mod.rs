@@ -1,11 +1,13 @@
-//! The switch's Unix socket, which `show`, `top`, `capture`, `port` and `reload` talk to.
+//! The switch's Unix socket, which `show`, `top`, `capture`, `trace`, `port` and `reload` talk to.
 //!
 //! A client sends one [`Request`] as a line of JSON. The reply is a line that says whether it was
 //! carried out, a line for each row of the result, and an empty line. A capture's records follow.
 
 mod client;
+mod links;
 mod server;
 mod socket;
+mod trace;
 mod views;
 
 use serde::{Deserialize, Serialize};
@@ -25,6 +27,11 @@ pub enum Request {
     RemovePort(String),
     EnablePort(String, bool),
     Reload,
+    Trace {
+        to: String,
+        from: Option<String>,
+        is_high: bool,
+    },
     /// Without ports, all. It ends when the client shuts its side.
     Capture {
         ports: Vec<String>,

@@ -5,10 +5,13 @@ use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
+use control::Lane;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::links::links;
+use super::trace::trace;
 use super::{CaptureHead, Request, Socket, View, views};
 use crate::config::{Config, PortSettings};
 use crate::error::{Result, failure, usage};
@@ -78,6 +81,10 @@ fn answer(
         Ok(Request::Capture { ports, kinds, most_bytes }) => {
             return capture(stream, switch, &ports, kinds, most_bytes);
         }
+        Ok(Request::Trace { to, from, is_high }) => {
+            let lane = if is_high { Lane::High } else { Lane::Low };
+            return reply(stream, trace(switch, &to, from.as_deref(), lane));
+        }
         Ok(Request::Reload) => reload(switch, settings),
         Ok(Request::AddPort(table)) => PortSettings::parse(&table)
             .and_then(|port| change(switch, |switch| switch.config().with_port(port))),
@@ -113,6 +120,7 @@ fn show(stream: &UnixStream, switch: &Handle, view: View) -> io::Result<()> {
             reply(stream, Ok([views::arbiter(&status, &placement)]))
         }
         (View::Fabric, Ok((status, ..))) => reply(stream, views::fabric(&status)),
+        (View::Links, Ok((status, ..))) => reply(stream, links(&status)),
     }
 }
 

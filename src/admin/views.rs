@@ -27,6 +27,8 @@ pub enum View {
     Arbiter,
     /// The nodes of a fabric
     Fabric,
+    /// The links of a switch in a network
+    Links,
 }
 
 fn state(status: &Status, port: &PortStatus) -> &'static str {
@@ -50,7 +52,7 @@ pub(super) fn ports(status: &Status) -> impl Iterator<Item = Value> {
         json!({
             "port": port.name(),
             "state": state(status, port),
-            "device": settings.device,
+            "device": (status.links.is_empty() || !status.is_uplink(port.id)).then_some(&settings.device),
             "driver": facts.driver,
             "speed_mbps": port.speed().map(|speed| speed.0 / 1_000_000),
             "mtu": settings.mtu(),
@@ -87,6 +89,7 @@ pub(super) struct AddressRow<'a> {
     vlan: Option<u16>,
     port: &'a str,
     node: Option<&'a str>,
+    endpoint: Option<u32>,
     kind: &'static str,
     silent_seconds: Option<u64>,
 }
@@ -100,15 +103,17 @@ pub(super) fn addresses<'a>(
     table: &'a AddressTable,
 ) -> impl Iterator<Item = AddressRow<'a>> {
     table.stations().map(|(station, silence)| {
-        let (port, node) = match station.location {
-            Location::Port(port) => (status.port_name(port), None),
-            Location::Node(node) => ("uplink", Some(status.node_name(node))),
+        let (port, node, endpoint) = match station.location {
+            Location::Port(port) => (status.port_name(port), None, None),
+            Location::Node(node) => ("uplink", Some(status.node_name(node)), None),
+            Location::Endpoint(endpoint) => ("network", None, Some(endpoint.0)),
         };
         AddressRow {
             address: station.address,
             vlan: (station.vlan != Vlan::NONE).then_some(station.vlan.number()),
             port,
             node,
+            endpoint,
             kind: if silence.is_some() { "learnt" } else { "static" },
             silent_seconds: silence.map(|silence| silence.as_secs()),
         }
@@ -123,7 +128,7 @@ fn obstacle(status: &Status, output: &PortStatus, lanes: &[Lane]) -> &'static st
         _ if paused != Lanes::NONE && lanes.iter().any(|&lane| paused.contains(lane)) => {
             "the output's reader to end its pause"
         }
-        _ if status.is_uplink(output.id) => "another node to grant or acknowledge them",
+        _ if status.is_uplink(output.id) => "another switch to grant or acknowledge them",
         _ => "the output's reader to take earlier frames",
     }
 }

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use dataplane::bridge::{Flap, Loop};
 use dataplane::ethernet::Vlan;
 use dataplane::fabric::Rejection;
+use dataplane::network::LinkState;
 use itertools::Itertools;
 use tracing::{info, warn};
 
@@ -49,6 +50,7 @@ impl Journal {
         }
         self.log_flap(&now);
         log_fabric_changes(&self.before, &now);
+        log_network_changes(&self.before, &now);
         self.before = now;
     }
 
@@ -165,5 +167,31 @@ fn log_fabric_changes(before: &Status, now: &Status) {
         [before, now].map(|status| status.report.fabric.as_ref().map(|fabric| fabric.arbiter));
     if let Some(arbiter) = arbiter.filter(|_| arbiter != was) {
         info!("node {}: now the fabric's arbiter", now.node_name(arbiter));
+    }
+}
+
+fn log_network_changes(before: &Status, now: &Status) {
+    for (was, link) in before.links().zip(now.links()) {
+        let (name, far) = (link.port.name(), link.far.switch);
+        let (old, new) = (was.report.status, link.report.status);
+        let has_failed = new.counters.failures > old.counters.failures;
+        if has_failed {
+            warn!("{name}: down, because switch {far} fell silent or restarted");
+        }
+        if let Some(trouble) = link.trouble().filter(|_| link.trouble() != was.trouble()) {
+            warn!("{name}: refused, because {trouble}");
+        }
+        if new.state == LinkState::Up && (has_failed || old.state != LinkState::Up) {
+            info!("{name}: up, to switch {far}");
+        }
+    }
+    let [was, lost] = [before, now]
+        .map(|status| status.report.network.as_ref().map(|network| network.unreachable_switches));
+    match lost.filter(|_| lost != was) {
+        Some(0) => info!("every switch can be reached"),
+        Some(lost) => warn!(
+            "{lost} of the switches cannot be reached. Frames for their endpoints are dropped"
+        ),
+        None => {}
     }
 }

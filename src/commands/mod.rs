@@ -3,6 +3,7 @@
 mod capture;
 mod check;
 mod demo;
+mod destination;
 mod doctor;
 mod journal;
 mod manual;
@@ -12,7 +13,9 @@ mod show;
 mod signals;
 mod sim;
 mod top;
+mod topology;
 mod totals;
+mod trace;
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -39,18 +42,22 @@ enum Command {
     Check(check::Arguments),
     /// Say whether this host is ready, and what would mend it
     Doctor(doctor::Arguments),
-    /// Print a running switch's ports, addresses, queues, drops, arbiter or fabric
+    /// Print a running switch's ports, addresses, queues, drops, arbiter, fabric or links
     Show(show::Arguments),
     /// Watch a running switch's rates and queues
     Top(top::Arguments),
     /// Copy a running switch's frames as pcapng, dropped ones with their reason
     Capture(capture::Arguments),
+    /// Send a probe across a network, and print its hops and its wait at each
+    Trace(trace::Arguments),
     /// Add, remove, bring up or take down a port of a running switch
     Port(port::Arguments),
     /// Have a running switch read its file again. A file that is refused changes no setting
     Reload(port::Reply),
     /// Load the real switch on in-memory ports: no NIC, hugepages or root
     Demo(demo::Arguments),
+    /// Print a network's size, cables, hops and cost; draw it, or write the files that run it
+    Topology(topology::Arguments),
     /// Run the same adapters and arbiter in virtual time
     #[command(subcommand)]
     Sim(sim::Model),
@@ -72,11 +79,13 @@ pub fn main() -> ExitCode {
         Command::Show(arguments) => show::show(&arguments),
         Command::Top(arguments) => top::top(&arguments),
         Command::Capture(arguments) => capture::capture(&arguments),
+        Command::Trace(arguments) => trace::trace(arguments),
         Command::Port(arguments) => port::port(arguments),
         Command::Reload(reply) => reply.of(&Request::Reload),
         Command::Manual(arguments) => manual::write(&arguments, Call::command()),
         Command::Check(arguments) => check::check(&arguments),
         Command::Demo(arguments) => demo::demo(&arguments),
+        Command::Topology(arguments) => topology::topology(&arguments),
         Command::Sim(model) => model.simulate(),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };

@@ -30,19 +30,29 @@ fn fixed_difference(path: &str, old: &Value, new: &Value) -> Option<String> {
 impl Config {
     /// Refuses what needs a restart.
     pub fn check_change(&self, wanted: &Self) -> Result<()> {
-        let terms = |config: &Self| Some(config.membership.as_ref()?.fabric.terms.clone());
+        let terms = |config: &Self| {
+            let in_network = config.posting.as_ref().map(|posting| posting.terms.to_string());
+            config.membership.as_ref().map(|member| member.fabric.terms.clone()).or(in_network)
+        };
+        // A port's place is its endpoint's number.
+        let has_moved = self.is_network()
+            && self
+                .ports
+                .iter()
+                .zip(&wanted.ports)
+                .any(|(old, new)| !old.device.is_same_as(&new.device));
         match fixed_difference("", &json!(self), &json!(wanted)) {
             Some(key) => Err(usage!(
                 "`{key}` cannot change while the switch runs. Put it back, or restart the switch"
             )),
-            None if terms(self) != terms(wanted) => Err(fixed_ports()),
+            None if terms(self) != terms(wanted) || has_moved => Err(fixed_ports()),
             None => Ok(()),
         }
     }
 
     /// A port without a name gets the first of `p0`, `p1`, ... that is free.
     pub fn with_port(&self, mut port: PortSettings) -> Result<Self> {
-        if self.is_fabric() || port.node.is_some() {
+        if self.is_fabric() || self.is_network() || port.node.is_some() {
             return Err(fixed_ports());
         }
         let is_free = |name: &String| self.ports.iter().all(|port| port.name() != name);
@@ -61,12 +71,12 @@ impl Config {
     pub fn without_port(&self, name: &str) -> Result<Self> {
         let mut wanted = self.clone();
         wanted.ports.retain(|port| port.name() != name);
-        if self.is_fabric() { Err(fixed_ports()) } else { Ok(wanted) }
+        if self.is_fabric() || self.is_network() { Err(fixed_ports()) } else { Ok(wanted) }
     }
 }
 
 fn fixed_ports() -> crate::error::Error {
     usage!(
-        "all nodes of a fabric agree on its ports, so they cannot come or go while it runs. Use `osmosis port down`, or restart every node"
+        "all switches of a fabric or a network agree on its ports, so they cannot come or go while it runs. Use `osmosis port down`, or restart them"
     )
 }

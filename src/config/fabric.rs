@@ -149,7 +149,7 @@ impl Config {
         let me = self.find_node(name)?;
         let settings = self.fabric.as_ref().expect("a settled file with nodes has a fabric");
         let node = &self.nodes[me.index()];
-        let uplink = PortSettings::uplink(node.uplink.clone(), settings.mtu.0);
+        let uplink = PortSettings::inner("uplink".into(), node.uplink.clone(), settings.mtu.0);
         let mut host =
             Self { ports: self.ports_of(node).cloned().chain([uplink]).collect(), ..self.clone() };
         host.settle_host().map_err(|error| error.about(format!("node {name}")))?;

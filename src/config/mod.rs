@@ -6,11 +6,13 @@ mod change;
 mod device;
 mod fabric;
 mod file;
+mod network;
 mod port;
+pub mod topology;
 mod values;
 mod vlan;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use dataplane::{AdapterConfig, BURST};
@@ -24,6 +26,8 @@ use self::bridge::BridgeSettings;
 pub use self::device::{Device, DeviceString};
 pub use self::fabric::Membership;
 use self::fabric::{FabricSettings, NodeSettings};
+pub use self::network::{Arbitration, Buffer, Credits, LinkFlowControl, Posting, live_obstacle};
+use self::network::{LinkSettings, NetworkSettings};
 pub use self::port::{Overflow, PortSettings};
 pub use self::values::{BitRate, Bounded, Cpu, MetricsAddress, Period, SocketPath};
 use crate::error::{Result, usage};
@@ -48,11 +52,21 @@ pub struct Config {
     pub fabric: Option<FabricSettings>,
     #[serde(rename = "node", skip_serializing_if = "Vec::is_empty")]
     pub nodes: Vec<NodeSettings>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    network: Option<NetworkSettings>,
+    #[serde(rename = "link", skip_serializing_if = "Vec::is_empty")]
+    links: Vec<LinkSettings>,
     #[serde(rename = "port")]
     pub ports: Vec<PortSettings>,
     /// Once a node has been chosen. The ports are then that node's.
     #[serde(skip)]
     pub membership: Option<Membership>,
+    /// Once a switch of a network has been settled.
+    #[serde(skip)]
+    pub posting: Option<Posting>,
+    /// Of the file, from which other files are named.
+    #[serde(skip)]
+    directory: Option<PathBuf>,
 }
 
 /// What a polling thread does when the switch has no traffic.
@@ -79,7 +93,11 @@ impl Default for Config {
             fabric: None,
             nodes: Vec::new(),
             ports: Vec::new(),
+            network: None,
+            links: Vec::new(),
             membership: None,
+            posting: None,
+            directory: None,
         }
     }
 }
@@ -87,20 +105,26 @@ impl Default for Config {
 impl Config {
     /// Reads a file, checking each value by itself. Call [`settle`](Self::settle) next.
     pub fn load(path: &Path) -> Result<Self> {
-        file::parse(path)
+        Ok(Self { directory: path.parent().map(Into::into), ..file::parse(path)? })
     }
 
     /// Gives each port its name and MTU, and checks the values against each other.
     pub fn settle(&mut self) -> Result<()> {
         port::name(&mut self.ports);
         let (workers, most) = (self.workers.len(), dpdk::MAX_PORTS);
-        if self.ports.is_empty() {
+        if self.ports.is_empty() && !self.is_network() {
             Err(usage!(
                 "there are no ports. Name devices, as in `osmosis run eth1 eth2`, \
                  or give the file a [[port]] table with a `device`"
             ))
         } else if workers > most {
             Err(usage!("{workers} workers are too many; the limit is {most}"))
+        } else if self.is_fabric() && self.is_network() {
+            Err(usage!(
+                "a switch is a node of a [fabric] or is in a [network], not both. Remove one"
+            ))
+        } else if self.is_network() {
+            self.settle_network()
         } else if self.is_fabric() {
             self.settle_fabric()
         } else {
@@ -139,9 +163,9 @@ impl Config {
         Ok(())
     }
 
-    /// Places on the crossbar for ports that are added later. A fabric's ports are fixed.
+    /// Places on the crossbar for ports that are added later. A fabric's and a network's are fixed.
     pub fn spare_ports(&self) -> usize {
-        if self.is_fabric() {
+        if self.is_fabric() || self.is_network() {
             0
         } else {
             self.spare_ports.0.min(dpdk::MAX_PORTS.saturating_sub(self.ports.len()))
@@ -154,19 +178,24 @@ impl Config {
             || self.ports.iter().any(|port| port.node.is_some())
     }
 
-    /// The ports, and then the uplink if there is one.
+    /// The ports, and then the uplink or the links.
     pub fn devices(&self) -> impl Iterator<Item = &PortSettings> {
-        self.ports.iter().chain(self.membership.as_ref().map(|member| &member.uplink))
+        let uplink = self.membership.as_ref().map(|member| &member.uplink);
+        self.ports
+            .iter()
+            .chain(uplink)
+            .chain(self.posting.iter().flat_map(|posting| &posting.links))
     }
 
     pub fn adapters(&self) -> AdapterConfig {
         let outputs = self.ports.len() + self.spare_ports();
         let inputs =
             self.ports.iter().map(PortSettings::queues).sum::<usize>() + self.spare_ports();
-        let guests = self
-            .membership
-            .as_ref()
-            .map_or(0, |member| member.remote_ports().clamp(1, control::MAX_PORTS - inputs));
+        let guests = match (&self.membership, &self.posting) {
+            (Some(member), _) => member.remote_ports().clamp(1, control::MAX_PORTS - inputs),
+            (None, Some(_)) => self.ports.len().max(1),
+            (None, None) => 0,
+        };
         AdapterConfig {
             ports: inputs + guests,
             outputs,

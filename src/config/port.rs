@@ -17,8 +17,8 @@ use super::values::{BitRate, Bounded, as_text};
 use super::vlan::{StaticAddress, VlanNumber, VlanRange, vlan};
 use crate::error::{Result, usage};
 
-const MIN_MTU: usize = 68;
-const DEFAULT_MTU: usize = 1500;
+pub(super) const MIN_MTU: usize = 68;
+pub(super) const DEFAULT_MTU: usize = 1500;
 pub(super) const MAX_MTU: usize = MAX_FRAME - HEADER;
 const MAX_NAME_CHARS: usize = 64;
 const DEFAULT_DESCRIPTORS: usize = 1024;
@@ -119,9 +119,9 @@ impl PortSettings {
         self.name.get_or_insert(Name(name));
     }
 
-    pub(super) fn uplink(device: Device, mtu: usize) -> Self {
-        // The fabric's own protocol keeps it from overflowing.
-        let (name, flow_control) = (Some(Name("uplink".into())), Some(Pausing::Off));
+    /// An uplink or a link, which its own protocol keeps from overflowing.
+    pub(super) fn inner(name: String, device: Device, mtu: usize) -> Self {
+        let (name, flow_control) = (Some(Name(name)), Some(Pausing::Off));
         Self {
             name,
             mtu: Some(Bounded(mtu)),

@@ -40,7 +40,7 @@ fn cgroup_limit(file: &str) -> Option<usize> {
 }
 
 /// Ordinary memory, if the kernel says.
-pub(super) fn available() -> Option<Megabytes> {
+pub fn available() -> Option<Megabytes> {
     let info = fs::read_to_string("/proc/meminfo").ok()?;
     let line = info.lines().find_map(|line| line.strip_prefix("MemAvailable:"))?;
     let free = line.trim_end_matches("kB").trim().parse::<usize>().ok()? << 10;

@@ -13,7 +13,7 @@ mod socket_file;
 pub use self::capability::has_capability;
 pub use self::cpus::{Cpus, Placement, pin};
 pub use self::eal::start_dpdk;
-pub use self::memory::Megabytes;
+pub use self::memory::{Megabytes, available as available_memory};
 pub use self::numa::NumaNode;
 pub use self::pci::{check_pci, is_vfio};
 pub use self::recording::check_recordings;

@@ -2,13 +2,16 @@
 
 use control::Notice;
 use dataplane::bridge::AddressTable;
+use dataplane::network::Router;
 use dataplane::{AdapterConfig, BURST};
-use dpdk::Pool;
+use dpdk::{Mbuf, Pool};
 
 use super::arbiter::{most_grants, most_notices};
-use super::uplink::{Parcel, UPLINK_QUEUE, most_outbound, most_parcels};
+use super::fabric::UPLINK_QUEUE;
+use super::network::LINK_QUEUE;
+use super::uplink::{Outbound, Parcel};
 use super::wiring::{Mail, most_mail};
-use crate::config::{Config, Membership, PortSettings};
+use crate::config::{Config, Membership, PortSettings, Posting};
 use crate::error::{Result, usage};
 use crate::host::Megabytes;
 
@@ -69,13 +72,18 @@ impl Footprint {
         let in_devices = devices.map(|port| device_buffers(port, &adapters)).sum();
         let mut in_queues =
             inputs * adapters.ingress_frames() + adapters.outputs * adapters.egress_frames();
-        let mut streams = 0;
+        let outbound = Outbound::of(config, &adapters);
+        in_queues +=
+            inputs * outbound.frames + adapters.guests * adapters.for_guests().ingress_frames();
+        let mut streams = (workers - 1) * outbound.parcels * size_of::<Parcel>();
         if let Some(Membership { fabric, me, .. }) = &config.membership {
-            let in_guests = adapters.guests * adapters.for_guests().ingress_frames();
-            in_queues +=
-                inputs * most_outbound(fabric, &adapters) + in_guests + UPLINK_QUEUE + BURST;
-            streams = fabric.bytes_for(*me)
-                + (workers - 1) * most_parcels(fabric, &adapters) * size_of::<Parcel>();
+            in_queues += UPLINK_QUEUE + BURST;
+            streams += fabric.bytes_for(*me);
+        }
+        if let Some(Posting { topology, me, config: network, links, .. }) = &config.posting {
+            let (cargoes, bytes) = Router::<Mbuf>::most(topology, *me, network);
+            in_queues += cargoes + links.len() * (LINK_QUEUE + BURST);
+            streams += bytes;
         }
         let buffers =
             in_queues + in_devices + (workers + 1) * (Pool::CACHED + BURST) + extra_buffers;

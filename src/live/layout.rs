@@ -33,6 +33,8 @@ pub struct Layout {
     pub homes: PerPort<Home>,
     /// By output, its receive queues.
     pub queues: PerPort<PortSet>,
+    /// The number of a fabric's uplink, or of a network's first link.
+    first_cable: usize,
 }
 
 impl Layout {
@@ -44,7 +46,9 @@ impl Layout {
             (1..settings.queues()).map(move |queue| (Some(port), port + queue))
         });
         let inputs = firsts.chain(further).chain(std::iter::repeat_n((None, 0), adapters.guests));
-        let mut layout = Self { adapters, homes: PerPort::default(), queues: PerPort::default() };
+        let first_cable = adapters.outputs + usize::from(config.posting.is_some());
+        let mut layout =
+            Self { adapters, homes: PerPort::default(), queues: PerPort::default(), first_cable };
         let mut places = vec![0; workers];
         for (input, (port, turn)) in inputs.enumerate() {
             let (input, worker) = (PortId::new(input), turn % workers);
@@ -59,21 +63,32 @@ impl Layout {
         PortSet::first(self.adapters.outputs)
     }
 
-    /// The number under which all other nodes are counted.
+    /// The number under which all other switches are counted.
     pub fn uplink(&self) -> PortId {
         PortId::new(self.adapters.outputs)
     }
 
-    /// A worker's receive queues in the order of their places, each with its port.
-    pub fn inputs_of(&self, worker: usize) -> impl Iterator<Item = (PortId, PortId)> {
-        let inputs = PortSet::first(self.adapters.ports)
+    /// The numbers of [`Config::devices`], of which the first `ports` are ports.
+    pub fn seats(&self, ports: usize) -> impl Iterator<Item = PortId> + use<> {
+        (0..ports).chain(self.first_cable..).map(PortId::new)
+    }
+
+    /// Which of the uplink's cables has this number, if any has.
+    pub fn cable(&self, port: PortId) -> Option<usize> {
+        port.index().checked_sub(self.first_cable)
+    }
+
+    /// All receive queues, each with its port.
+    pub fn inputs(&self) -> impl Iterator<Item = (PortId, PortId)> {
+        let port_of =
+            |input| self.outputs().into_iter().find(|&port| self.queues[port].contains(input));
+        PortSet::first(self.adapters.ports)
             .into_iter()
-            .filter(move |&input| self.homes[input].worker() == worker);
-        inputs.filter_map(|input| {
-            Some((
-                input,
-                self.outputs().into_iter().find(|&port| self.queues[port].contains(input))?,
-            ))
-        })
+            .filter_map(move |input| Some((input, port_of(input)?)))
+    }
+
+    /// A worker's, in the order of their places.
+    pub fn inputs_of(&self, worker: usize) -> impl Iterator<Item = (PortId, PortId)> {
+        self.inputs().filter(move |&(input, _)| self.homes[input].worker() == worker)
     }
 }

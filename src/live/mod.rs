@@ -6,13 +6,16 @@
 
 mod arbiter;
 mod books;
+mod cable;
 mod crew;
+mod fabric;
 mod footprint;
 mod idle;
 mod interface;
 mod latency;
 mod layout;
 mod link;
+mod network;
 mod open;
 mod plan;
 mod pools;
@@ -29,8 +32,9 @@ mod worker;
 pub use self::footprint::Footprint;
 pub use self::latency::Latency;
 pub use self::link::{Link, Port};
+pub use self::network::NetworkReport;
 pub use self::open::CheckedPorts;
 pub use self::pools::Pools;
 pub use self::report::Report;
-pub use self::status::{PortStatus, Status};
+pub use self::status::{LinkView, PortStatus, Status};
 pub use self::switch::{Handle, Switch};

@@ -13,8 +13,8 @@ use dataplane::fabric::Counters;
 use dataplane::flow_control::PauseCount;
 use dataplane::{Account, Ledger, Mode};
 
-use super::Latency;
 use super::idle::Bell;
+use super::{Latency, NetworkReport};
 
 /// How long a reader waits for a worker before it makes do with that worker's last report.
 const PATIENCE: Duration = Duration::from_millis(200);
@@ -52,6 +52,7 @@ pub struct Report {
     pub latency: Latency,
     /// From the worker that has the uplink.
     pub fabric: Option<Counters>,
+    pub network: Option<NetworkReport>,
 }
 
 impl Report {
@@ -74,6 +75,13 @@ impl Report {
         self.cells.iter_mut().zip(other.cells).for_each(|(mine, theirs)| *mine += theirs);
         self.latency += other.latency;
         self.fabric = self.fabric.take().or_else(|| other.fabric.clone());
+        self.network = self.network.take().or_else(|| other.network.clone());
+    }
+
+    /// Frames from other switches that are in no ledger yet.
+    pub fn landed(&self) -> usize {
+        let in_fabric = self.fabric.as_ref().map(|fabric| fabric.frames_landed);
+        in_fabric.or(self.network.as_ref().map(|network| network.landed)).unwrap_or(0)
     }
 
     /// All ports' accounts together.

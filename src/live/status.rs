@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use control::network::FarEnd;
 use control::{PortId, Slots};
 use dataplane::Account;
 use dataplane::bridge::{Location, Loop};
@@ -10,8 +11,9 @@ use dpdk::Losses;
 
 use super::Report;
 use super::link::Facts;
+use super::network::{LinkReport, Trouble};
 use super::plan::Carrier;
-use crate::config::{BitRate, Config, PortSettings};
+use crate::config::{BitRate, Config, PortSettings, Posting};
 
 const REMOVED: &str = "(removed)";
 
@@ -19,8 +21,10 @@ const REMOVED: &str = "(removed)";
 #[derive(Clone, Debug)]
 pub struct Status {
     pub config: Arc<Config>,
-    /// The uplink is last.
+    /// The uplink is last, or the network as one port.
     pub ports: Vec<PortStatus>,
+    /// The devices of a network's links.
+    pub links: Vec<PortStatus>,
     pub report: Report,
     /// Of all ports that have been removed.
     pub removed: Account,
@@ -44,7 +48,57 @@ pub struct PortStatus {
     pub losses: Losses,
 }
 
+/// One link of a network.
+pub struct LinkView<'a> {
+    pub port: &'a PortStatus,
+    pub far: FarEnd,
+    pub report: LinkReport,
+}
+
+impl LinkView<'_> {
+    /// What keeps it down, and the cure.
+    pub fn trouble(&self) -> Option<String> {
+        let wanted = format!("link{} of switch {}", self.far.port.index(), self.far.switch);
+        let Some(trouble) = self.report.trouble else {
+            let mtu = self.port.settings.mtu();
+            let cure =
+                || format!("a test frame does not return. Check that the way takes MTU {mtu}");
+            return self.report.status.fails_test.then(cure);
+        };
+        Some(match trouble {
+            Trouble::Miscabled(switch, port) => {
+                format!("it leads to link{} of switch {switch}. Cable it to {wanted}", port.index())
+            }
+            Trouble::OtherTerms => {
+                "the switch there has another `topology`, `routing`, `srp` or `mtu`. Give all the same".into()
+            }
+            Trouble::OtherVersion(version) => {
+                format!("the switch there speaks version {version}. Run one release on all")
+            }
+        })
+    }
+}
+
 impl PortStatus {
+    /// All other switches of a network, which have a link while any of `links` has.
+    pub(super) fn for_network(id: PortId, posting: &Posting, links: &[Self]) -> Self {
+        let (facts, link_changes, is_stalled, blocked_by, losses) = Default::default();
+        let carrier =
+            if links.iter().any(Self::has_link) { Carrier::Up(None) } else { Carrier::Down };
+        let settings = Arc::new(posting.gateway.clone());
+        Self {
+            id,
+            settings,
+            facts,
+            carrier,
+            link_changes,
+            is_enabled: true,
+            is_stalled,
+            blocked_by,
+            losses,
+        }
+    }
+
     pub fn name(&self) -> &str {
         self.settings.name()
     }
@@ -88,12 +142,13 @@ impl Status {
         Some(self.config.membership.as_ref()?.me)
     }
 
-    /// As it was before any other node had joined, however soon one did.
+    /// As it was before any other switch had joined, however soon one did.
     #[must_use]
     pub fn without_peers(mut self) -> Self {
         if let (Some(me), Some(fabric)) = (self.me(), &mut self.report.fabric) {
             (fabric.peers, fabric.arbiter) = (Default::default(), me);
         }
+        self.report.network.iter_mut().for_each(|network| *network = Default::default());
         self
     }
 
@@ -118,11 +173,25 @@ impl Status {
         match location {
             Location::Port(port) => format!("port {}", self.port_name(port)),
             Location::Node(node) => format!("node {}", self.node_name(node)),
+            Location::Endpoint(endpoint) => format!("endpoint {}", endpoint.0),
         }
     }
 
+    /// In a network.
+    pub fn links(&self) -> impl Iterator<Item = LinkView<'_>> {
+        self.links.iter().enumerate().filter_map(|(index, port)| {
+            let (Posting { topology, me, .. }, network) =
+                self.config.posting.as_ref().zip(self.report.network.as_ref())?;
+            Some(LinkView {
+                port,
+                far: topology.links(*me)[index],
+                report: network.links[PortId::new(index)],
+            })
+        })
+    }
+
     pub fn is_uplink(&self, port: PortId) -> bool {
-        self.me().is_some() && port.index() == self.config.ports.len()
+        (self.me().is_some() || self.config.is_network()) && port.index() == self.config.ports.len()
     }
 
     /// Each port's name and account, and one for those that were removed if they did anything.

@@ -1,28 +1,22 @@
-//! The fabric among threads: the first worker has the uplink, and the others reach it by rings.
-
-use std::collections::VecDeque;
-use std::sync::Arc;
+//! The way to other switches, among threads: the first worker has it, and the others reach it by
+//! rings.
 
 use control::{Instant, PerPort, PortId, PortSet, Request};
-use crossbeam_queue::ArrayQueue;
-use dataplane::bridge::{Bridge, Origin};
-use dataplane::fabric::{Counters, FabricConfig, Node, Permit, wire};
-use dataplane::{AdapterConfig, BURST, Crossbar, DropReason, Ingress, Train};
-use dpdk::{Mbuf, Poller, Pool};
+use dataplane::bridge::Bridge;
+use dataplane::fabric::{Node, Permit};
+use dataplane::network::{Gateway, Router};
+use dataplane::{AdapterConfig, Crossbar, Ingress, Train, WhenFull};
+use dpdk::{Mbuf, Poller};
 
+use super::Report;
 use super::books::Books;
+use super::cable::Cable;
+use super::fabric::LiveNode;
 use super::layout::{Home, Layout};
-use super::port::{Receiver, Transmitter};
+use super::network::LiveRouter;
 use super::ring::{Inbox, Outbox, ring};
-use super::tap::Event;
 use super::wiring::SharedPorts;
-use crate::config::Membership;
-
-/// Frames that wait for the uplink's device. Data stops at half, and leaves the rest to control.
-pub const UPLINK_QUEUE: usize = 512;
-
-/// The name and terms of a node that disagrees, padded with zeroes.
-pub type Dissent = [u8; wire::LEAST_MTU];
+use crate::config::Config;
 
 /// Worker to uplink.
 pub enum Parcel {
@@ -32,16 +26,74 @@ pub enum Parcel {
     Train(Train),
 }
 
-/// The most frames that one port has for other nodes, in its adapter and again on their way from
-/// it, and speculated.
-pub fn most_outbound(fabric: &FabricConfig, local: &AdapterConfig) -> usize {
-    let remote = local.for_nodes(fabric.nodes.len());
-    2 * remote.ingress_frames() + remote.egress_frames()
+/// The most that can be on the way between a switch's receive queues and its uplink.
+#[derive(Clone, Copy, Default)]
+pub struct Outbound {
+    /// From one queue: in its adapter, again on their way from it, and speculated.
+    pub frames: usize,
+    pub parcels: usize,
+    pub permits: usize,
 }
 
-/// A frame brings a request and a train at most, and each grant a train.
-pub fn most_parcels(fabric: &FabricConfig, local: &AdapterConfig) -> usize {
-    (local.ports - local.guests) * (3 * most_outbound(fabric, local) + fabric.nodes.len()) + 1
+impl Outbound {
+    pub fn of(config: &Config, local: &AdapterConfig) -> Self {
+        let (inputs, nodes) = (local.ports - local.guests, config.nodes.len());
+        let (frames, permits) = if config.membership.is_some() {
+            let remote = local.for_nodes(nodes);
+            (
+                2 * remote.ingress_frames() + remote.egress_frames(),
+                Node::<Mbuf>::most_permits(nodes, inputs),
+            )
+        } else if config.posting.is_some() {
+            (Gateway::<Mbuf>::most_outbound(local), inputs * Gateway::<Mbuf>::most_permits(local))
+        } else {
+            return Self::default();
+        };
+        // A frame brings a request and a train at most, and each permit a train.
+        Self { frames, parcels: inputs * 3 * frames + permits + 1, permits: permits + 1 }
+    }
+}
+
+/// The adapter that holds the frames of `input` for other switches, if there are any.
+pub fn adapter(config: &Config, input: PortId, local: &AdapterConfig) -> Option<Ingress<Mbuf>> {
+    match &config.membership {
+        Some(member) => Some(member.fabric.adapter(member.me, input, WhenFull::Pause, local)),
+        None => config.posting.as_ref().map(|_| Gateway::adapter(input, local)),
+    }
+}
+
+/// What a switch is part of.
+pub enum Beyond {
+    Fabric(Box<LiveNode>),
+    Network(Box<LiveRouter>),
+}
+
+impl Beyond {
+    #[inline]
+    fn cables(&mut self) -> &mut [Cable] {
+        match self {
+            Self::Fabric(fabric) => std::slice::from_mut(&mut fabric.cable),
+            Self::Network(network) => &mut network.cables,
+        }
+    }
+}
+
+impl Crossbar<Mbuf> for Beyond {
+    #[inline]
+    fn request(&mut self, request: Request) {
+        match self {
+            Self::Fabric(fabric) => fabric.node.request(request),
+            Self::Network(network) => network.gateway.request(request),
+        }
+    }
+
+    #[inline]
+    fn cross(&mut self, train: Train, frames: impl Iterator<Item = Mbuf>) {
+        match self {
+            Self::Fabric(fabric) => fabric.node.cross(train, frames),
+            Self::Network(network) => network.gateway.cross(train, frames),
+        }
+    }
 }
 
 /// What the uplink's worker has for each other worker.
@@ -52,21 +104,14 @@ struct Branch {
 }
 
 pub struct Uplink {
-    node: Node<Mbuf>,
-    /// What the other nodes' frames are counted under.
+    beyond: Beyond,
+    /// What the other switches' frames are counted under.
     port: PortId,
-    pub receiver: Option<Receiver>,
-    pub transmitter: Option<Transmitter>,
-    /// For the fabric's own frames, which nobody reads.
     scrap: Books,
-    pool: Pool,
-    burst: Vec<Mbuf>,
-    queue: VecDeque<Mbuf>,
     homes: PerPort<Home>,
     /// By worker, from the second.
     branches: Vec<Branch>,
     unreachable: SharedPorts,
-    dissents: Arc<ArrayQueue<Dissent>>,
 }
 
 enum Way {
@@ -74,46 +119,30 @@ enum Way {
     Remote { parcels: Outbox<Parcel>, permits: Inbox<Permit> },
 }
 
-/// A worker's way to the other nodes.
-pub struct FabricLink {
+/// A worker's way to the other switches.
+pub struct FarLink {
     way: Way,
+    /// The nodes of a fabric that frames are dropped for.
     pub unreachable: SharedPorts,
 }
 
-impl FabricLink {
-    /// One for each worker. The uplink has no device until one is plugged in.
-    pub fn star(
-        member: &Membership,
-        layout: &Layout,
-        workers: usize,
-        pool: Pool,
-        dissents: Arc<ArrayQueue<Dissent>>,
-    ) -> Vec<Self> {
-        let (Membership { fabric, me, .. }, Layout { adapters: local, homes, .. }) =
-            (member, layout);
+impl FarLink {
+    /// One for each worker.
+    pub fn star(beyond: Beyond, most: Outbound, layout: &Layout, workers: usize) -> Vec<Self> {
         let unreachable = SharedPorts::default();
         let join = |_| {
-            let (parcels, inbox) = ring(most_parcels(fabric, local));
-            let (outbox, permits) = ring(
-                Node::<Mbuf>::most_permits(fabric.nodes.len(), local.ports - local.guests) + 1,
-            );
-            let frames = Vec::with_capacity(most_outbound(fabric, local));
+            let ((parcels, inbox), (outbox, permits)) = (ring(most.parcels), ring(most.permits));
+            let frames = Vec::with_capacity(most.frames);
             (Way::Remote { parcels, permits }, Branch { parcels: inbox, frames, permits: outbox })
         };
         let (ways, branches): (Vec<_>, _) = (1..workers).map(join).unzip();
         let uplink = Uplink {
-            node: Node::new(fabric, *me, Instant::default(), fastrand::u64(..)),
+            beyond,
             port: layout.uplink(),
-            receiver: None,
-            transmitter: None,
             scrap: Books::default(),
-            pool,
-            burst: Vec::with_capacity(BURST),
-            queue: VecDeque::with_capacity(UPLINK_QUEUE),
-            homes: homes.clone(),
+            homes: layout.homes.clone(),
             branches,
             unreachable: unreachable.clone(),
-            dissents,
         };
         let ways = std::iter::once(Way::Here(Box::new(uplink))).chain(ways);
         ways.map(|way| Self { way, unreachable: unreachable.clone() }).collect()
@@ -128,12 +157,23 @@ impl FabricLink {
         }
     }
 
-    /// If the uplink is this worker's.
-    pub fn counters(&self) -> Option<Counters> {
-        match &self.way {
-            Way::Here(uplink) => Some(uplink.node.counters()),
-            Way::Remote { .. } => None,
-        }
+    /// Adds the uplink's counters, if it is this worker's.
+    pub fn report(&self, report: &mut Report) {
+        let Way::Here(uplink) = &self.way else { return };
+        let (account, leaving) = match &uplink.beyond {
+            Beyond::Fabric(fabric) => {
+                let counters = report.fabric.insert(fabric.node.counters());
+                (counters.account, counters.frames_leaving)
+            }
+            Beyond::Network(network) => {
+                let network = report.network.insert(network.report());
+                (network.account(), network.leaving)
+            }
+        };
+        report.ledger[uplink.port] += account;
+        report.queued[uplink.port] += leaving;
+        report.owned.insert(uplink.port);
+        report.outputs[uplink.port].frames = leaving;
     }
 
     /// Fills the empty `permits` with those for this worker's ports.
@@ -153,11 +193,11 @@ impl FabricLink {
     }
 }
 
-impl Crossbar<Mbuf> for FabricLink {
+impl Crossbar<Mbuf> for FarLink {
     #[inline]
     fn request(&mut self, request: Request) {
         match &mut self.way {
-            Way::Here(uplink) => uplink.node.request(request),
+            Way::Here(uplink) => uplink.beyond.request(request),
             Way::Remote { parcels, .. } => parcels.send(Parcel::Request(request)),
         }
     }
@@ -165,7 +205,7 @@ impl Crossbar<Mbuf> for FabricLink {
     #[inline]
     fn cross(&mut self, train: Train, frames: impl Iterator<Item = Mbuf>) {
         match &mut self.way {
-            Way::Here(uplink) => uplink.node.cross(train, frames),
+            Way::Here(uplink) => uplink.beyond.cross(train, frames),
             Way::Remote { parcels, .. } => {
                 frames.for_each(|frame| parcels.send(Parcel::Frame(frame)));
                 parcels.send(Parcel::Train(train));
@@ -175,33 +215,52 @@ impl Crossbar<Mbuf> for FabricLink {
 }
 
 impl Uplink {
+    pub fn cables(&mut self) -> &mut [Cable] {
+        self.beyond.cables()
+    }
+
+    /// If the switch is in a network.
+    pub fn router(&mut self) -> Option<&mut Router<Mbuf>> {
+        match &mut self.beyond {
+            Beyond::Fabric(_) => None,
+            Beyond::Network(network) => Some(&mut network.gateway.router),
+        }
+    }
+
     pub fn close(&mut self) {
-        self.node.close();
+        match &mut self.beyond {
+            Beyond::Fabric(fabric) => fabric.node.close(),
+            Beyond::Network(network) => network.gateway.router.close(),
+        }
     }
 
     /// Whether it holds no customer's frame.
     pub fn is_empty(&self) -> bool {
-        self.node.is_empty()
+        match &self.beyond {
+            Beyond::Fabric(fabric) => fabric.node.is_empty(),
+            Beyond::Network(network) => network.is_empty(),
+        }
     }
 
-    /// Reads the uplink and the other workers' rings, and says whether those had anything.
+    /// Reads the cables and the other workers' rings, and puts the frames that have landed into the
+    /// guests' VOQs. Says whether the rings had anything.
     #[inline]
-    pub fn receive(&mut self, poller: &Poller, now: Instant) -> bool {
+    pub fn receive(
+        &mut self,
+        (poller, now): (&Poller, Instant),
+        guests: (&mut [Ingress<Mbuf>], PortSet),
+        bridge: &mut Bridge,
+        books: &mut Books,
+    ) -> bool {
         let was_busy = self.collect_parcels();
-        let Some(receiver) = &mut self.receiver else { return was_busy };
-        for _ in 0..Node::<Mbuf>::MOST_ARRIVALS / BURST {
-            // What cannot be made a frame is not the fabric's, and is in no ledger.
-            receiver.receive(poller, &mut self.burst, |_, _, _| {});
-            let received = self.burst.len();
-            for frame in self.burst.drain(..) {
-                if let Some(text) = self.node.handle_frame(now, frame.as_ref()) {
-                    _ = self
-                        .dissents
-                        .push(std::array::from_fn(|at| text.get(at).copied().unwrap_or(0)));
-                }
+        match &mut self.beyond {
+            Beyond::Fabric(fabric) => {
+                fabric.receive(poller, now);
+                fabric.unload((now, self.port), guests, bridge, books);
             }
-            if received < BURST {
-                break;
+            Beyond::Network(network) => {
+                network.receive(poller, now);
+                network.unload((now, self.port), guests, bridge, books);
             }
         }
         was_busy
@@ -212,41 +271,23 @@ impl Uplink {
         let mut was_busy = false;
         for Branch { parcels, frames, .. } in &mut self.branches {
             was_busy |= parcels.receive(|parcel| match parcel {
-                Parcel::Request(request) => self.node.request(request),
+                Parcel::Request(request) => self.beyond.request(request),
                 Parcel::Frame(frame) => frames.push(frame),
-                Parcel::Train(train) => self.node.cross(train, frames.drain(..)),
+                Parcel::Train(train) => self.beyond.cross(train, frames.drain(..)),
             });
         }
         was_busy
     }
 
-    /// Puts the frames that have landed into the guests' VOQs.
-    #[inline]
-    pub fn unload(
-        &mut self,
-        now: Instant,
-        guests: &mut [Ingress<Mbuf>],
-        stalled: PortSet,
-        bridge: &mut Bridge,
-        books: &mut Books,
-    ) {
-        self.node.unload(now, guests, stalled, |node, bytes, guest| {
-            books.witness(self.port, Event::Received, bytes);
-            match self.pool.alloc(bytes.len(), |frame| frame.copy_from_slice(bytes)) {
-                Some(frame) => {
-                    frame.set_stamp(now.as_nanos());
-                    bridge.forward(now, frame, Origin::Node(node), guest, books);
-                }
-                // Buffers are as long as the longest frame of any port here.
-                None => books.reject(self.port, DropReason::OutputMtu, bytes.len(), bytes),
-            }
-        });
-    }
-
     #[inline]
     fn poll_permits(&mut self, now: Instant, permits: &mut Vec<Permit>) {
-        self.node.poll_permits(now, permits);
-        self.unreachable.replace(self.node.unreachable());
+        match &mut self.beyond {
+            Beyond::Fabric(fabric) => {
+                fabric.node.poll_permits(now, permits);
+                self.unreachable.replace(fabric.node.unreachable());
+            }
+            Beyond::Network(network) => network.gateway.poll_permits(permits),
+        }
         permits.retain(|&permit| match self.homes[permit.input()].worker() {
             0 => true,
             worker => {
@@ -260,16 +301,11 @@ impl Uplink {
     /// Says whether more than hellos have come or gone in this pass.
     #[inline]
     pub fn transmit(&mut self, poller: &Poller, now: Instant) -> bool {
-        let room = (UPLINK_QUEUE / 2).saturating_sub(self.queue.len());
-        self.node.poll_transmit(now, room, |bytes| {
-            if self.queue.len() < UPLINK_QUEUE {
-                self.queue
-                    .extend(self.pool.alloc(bytes.len(), |frame| frame.copy_from_slice(bytes)));
-            }
-        });
-        if let Some(transmitter) = self.transmitter.as_mut().filter(|_| !self.queue.is_empty()) {
-            transmitter.transmit(poller, self.port, &mut self.queue, now, &mut self.scrap);
-        }
-        self.node.take_activity()
+        let has_worked = match &mut self.beyond {
+            Beyond::Fabric(fabric) => fabric.transmit(now),
+            Beyond::Network(network) => network.transmit(now),
+        };
+        self.beyond.cables().iter_mut().for_each(|cable| cable.flush(poller, now, &mut self.scrap));
+        has_worked
     }
 }

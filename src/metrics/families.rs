@@ -13,11 +13,13 @@ const DIRECTIONS: [(usize, &str); 2] = [(0, "rx"), (1, "tx")];
 
 pub fn of(status: &Status) -> Vec<MetricFamily> {
     let fabric = status.report.fabric.iter().flat_map(|counters| of_fabric(status, counters));
+    let network =
+        status.report.network.iter().flat_map(|report| super::network::of(status, report));
     let all = [of_ledger(status), of_ports(status), of_queues(status), of_switch(status)]
         .into_iter()
         .flatten();
     // The encoder refuses a family without series.
-    all.chain(fabric).filter(|family| !family.get_metric().is_empty()).collect()
+    all.chain(fabric).chain(network).filter(|family| !family.get_metric().is_empty()).collect()
 }
 
 fn per_port<R: Into<Reading>>(

@@ -4,6 +4,7 @@ pub mod crossbar;
 mod delay;
 pub mod fabric;
 mod measure;
+pub mod network;
 mod plot;
 
 pub use self::measure::{Estimate, Measurement};

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use control::network::Endpoint;
 use control::{Instant, Lane, PerPort, PortId, PortSet};
 
 pub use self::flaps::Flap;
@@ -74,6 +75,8 @@ pub enum Origin<'a, F> {
     Port(PortId, Option<&'a mut Ingress<F>>),
     /// Another node, which has sent it to any others that should have it.
     Node(NodeId),
+    /// Another switch of the network. Of a broadcast each port gets a copy, and this is that port's.
+    Endpoint(Endpoint, Option<PortId>),
 }
 
 /// What has been made out about a frame.
@@ -135,6 +138,22 @@ impl Bridge {
         self.forward_any(now, frame, origin, ingress, depot)
     }
 
+    /// For a frame that it has sent towards the network: its endpoint if that is known, and its lane.
+    #[inline]
+    pub(crate) fn far_way(&self, frame: &[u8]) -> (Option<Endpoint>, Lane) {
+        let Ok(Arrival { header, vlan, .. }) =
+            self.examine(Instant::default(), self.policy.uplink, frame)
+        else {
+            return Default::default();
+        };
+        let station = Some(header.destination).filter(|address| !address.is_group());
+        let endpoint = match station.and_then(|address| self.memory.table.locate(address, vlan)) {
+            Some(Location::Endpoint(endpoint)) => Some(endpoint),
+            _ => None,
+        };
+        (endpoint, self.policy.high.lane(header.priority))
+    }
+
     #[inline(always)]
     fn recall(&mut self, now: Instant, input: PortId, frame: &[u8]) -> Option<Way> {
         let key = Key::of(frame)?;
@@ -179,12 +198,17 @@ impl Bridge {
         ingress: &mut Ingress<D::Frame>,
         depot: &mut D,
     ) -> Option<PauseFrame> {
-        let (input, location, remote) = match origin {
-            Origin::Port(port, remote) => (port, Location::Port(port), remote),
-            Origin::Node(node) => (self.policy.uplink, Location::Node(node), None),
+        let uplink = self.policy.uplink;
+        let (input, location, remote, only) = match origin {
+            Origin::Port(port, remote) => (port, Location::Port(port), remote, None),
+            Origin::Node(node) => (uplink, Location::Node(node), None, None),
+            Origin::Endpoint(from, only) => (uplink, Location::Endpoint(from), None, only),
         };
         let bytes = frame.as_ref();
-        let arrival = self.examine(now, input, bytes);
+        let mut arrival = self.examine(now, input, bytes);
+        if let (Ok(Arrival { members, .. }), Some(port)) = (&mut arrival, only) {
+            members.all = members.all & PortSet::from_iter([uplink, port]);
+        }
         if !arrival.is_ok_and(|arrival| !arrival.header.destination.is_group()) {
             if let Some(pause) =
                 PauseFrame::parse(bytes).filter(|_| self.policy.rules[input].obeys_pauses)
@@ -204,9 +228,12 @@ impl Bridge {
                 let lane = self.policy.high.lane(arrival.header.priority);
                 self.send(frame, &arrival, output, (ingress, output, lane), depot);
             }
-            Ok((Some(Location::Node(node)), arrival)) => match remote {
+            Ok((Some(far), arrival)) => match remote {
                 Some(remote) => {
-                    self.send(frame, &arrival, self.policy.uplink, (remote, node, Lane::Low), depot)
+                    // A network is its adapters' one output.
+                    let output =
+                        if let Location::Node(node) = far { node } else { PortId::default() };
+                    self.send(frame, &arrival, uplink, (remote, output, Lane::Low), depot)
                 }
                 None => depot.discard(input, DropReason::SamePort, bytes),
             },

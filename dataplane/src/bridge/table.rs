@@ -11,6 +11,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::Duration;
 
+use control::network::Endpoint;
 use control::{Instant, MAX_PORTS, PortId};
 
 use crate::ethernet::{Address, Vlan};
@@ -21,10 +22,13 @@ const SLOTS_PER_ADDRESS: usize = 4;
 const MAX_PROBES: usize = 32;
 const TICKS_PER_LIFETIME: u8 = 16;
 
-const PORT_SHIFT: u32 = 48;
-const IS_STATIC: u64 = 1 << 54;
-const IS_NODE: u64 = 1 << 55;
-const TICK_SHIFT: u32 = 56;
+/// An entry's top bits are the tick of its last frame, round a circle of this many, or else this.
+const PINNED: u64 = 31;
+const TICK_SHIFT: u32 = 59;
+const LOCATION_SHIFT: u32 = 48;
+const LOCATIONS: u64 = 1 << (TICK_SHIFT - LOCATION_SHIFT);
+const FIRST_NODE: u64 = MAX_PORTS as u64;
+const FIRST_ENDPOINT: u64 = 2 * FIRST_NODE;
 /// Ends a search.
 const EMPTY: u64 = 0;
 /// Free, but a search goes on past it. It is a group address, so it matches no station.
@@ -37,22 +41,37 @@ pub enum Location {
     Port(PortId),
     /// Behind another node.
     Node(NodeId),
+    /// Behind a port of another switch of the network.
+    Endpoint(Endpoint),
 }
 
 impl Location {
+    /// The most endpoints that a table can tell apart.
+    pub const MOST_ENDPOINTS: u64 = LOCATIONS - FIRST_ENDPOINT;
+
     #[inline]
     fn of(entry: u64) -> Self {
-        let number = PortId::new((entry >> PORT_SHIFT) as usize % MAX_PORTS);
-        if entry & IS_NODE == 0 { Self::Port(number) } else { Self::Node(number) }
+        match (entry >> LOCATION_SHIFT) % LOCATIONS {
+            number @ ..FIRST_NODE => Self::Port(PortId::new(number as usize)),
+            number @ ..FIRST_ENDPOINT => Self::Node(NodeId::new((number - FIRST_NODE) as usize)),
+            number => Self::Endpoint(Endpoint((number - FIRST_ENDPOINT) as u32)),
+        }
     }
 
     #[inline]
     fn bits(self) -> u64 {
-        match self {
-            Self::Port(port) => (port.index() as u64) << PORT_SHIFT,
-            Self::Node(node) => (node.index() as u64) << PORT_SHIFT | IS_NODE,
-        }
+        let number = match self {
+            Self::Port(port) => port.index() as u64,
+            Self::Node(node) => FIRST_NODE + node.index() as u64,
+            Self::Endpoint(Endpoint(number)) => FIRST_ENDPOINT + u64::from(number),
+        };
+        number << LOCATION_SHIFT
     }
+}
+
+#[inline]
+fn is_pinned(entry: u64) -> bool {
+    entry >> TICK_SHIFT == PINNED
 }
 
 /// An address in a VLAN, and where it is.
@@ -84,6 +103,8 @@ pub struct AddressTable {
     learnt: AtomicUsize,
     tick_length: Duration,
     tick: AtomicU64,
+    /// The tick as an entry has it.
+    stamp: AtomicU64,
 }
 
 impl AddressTable {
@@ -96,6 +117,7 @@ impl AddressTable {
             learnt: AtomicUsize::new(0),
             tick_length: ageing / TICKS_PER_LIFETIME.into(),
             tick: AtomicU64::new(0),
+            stamp: AtomicU64::new(0),
         }
     }
 
@@ -149,14 +171,14 @@ impl AddressTable {
     /// Whether it is there, and learning it would change nothing.
     #[inline(always)]
     pub(super) fn is_fresh(&self, station: Station) -> bool {
-        let pinned = station.address.0 | station.location.bits() | IS_STATIC;
+        let pinned = station.address.0 | station.location.bits() | PINNED << TICK_SHIFT;
         self.find(station.address, station.vlan)
             .is_some_and(|(_, entry)| entry == self.entry_for(station) || entry == pinned)
     }
 
     #[inline(always)]
     fn entry_for(&self, station: Station) -> u64 {
-        station.address.0 | station.location.bits() | self.tick.load(Relaxed) << TICK_SHIFT
+        station.address.0 | station.location.bits() | self.stamp.load(Relaxed)
     }
 
     /// Notes that a station has just sent. If a race is lost, its next frame tries again.
@@ -170,7 +192,7 @@ impl AddressTable {
                 Lesson::Unheeded
             };
         };
-        let is_pinned = entry & IS_STATIC != 0;
+        let is_pinned = is_pinned(entry);
         if entry != fresh && !is_pinned {
             _ = slot.compare_exchange(entry, fresh, Relaxed, Relaxed);
         }
@@ -203,12 +225,12 @@ impl AddressTable {
     }
 
     fn ticks_since(&self, entry: u64) -> u8 {
-        (self.tick.load(Relaxed) as u8).wrapping_sub((entry >> TICK_SHIFT) as u8)
+        (((self.stamp.load(Relaxed) >> TICK_SHIFT) + PINNED - (entry >> TICK_SHIFT)) % PINNED) as u8
     }
 
     /// Puts a station in for good, even if the table is full. It does not move or age.
     pub fn pin(&self, Station { address, vlan, location }: Station) {
-        let entry = address.0 | location.bits() | IS_STATIC;
+        let entry = address.0 | location.bits() | PINNED << TICK_SHIFT;
         // A worker may be learning it just now, in an earlier slot.
         for _ in 0..2 {
             match self.find(address, vlan) {
@@ -231,9 +253,8 @@ impl AddressTable {
     /// Every station, with how long it has been silent to a sixteenth of the ageing time, or with
     /// `None` if it is pinned.
     pub fn stations(&self) -> impl Iterator<Item = (Station, Option<Duration>)> {
-        let silence = |entry| {
-            (entry & IS_STATIC == 0).then(|| self.tick_length * self.ticks_since(entry).into())
-        };
+        let silence =
+            |entry| (!is_pinned(entry)).then(|| self.tick_length * self.ticks_since(entry).into());
         self.occupied().map(move |(_, entry, station)| (station, silence(entry)))
     }
 
@@ -241,7 +262,7 @@ impl AddressTable {
     /// the whole table.
     pub fn forget(&self, is_gone: impl Fn(Station, bool) -> bool) {
         let gone =
-            self.occupied().filter(|&(_, entry, station)| is_gone(station, entry & IS_STATIC != 0));
+            self.occupied().filter(|&(_, entry, station)| is_gone(station, is_pinned(entry)));
         gone.for_each(|(slot, entry, _)| self.vacate(slot, entry));
     }
 
@@ -253,16 +274,16 @@ impl AddressTable {
         if tick == previous {
             return;
         }
-        // Entries keep a tick's low byte only, which after a long pause tells nothing.
-        let all_expired = tick - previous > u64::from(u8::MAX / 2);
+        self.stamp.store((tick % PINNED) << TICK_SHIFT, Relaxed);
+        // After a long pause, an entry's place on the circle tells nothing.
+        let all_expired = tick - previous + u64::from(TICKS_PER_LIFETIME) >= PINNED;
         // Backwards, so that one sweep empties a whole run of vacated slots.
         for index in (0..self.slots.len()).rev() {
             let slot = self.slot(index);
             let entry = slot.load(Relaxed);
             let age = self.ticks_since(entry);
-            let expired = entry > VACATED
-                && entry & IS_STATIC == 0
-                && (age > TICKS_PER_LIFETIME || all_expired);
+            let expired =
+                entry > VACATED && !is_pinned(entry) && (age > TICKS_PER_LIFETIME || all_expired);
             if expired {
                 self.vacate(slot, entry);
             }
@@ -317,8 +338,10 @@ mod tests {
             table.age(second(now));
             model.retain(|_, &mut (_, seen)| now - seen <= 16);
             for _ in 0..10 {
+                let number = PortId::new(rng.usize(..64));
+                let far = Location::Endpoint(Endpoint(rng.u32(..Location::MOST_ENDPOINTS as u32)));
                 let location =
-                    [Location::Port, Location::Node][rng.usize(..2)](PortId::new(rng.usize(..64)));
+                    [Location::Port(number), Location::Node(number), far][rng.usize(..3)];
                 let station = station(rng.u64(..64), [0, 1, 2, 4095][rng.usize(..4)], location);
                 let before = model.insert((station.address, station.vlan), (location, now));
                 assert_eq!(
@@ -343,7 +366,7 @@ mod tests {
         table.learn(station(1, 0, port(1)));
         table.pin(pinned);
         assert_eq!(table.learn(Station { location: port(3), ..pinned }), Lesson::Unheeded);
-        table.age(second(256));
+        table.age(second(PINNED));
         assert_eq!(table.stations().collect::<Vec<_>>(), [(pinned, None)]);
         table.forget(|station, is_pinned| is_pinned && station.location == port(2));
         assert_eq!(table.learnt(), 0);

@@ -18,7 +18,6 @@ mod peer;
 mod receiver;
 mod record;
 mod sender;
-mod session;
 mod sink;
 mod source;
 pub mod wire;

@@ -10,11 +10,11 @@ use control::{Instant, PacedArbiter, Pacer, Petitioner, PortSet, Request};
 
 use super::config::Tuning;
 use super::peer::Peer;
-use super::session::Session;
 use super::source::{Outlets, Permit};
 use super::wire::{self, Header};
 use super::{Counters, FabricConfig, Farewell, NodeId};
 use crate::ethernet::MAX_FRAME;
+use crate::session::Session;
 use crate::{Crossbar, Train};
 
 /// A node's end of the uplink, and an arbiter for whoever asks it to be one.

@@ -6,11 +6,11 @@ use super::config::Tuning;
 use super::receiver::Receiver;
 use super::record::{Record, Violation};
 use super::sender::Sender;
-use super::session::Session;
 use super::sink::Sink;
 use super::source::{Outlets, Permit, Source};
 use super::wire::{self, Entry};
 use super::{Counters, FabricConfig, NodeId};
+use crate::session::Session;
 use crate::{Mode, Sequence};
 
 /// Entries past this many frames are dropped, as the network might have dropped them.

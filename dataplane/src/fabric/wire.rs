@@ -7,7 +7,8 @@ use control::{Answer, Cells, Instant, MAX_PORTS, Petition};
 
 use super::{NodeId, Rejection};
 use crate::Sequence;
-use crate::ethernet::{self, MIN_FRAME, TAG};
+use crate::ethernet::{self, CUSTOMER_TAG, MIN_FRAME, TAG};
+pub use crate::session::Epoch;
 
 /// The version of everything here, and of the records in the cells.
 pub const VERSION: u8 = 1;
@@ -18,7 +19,6 @@ pub const LEAST_MTU: usize = 1280;
 /// The most bytes of an announcement's terms.
 pub const MOST_TERMS: usize = 960;
 
-const TPID: u16 = 0x8100;
 const CONTROL_PRIORITY: u16 = 7 << 13;
 const LINK_HEADER: usize = ethernet::HEADER + TAG;
 const HEADER: usize = 22;
@@ -62,10 +62,6 @@ fn node(number: u8) -> Result<NodeId, Rejection> {
     let is_valid = usize::from(number) < MAX_PORTS;
     is_valid.then(|| NodeId::new(number.into())).ok_or(Rejection::Malformed)
 }
-
-/// Names one life of one end of a session. It is random, and zero stands for none.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Epoch(pub u32);
 
 /// What every frame says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -124,7 +120,9 @@ pub fn emit(header: &Header, body: Body, frame: &mut Vec<u8>) {
     frame.clear();
     frame.put_slice(&if to == TO_ALL { [0xff; 6] } else { [0x02, a, b, c, d, to] });
     frame.put_slice(&[0x02, a, b, c, d, from]);
-    [TPID, priority | header.vlan, ETHERTYPE].into_iter().for_each(|word| frame.put_u16(word));
+    [CUSTOMER_TAG, priority | header.vlan, ETHERTYPE]
+        .into_iter()
+        .for_each(|word| frame.put_u16(word));
     frame.put_slice(&[VERSION, kind, from, to]);
     let words = [header.fabric, header.terms, header.epochs[0].0, header.epochs[1].0];
     words.into_iter().for_each(|word| frame.put_u32(word));
@@ -155,7 +153,7 @@ pub fn emit(header: &Header, body: Body, frame: &mut Vec<u8>) {
 pub fn parse(frame: &[u8]) -> Result<(Header, Body<'_>), Rejection> {
     let mut tag = frame.get(12..LINK_HEADER).ok_or(Rejection::Truncated)?;
     let [tpid, control, ethertype] = [(); 3].map(|()| tag.get_u16());
-    if (tpid, ethertype) != (TPID, ETHERTYPE) {
+    if (tpid, ethertype) != (CUSTOMER_TAG, ETHERTYPE) {
         return Err(Rejection::Foreign);
     }
     let payload = &frame[LINK_HEADER..];

@@ -1,17 +1,14 @@
-//! `osmosis sim crossbar`: running the scenarios, and the four forms of their results.
+//! `osmosis sim crossbar`: running the scenarios, and their results.
 
-use std::path::PathBuf;
-
-use clap::ValueEnum;
 use itertools::Itertools;
 use serde_json::{Map, Value, json};
 
+use super::results::{Forms, LOAD_LABEL, columns, counted, if_settled, name, point, row};
 use super::scenarios::{Flags, Requests, Variant};
-use super::sweep::{Destination, csv, run_all};
-use crate::commands::print;
-use crate::error::{Result, usage};
+use super::sweep::run_all;
+use crate::error::Result;
 use crate::sim::crossbar::{Delays, MOST_BACKLOG, Outcome, Pattern, Scenario};
-use crate::sim::{Estimate, Plot, Series};
+use crate::sim::{Plot, Series};
 use crate::table::Table;
 
 #[derive(clap::Args)]
@@ -22,15 +19,8 @@ use crate::table::Table;
 pub struct Arguments {
     #[command(flatten)]
     flags: Flags,
-    /// Print one JSON object for each run, in place of the table
-    #[arg(long, help_heading = "Results")]
-    json: bool,
-    /// Write the same fields to a CSV file
-    #[arg(long, value_name = "FILE", help_heading = "Results")]
-    csv: Option<PathBuf>,
-    /// Draw wait against load in an SVG file
-    #[arg(long, alias = "svg", value_name = "FILE", help_heading = "Results")]
-    plot: Option<PathBuf>,
+    #[command(flatten)]
+    forms: Forms,
 }
 
 struct Run {
@@ -42,18 +32,10 @@ struct Run {
 pub fn simulate(arguments: &Arguments) -> Result<()> {
     let (flags, scenarios) = (&arguments.flags, arguments.flags.scenarios()?);
     let variants: Vec<_> = scenarios.iter().map(|(variant, _)| *variant).dedup().collect();
-    if arguments.plot.is_some() && variants.len() > Plot::MOST_SERIES {
-        let (curves, most) = (variants.len(), Plot::MOST_SERIES);
-        return Err(usage!("{curves} curves are too many for one plot; the limit is {most}"));
-    }
-    let csv_file = arguments.csv.as_deref().map(Destination::check).transpose()?;
-    let plot_file = arguments.plot.as_deref().map(Destination::check).transpose()?;
-    if plot_file.is_some() && plot_file == csv_file {
-        return Err(usage!("--csv and --plot name one file. Give each its own"));
-    }
+    let outlets = arguments.forms.check(variants.len())?;
 
     let slots = (scenarios.len() * flags.slots.0) as u64;
-    let runs = run_all(&scenarios, slots, |&(variant, scenario), progress| Run {
+    let runs = run_all(&scenarios, slots, usize::MAX, |&(variant, scenario), progress| Run {
         variant,
         scenario,
         outcome: scenario.run(progress),
@@ -65,21 +47,7 @@ pub fn simulate(arguments: &Arguments) -> Result<()> {
     }
 
     let rows: Vec<_> = runs.iter().map(|run| fields(run, flags)).collect();
-    if arguments.json {
-        print(rows.iter().map(|row| json!(row)).join("\n"))?;
-    } else {
-        print(table(&runs, &variants, flags))?;
-    }
-    csv_file.map_or(Ok(()), |file| file.write(&csv(&rows)))?;
-    plot_file.map_or(Ok(()), |file| file.write(plot(&runs, &variants, flags).svg().as_bytes()))
-}
-
-fn name(value: impl ValueEnum) -> String {
-    value.to_possible_value().expect("no value is hidden").get_name().into()
-}
-
-fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+    outlets.write(&rows, table(&runs, &variants, flags), || plot(&runs, &variants, flags).svg())
 }
 
 /// The words for what a variant is run under, as against what it is.
@@ -134,7 +102,7 @@ fn fields(Run { variant, scenario, outcome }: &Run, flags: &Flags) -> Map<String
     let (measured, delays) = (&outcome.measured, scenario.delays);
     let (wait, traffic) = (measured.wait.map(|wait| wait.mean), scenario.traffic);
     let only_for = |pattern, value| (traffic.pattern == pattern).then_some(value);
-    let Value::Object(fields) = json!({
+    row(json!({
         "ports": scenario.arbiter.ports,
         "algorithm": name(variant.algorithm),
         "stages": variant.stages,
@@ -170,16 +138,7 @@ fn fields(Run { variant, scenario, outcome }: &Run, flags: &Flags) -> Map<String
         "settled": measured.is_settled,
         "cells": outcome.cells,
         "speculative_cells": outcome.speculative_cells,
-
-    }) else {
-        unreachable!("braces make an object")
-    };
-    fields
-}
-
-fn interval(Estimate { mean, margin }: Estimate, digits: usize) -> String {
-    margin
-        .map_or(format!("{mean:.digits$}"), |margin| format!("{mean:.digits$} ± {margin:.digits$}"))
+    }))
 }
 
 fn table(runs: &[Run], variants: &[Variant], flags: &Flags) -> String {
@@ -187,37 +146,24 @@ fn table(runs: &[Run], variants: &[Variant], flags: &Flags) -> String {
     heading.extend(flags.slot_ns().map(|_| "wait, ns"));
     let mut table = Table::new(&heading);
     for Run { variant, scenario, outcome: Outcome { measured, .. } } in runs {
-        let shown = |text: Option<String>| match text {
-            _ if !measured.is_settled => "growing".into(),
-            text => text.unwrap_or_else(|| "no cells".into()),
-        };
-        let nanos = flags
-            .slot_ns()
-            .map(|nanos| shown(measured.wait.map(|wait| format!("{:.1}", wait.mean * nanos))));
-        let cells = [
-            label(variant, variants),
-            scenario.traffic.load.to_string(),
-            interval(measured.throughput, 4),
-            shown(measured.wait.map(|wait| interval(wait, 2))),
-            shown(measured.p99_wait.map(|wait| wait.0.to_string())),
-        ];
-        table.row(cells.into_iter().chain(nanos));
+        let nanos = flags.slot_ns().map(|nanos| {
+            if_settled(measured, measured.wait.map(|wait| format!("{:.1}", wait.mean * nanos)))
+        });
+        let first = [label(variant, variants), scenario.traffic.load.to_string()];
+        table.row(first.into_iter().chain(columns(measured)).chain(nanos));
     }
     format!("{}. Intervals are at 95% confidence.\n\n{table}", title(variants, flags))
 }
 
 fn plot(runs: &[Run], variants: &[Variant], flags: &Flags) -> Plot {
-    let point = |run: &Run| {
-        let measured = &run.outcome.measured;
-        Some((run.scenario.traffic.load, measured.wait.filter(|_| measured.is_settled)?))
-    };
+    let point = |run: &Run| point(run.scenario.traffic.load, &run.outcome.measured);
     let series = runs.chunk_by(|a, b| a.variant == b.variant).map(|runs| Series {
         name: label(&runs[0].variant, variants),
         points: runs.iter().filter_map(point).collect(),
     });
     Plot {
         title: title(variants, flags),
-        x_label: "load (a curve ends where the queues keep growing)",
+        x_label: LOAD_LABEL,
         y_label: "mean wait, slots",
         series: series.collect(),
     }

@@ -169,7 +169,7 @@ pub fn simulate(arguments: &Arguments) -> Result<()> {
     arguments.check(&nodes)?;
     let seeds: Vec<_> =
         (0..arguments.runs.0 as u64).map(|run| arguments.seed.wrapping_add(run)).collect();
-    let runs = run_all(&seeds, seeds.len() as u64, |&seed, progress| {
+    let runs = run_all(&seeds, seeds.len() as u64, usize::MAX, |&seed, progress| {
         let outcome = arguments.scenario(&nodes, seed).run();
         progress(1);
         fields(seed, &outcome)

@@ -2,6 +2,9 @@
 
 mod crossbar;
 mod fabric;
+mod network;
+mod network_flags;
+mod results;
 mod scenarios;
 mod sweep;
 
@@ -13,6 +16,8 @@ pub enum Model {
     Crossbar(Box<crossbar::Arguments>),
     /// Several hosts as one switch, over a network with faults, with every promise checked
     Fabric(Box<fabric::Arguments>),
+    /// Many switches in a topology: throughput and wait for a routing at a load
+    Network(Box<network::Arguments>),
 }
 
 impl Model {
@@ -20,6 +25,7 @@ impl Model {
         match self {
             Self::Crossbar(arguments) => crossbar::simulate(arguments),
             Self::Fabric(arguments) => fabric::simulate(arguments),
+            Self::Network(arguments) => network::simulate(arguments),
         }
     }
 }

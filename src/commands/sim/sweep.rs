@@ -1,14 +1,10 @@
 //! Running many scenarios at once, and writing down what came of them.
 
-use std::fs::{self, File};
-use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use indicatif::{ProgressBar, ProgressStyle};
 use rayon::prelude::*;
 use serde_json::{Map, Value};
-
-use crate::error::{Result, failure, usage};
 
 pub const MOST_RUNS: usize = 10_000;
 
@@ -19,7 +15,7 @@ pub struct Loads(pub Vec<f64>);
 impl FromStr for Loads {
     type Err = String;
 
-    fn from_str(text: &str) -> std::result::Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, String> {
         let load = |text: &str| text.trim().parse().ok().filter(|load| (1e-6..=1.0).contains(load));
         let (first, last, step): (f64, f64, f64) =
             match text.split(':').map(load).collect::<Vec<_>>()[..] {
@@ -42,48 +38,33 @@ impl FromStr for Loads {
     }
 }
 
-pub fn seed(text: &str) -> std::result::Result<u64, String> {
+pub fn fraction(text: &str) -> Result<f64, &'static str> {
+    text.trim()
+        .parse()
+        .ok()
+        .filter(|share| (0.0..=1.0).contains(share))
+        .ok_or("expected a number from 0 to 1")
+}
+
+pub fn seed(text: &str) -> Result<u64, String> {
     text.parse().map_err(|_| format!("expected a whole number from 0 to {}", u64::MAX))
 }
 
-/// Runs all `scenarios` on all CPUs. Each reports its progress in units that add up to `work`.
-pub fn run_all<S: Sync, O: Send>(
-    scenarios: &[S],
+/// Runs all `scenarios` on all CPUs, but `at_once` at most. Each reports its progress in units that add up to `work`.
+pub fn run_all<'a, S: Sync, O: Send>(
+    scenarios: &'a [S],
     work: u64,
+    at_once: usize,
     run: impl Fn(&S, &dyn Fn(u64)) -> O + Sync,
 ) -> Vec<O> {
     let style = ProgressStyle::with_template("{wide_bar} {percent:>3}%, {eta} left");
     let bar = ProgressBar::new(work).with_style(style.expect("the template is valid"));
     let one = |scenario| run(scenario, &|done| bar.inc(done));
-    let outcomes = scenarios.par_iter().with_max_len(1).map(one).collect();
+    let together = |some: &'a [S]| some.par_iter().with_max_len(1).map(one).collect::<Vec<_>>();
+    let size = if at_once < rayon::current_num_threads() { at_once } else { usize::MAX };
+    let outcomes = scenarios.chunks(size.max(1)).flat_map(together).collect();
     bar.finish_and_clear();
     outcomes
-}
-
-/// A file that can be written. What it holds stays until there is something to replace it.
-#[derive(PartialEq)]
-pub struct Destination(PathBuf);
-
-impl Destination {
-    pub fn check(path: &Path) -> Result<Self> {
-        let is_new = !path.exists();
-        let try_it = || -> std::io::Result<_> {
-            File::options().append(true).create(true).open(path)?;
-            // A pipe such as /dev/stdout has no other name.
-            let file =
-                fs::canonicalize(path).ok().filter(|file| file.exists()).unwrap_or(path.into());
-            if is_new {
-                fs::remove_file(&file)?;
-            }
-            Ok(Self(file))
-        };
-        try_it().map_err(|error| usage!("cannot write {}: {error}", path.display()))
-    }
-
-    pub fn write(&self, contents: &[u8]) -> Result<()> {
-        fs::write(&self.0, contents)
-            .map_err(|error| failure!("cannot write {}: {error}", self.0.display()))
-    }
 }
 
 /// A column for each key. All `rows` have the same ones.

@@ -11,9 +11,11 @@ use crate::config::{ArbiterCore, Config, Idle};
 use crate::host::Placement;
 use crate::live::Pools;
 use crate::live::arbiter::{ArbiterLink, Hub, SlotCounter};
+use crate::live::fabric::{Dissent, LiveNode};
 use crate::live::idle::{Bell, Idler};
 use crate::live::layout::Layout;
-use crate::live::uplink::{Dissent, FabricLink};
+use crate::live::network::LiveRouter;
+use crate::live::uplink::{Beyond, FarLink, Outbound};
 use crate::live::wiring::Wiring;
 use crate::live::worker::{Worker, WorkerParts};
 
@@ -66,10 +68,20 @@ pub fn assemble(config: &Config, placement: &Placement, pools: &Pools) -> io::Re
         }
     };
 
-    let star = |member: &crate::config::Membership| {
-        FabricLink::star(member, layout, count, pools.nearest(&member.uplink).1, dissents.clone())
-    };
-    let mut fabric = config.membership.iter().flat_map(star);
+    let node = config.membership.as_ref().map(|member| {
+        Beyond::Fabric(Box::new(LiveNode::new(
+            member,
+            pools.nearest(&member.uplink).1,
+            dissents.clone(),
+        )))
+    });
+    let router = config.posting.as_ref().map(|posting| {
+        let pools = posting.links.iter().map(|link| pools.nearest(link).1);
+        Beyond::Network(Box::new(LiveRouter::new(posting, layout, pools)))
+    });
+    let star =
+        |beyond| FarLink::star(beyond, Outbound::of(config, &layout.adapters), layout, count);
+    let mut far = node.or(router).map(star).unwrap_or_default().into_iter();
     let policy = Arc::new(config.bridge.policy(layout.uplink()));
     let worker = |(index, wiring): (usize, Wiring)| {
         let (bridge, idler) =
@@ -77,7 +89,7 @@ pub fn assemble(config: &Config, placement: &Placement, pools: &Pools) -> io::Re
         Ok(Worker::new(
             config,
             layout,
-            WorkerParts { index, clock: *clock, bridge, wiring, fabric: fabric.next(), idler },
+            WorkerParts { index, clock: *clock, bridge, wiring, far: far.next(), idler },
         ))
     };
     let workers = Wiring::mesh(layout, links)
@@ -85,6 +97,5 @@ pub fn assemble(config: &Config, placement: &Placement, pools: &Pools) -> io::Re
         .enumerate()
         .map(worker)
         .collect::<io::Result<_>>()?;
-    drop(fabric);
     Ok(Parts { commons, workers, arbiter })
 }

@@ -150,21 +150,26 @@ impl Switch {
         self.pinned = pinned;
     }
 
-    /// The uplink is found too.
+    /// The uplink, the network and its links are found too.
     pub fn find_port(&self, name: &str) -> Result<PortId> {
         let names = || self.seats().map(|(_, seat)| seat.settings.name());
         let found = self.seats().find(|(_, seat)| seat.settings.name() == name);
-        found.map(|(port, _)| port).ok_or_else(|| match nearest(name, names()) {
-            Some(other) => usage!("there is no port {name:?}. Did you mean `{other}`?"),
-            None => usage!("there is no port {name:?}. The ports are {}", names().join(", ")),
-        })
+        let network = self.config.posting.as_ref().filter(|posting| posting.gateway.name() == name);
+        found.map(|(port, _)| port).or(network.map(|_| self.commons.layout.uplink())).ok_or_else(
+            || match nearest(name, names()) {
+                Some(other) => usage!("there is no port {name:?}. Did you mean `{other}`?"),
+                None => usage!("there is no port {name:?}. The ports are {}", names().join(", ")),
+            },
+        )
     }
 
     /// A port that is down keeps its link, and drops all that comes from it or for it.
     pub fn enable(&mut self, name: &str, is_enabled: bool) -> Result<()> {
         let port = self.find_port(name)?;
-        if port == self.commons.layout.uplink() {
-            return Err(usage!("the uplink is up for as long as the node runs"));
+        if !self.commons.layout.outputs().contains(port) {
+            return Err(usage!(
+                "{name} leads to other switches, and is up for as long as this one runs"
+            ));
         }
         self.seat(port).is_enabled = is_enabled;
         self.publish()?;

@@ -10,16 +10,18 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
-use control::{PerPort, PortId, PortSet, Slots};
+use control::network::Endpoint;
+use control::{Lane, PerPort, PortId, PortSet, Slots};
 use dataplane::Account;
 use dataplane::bridge::{Memory, Station};
+use dataplane::network::Hop;
 
 use self::assemble::{Commons, Parts, assemble};
 use self::seat::Seat;
 use super::crew::Crew;
 use super::tap::{Filter, Spout, Tap};
 use super::worker::Worker;
-use super::{Link, Pools, Port, Report, Status};
+use super::{Link, Pools, Port, PortStatus, Report, Status};
 use crate::config::{ArbiterCore, Config};
 use crate::error::{Result, failure};
 use crate::host::Placement;
@@ -37,7 +39,7 @@ pub struct Switch {
     config: Arc<Config>,
     pub placement: Placement,
     pools: Pools,
-    /// The uplink's follows the spare ones.
+    /// The uplink's, or the links', follow the spare ones.
     seats: PerPort<Option<Seat>>,
     removed: Account,
     pinned: HashSet<Station>,
@@ -76,13 +78,12 @@ impl Switch {
             blocked,
             captures,
         };
-        // With an uplink there are no spare places, so it follows the ports.
-        let seat = |(index, (settings, device))| {
-            let port = PortId::new(index);
+        let places = switch.commons.layout.seats(config.ports.len());
+        let seat = |((settings, device), port): (_, PortId)| {
             switch.seats[port] = Some(Seat::new(settings));
             (port, switch.install(port, device))
         };
-        let installed = config.devices().zip(ports).enumerate().map(seat).collect();
+        let installed = config.devices().zip(ports).zip(places).map(seat).collect();
         switch.pin_addresses();
         switch.commission(installed)?;
         Ok(switch)
@@ -104,9 +105,17 @@ impl Switch {
     }
 
     fn status_with(&self, report: Report) -> Status {
+        let mut ports: Vec<_> =
+            self.seats().map(|(port, seat)| self.port_status(port, seat, &report)).collect();
+        let mut links = Vec::new();
+        if let Some(posting) = &self.config.posting {
+            links = ports.split_off(self.config.ports.len());
+            ports.push(PortStatus::for_network(self.commons.layout.uplink(), posting, &links));
+        }
         Status {
             config: self.config.clone(),
-            ports: self.seats().map(|(port, seat)| self.port_status(port, seat, &report)).collect(),
+            ports,
+            links,
             report,
             removed: self.removed,
             slots: Slots(self.commons.slots.load(Ordering::Relaxed)),
@@ -136,6 +145,25 @@ impl Switch {
     /// The next announcement of a node that disagrees: its name and its terms, a line for each.
     pub fn take_dissent(&self) -> Option<String> {
         Some(String::from_utf8_lossy(&self.commons.dissents.pop()?).trim_end_matches('\0').into())
+    }
+
+    /// Says whether the probe has left, in a network.
+    pub fn send_probe(
+        &mut self,
+        [from, to]: [Endpoint; 2],
+        lane: Lane,
+        probe: u32,
+    ) -> Result<bool> {
+        let send = move |worker: &mut Worker| {
+            worker.router().is_some_and(|(router, now)| router.trace(now, from, to, lane, probe))
+        };
+        Ok(self.crew.ask(|_| send)?[0])
+    }
+
+    /// The reports of it that have come back since the last call.
+    pub fn take_hops(&mut self, probe: u32) -> Result<Vec<Hop>> {
+        let take = move |worker: &mut Worker| worker.router()?.0.take_hop(probe);
+        std::iter::from_fn(|| self.crew.ask(|_| take).map(|hops| hops[0]).transpose()).collect()
     }
 
     /// When the clock that stamps captured frames began.
@@ -175,10 +203,9 @@ impl Switch {
         let deadline = Instant::now() + DRAIN_LIMIT;
         // Once all inputs are closed, frames only leave, so reports need not be simultaneous.
         let is_empty = |report: Report| {
-            let has_landed = report.fabric.as_ref().is_some_and(|fabric| fabric.frames_landed > 0);
             !report.is_receiving
                 && report.total().balance() + self.removed.balance() == 0
-                && !has_landed
+                && report.landed() == 0
         };
         while !is_empty(self.crew.report()) && Instant::now() < deadline {
             thread::sleep(Duration::from_millis(1));

@@ -77,9 +77,9 @@ impl Switch {
 
     /// Tells the workers how things stand.
     pub(super) fn publish(&mut self) -> Result<()> {
-        let open = self
-            .seats()
-            .filter(|(port, seat)| seat.is_enabled && *port != self.commons.layout.uplink());
+        let open = self.seats().filter(|(port, seat)| {
+            seat.is_enabled && self.commons.layout.outputs().contains(*port)
+        });
         let plan = Plan::new(
             &self.config,
             &self.commons.layout,
@@ -107,9 +107,10 @@ impl Switch {
                 .zip(workers)
                 .for_each(|(receiver, worker)| shares[worker].receivers.push(receiver));
         }
+        let cable = layout.cable(port);
         let plug = |index: usize| {
             let share = std::mem::take(&mut shares[index]);
-            move |worker: &mut Worker| worker.plug(port, share)
+            move |worker: &mut Worker| worker.plug(port, cable, share)
         };
         self.crew.ask(plug).map(drop)
     }

@@ -61,8 +61,11 @@ fn forwarding_allocates_nothing() {
     for (port, settings) in ports() {
         let [near, far] = Device::cable(eal, 256).unwrap();
         let ends = Port::from_device(near, settings, &pools, false).unwrap().ends.unwrap();
-        workers[layout.homes[port].worker()]
-            .plug(port, Share { receivers: ends.receivers, transmitter: Some(ends.transmitter) });
+        workers[layout.homes[port].worker()].plug(
+            port,
+            None,
+            Share { receivers: ends.receivers, transmitter: Some(ends.transmitter) },
+        );
         stations.push(far.configure(PortConfig::plain(pool)).unwrap().start().unwrap());
     }
     let (mut hub, mut rng) = (arbiter.unwrap().0, fastrand::Rng::with_seed(1));

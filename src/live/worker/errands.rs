@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
-use control::{Lane, Lanes, PortId};
+use control::{Instant, Lane, Lanes, PortId};
 use dataplane::bridge::Policy;
 use dataplane::flow_control::{FlowControl, Pauses};
+use dataplane::network::Router;
 use dataplane::{Account, WhenFull};
+use dpdk::Mbuf;
 
 use super::Worker;
 use crate::live::plan::Plan;
@@ -53,8 +55,9 @@ impl Worker {
         std::mem::replace(&mut self.bridge.policy, plan.policy.clone())
     }
 
-    /// Puts `share` in the place of what it had of `port`, and returns that.
-    pub fn plug(&mut self, port: PortId, share: Share) -> Share {
+    /// Puts `share` in the place of what it had of `port`, and returns that. `cable` is which of
+    /// the uplink's the port is, if any.
+    pub fn plug(&mut self, port: PortId, cable: Option<usize>, share: Share) -> Share {
         self.arm(false);
         share
             .receivers
@@ -65,10 +68,10 @@ impl Worker {
         let mut exchange = |receiver: &mut Option<Receiver>| {
             old.receivers.extend(std::mem::replace(receiver, receivers.next()))
         };
-        if port == self.uplink {
-            if let Some(uplink) = self.uplink() {
-                exchange(&mut uplink.receiver);
-                old.transmitter = std::mem::replace(&mut uplink.transmitter, share.transmitter);
+        if let Some(index) = cable {
+            if let Some(cable) = self.uplink().map(|uplink| &mut uplink.cables()[index]) {
+                exchange(&mut cable.receiver);
+                old.transmitter = std::mem::replace(&mut cable.transmitter, share.transmitter);
             }
         } else {
             for inlet in self.inlets.iter_mut().filter(|inlet| inlet.port == port) {
@@ -101,6 +104,12 @@ impl Worker {
             .filter(|outlet| outlet.port == port)
             .for_each(|outlet| outlet.pauses = None);
         std::mem::take(&mut self.books.ledger[port])
+    }
+
+    /// If the switch is in a network, and this is the first worker.
+    pub fn router(&mut self) -> Option<(&mut Router<Mbuf>, Instant)> {
+        let now = self.books.now;
+        Some((self.uplink()?.router()?, now))
     }
 
     pub fn taps(&mut self) -> &mut Vec<Tap> {

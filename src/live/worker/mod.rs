@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use control::{Grant, Instant, Lane, Lanes, PortId, PortSet};
 use dataplane::bridge::Bridge;
-use dataplane::fabric::{Node, Permit};
+use dataplane::fabric::Permit;
 use dataplane::flow_control::Pauses;
 use dataplane::{BURST, Ingress, WhenFull};
 use dpdk::{Mbuf, Poller};
@@ -21,7 +21,7 @@ use super::idle::Idler;
 use super::layout::Layout;
 use super::plan::PortPlan;
 use super::port::{Receiver, Transmitter};
-use super::uplink::{FabricLink, Uplink};
+use super::uplink::{self, FarLink, Outbound, Uplink};
 use super::wiring::Wiring;
 use crate::clock::Clock;
 use crate::config::Config;
@@ -35,7 +35,7 @@ struct Inlet {
     port: PortId,
     receiver: Option<Receiver>,
     ingress: Ingress<Mbuf>,
-    /// In a fabric, holds the frames for other nodes.
+    /// Holds the frames for other switches, if there are any.
     remote: Option<Ingress<Mbuf>>,
     /// If its port sends pauses, the frames that can still come after one.
     headroom: Option<usize>,
@@ -64,7 +64,7 @@ pub struct Worker {
     outlets: Vec<Outlet>,
     /// Their places follow the inlets'.
     guests: Vec<Ingress<Mbuf>>,
-    fabric: Option<FabricLink>,
+    far: Option<FarLink>,
     uplink: PortId,
     permits: Vec<Permit>,
     /// The place that is polled first.
@@ -99,23 +99,20 @@ pub struct WorkerParts {
     pub clock: Clock,
     pub bridge: Bridge,
     pub wiring: Wiring,
-    pub fabric: Option<FabricLink>,
+    pub far: Option<FarLink>,
     pub idler: Idler,
 }
 
 impl Worker {
     /// It has no ports until they are plugged in.
     pub fn new(config: &Config, layout: &Layout, parts: WorkerParts) -> Self {
-        let (WorkerParts { index, clock, bridge, wiring, fabric, idler }, adapters) =
+        let (WorkerParts { index, clock, bridge, wiring, far, idler }, adapters) =
             (parts, &layout.adapters);
         let inlet = |(input, port)| Inlet {
             port,
             receiver: None,
             ingress: Ingress::new(input, WhenFull::Pause, adapters),
-            remote: config
-                .membership
-                .as_ref()
-                .map(|member| member.fabric.adapter(member.me, input, WhenFull::Pause, adapters)),
+            remote: uplink::adapter(config, input, adapters),
             headroom: None,
             pressure: Lanes::NONE,
             allowance: 0,
@@ -137,12 +134,9 @@ impl Worker {
                 .map(outlet)
                 .collect(),
             guests: if index == 0 { Ingress::guests(adapters) } else { Vec::new() },
-            fabric,
+            far,
             uplink: layout.uplink(),
-            permits: Vec::with_capacity(Node::<Mbuf>::most_permits(
-                config.nodes.len(),
-                adapters.ports - adapters.guests,
-            )),
+            permits: Vec::with_capacity(Outbound::of(config, adapters).permits),
             next_inlet: 0,
             pausing: PortSet::EMPTY,
             wiring,
@@ -156,7 +150,7 @@ impl Worker {
     }
 
     fn uplink(&mut self) -> Option<&mut Uplink> {
-        self.fabric.as_mut()?.uplink()
+        self.far.as_mut()?.uplink()
     }
 
     /// Says whether anything moved.
@@ -202,38 +196,30 @@ impl Worker {
     #[cold]
     fn arm(&mut self, is_armed: bool) {
         self.is_armed = is_armed;
-        let uplink = self
-            .fabric
-            .as_mut()
-            .and_then(FabricLink::uplink)
-            .and_then(|uplink| uplink.receiver.as_mut());
+        let cables =
+            self.far.as_mut().and_then(FarLink::uplink).into_iter().flat_map(Uplink::cables);
+        let uplink = cables.filter_map(|cable| cable.receiver.as_mut());
         let receivers = self.inlets.iter_mut().filter_map(|inlet| inlet.receiver.as_mut());
         receivers.chain(uplink).for_each(|receiver| receiver.arm(is_armed));
     }
 
-    /// Takes frames from the other nodes, and gives them those that they have granted.
+    /// Takes frames from the other switches, and gives them those that there is room for.
     #[inline]
     fn exchange(&mut self, poller: &Poller, now: Instant) -> bool {
-        let Some(fabric) = &mut self.fabric else { return false };
+        let Some(far) = &mut self.far else { return false };
         let mut was_busy = false;
-        if let Some(uplink) = fabric.uplink() {
-            was_busy = uplink.receive(poller, now);
-            uplink.unload(
-                now,
-                &mut self.guests,
-                self.wiring.signals.stalled.get(),
-                &mut self.bridge,
-                &mut self.books,
-            );
+        if let Some(uplink) = far.uplink() {
+            let guests = (&mut self.guests[..], self.wiring.signals.stalled.get());
+            was_busy = uplink.receive((poller, now), guests, &mut self.bridge, &mut self.books);
             self.guests.iter_mut().for_each(|guest| guest.announce(&mut self.wiring));
         }
-        fabric.poll_permits(now, &mut self.permits);
+        far.poll_permits(now, &mut self.permits);
         was_busy |= !self.permits.is_empty();
         for permit in self.permits.drain(..) {
             let remote = &mut self.inlets[self.wiring.place(permit.input())].remote;
-            permit.apply(remote.as_mut().expect("in a fabric every queue has one"), fabric);
+            permit.apply(remote.as_mut().expect("with an uplink every queue has one"), far);
         }
-        fabric.flush();
+        far.flush();
         was_busy
     }
 

@@ -42,8 +42,7 @@ impl Worker {
             return 0;
         };
         let (port, books, stalled) = (*port, &mut self.books, self.wiring.signals.stalled.get());
-        let unreachable =
-            self.fabric.as_ref().map_or(PortSet::EMPTY, |fabric| fabric.unreachable.get());
+        let unreachable = self.far.as_ref().map_or(PortSet::EMPTY, |far| far.unreachable.get());
         let (mut frames, mut is_held) =
             (0, inlet.pressure == Lanes::ALL && inlet.headroom.is_none());
         *allowance = (*allowance).min(0) + BYTES_PER_PASS;
@@ -90,8 +89,8 @@ impl Worker {
             }
         }
         ingress.announce(&mut self.wiring);
-        if let (Some(remote), Some(fabric)) = (remote, &mut self.fabric) {
-            remote.announce(fabric);
+        if let (Some(remote), Some(far)) = (remote, &mut self.far) {
+            remote.announce(far);
         }
         let pressure = if is_held { Lanes::ALL } else { inlet.pressure_of_queues() };
         if std::mem::replace(&mut inlet.pressure, pressure) != pressure {

@@ -6,7 +6,6 @@ use dpdk::Mbuf;
 
 use super::Worker;
 use crate::live::Report;
-use crate::live::uplink::FabricLink;
 
 impl Worker {
     #[cold]
@@ -38,13 +37,7 @@ impl Worker {
                     (pauses.paused(self.books.now), [pauses.received, pauses.sent]);
             }
         }
-        report.fabric = self.fabric.as_ref().and_then(FabricLink::counters);
-        if let Some(counters) = &report.fabric {
-            report.ledger[self.uplink] += counters.account;
-            report.queued[self.uplink] += counters.frames_leaving;
-            report.owned.insert(self.uplink);
-            report.outputs[self.uplink].frames = counters.frames_leaving;
-        }
+        self.far.iter().for_each(|far| far.report(&mut report));
         report
     }
 
@@ -63,10 +56,9 @@ impl Worker {
         self.collect_mail();
         _ = self.uplink().map(|uplink| uplink.collect_parcels());
         let mut report = self.report();
-        if let Some(counters) = &report.fabric {
-            report.ledger[self.uplink].rx_frames += counters.frames_landed as u64;
-            report.queued[self.uplink] += counters.frames_landed;
-        }
+        let landed = report.landed();
+        report.ledger[self.uplink].rx_frames += landed as u64;
+        report.queued[self.uplink] += landed;
         for port in PortSet::first(control::MAX_PORTS) {
             report.ledger[port]
                 .record_drops(DropReason::Shutdown, std::mem::take(&mut report.queued[port]));

@@ -3,9 +3,9 @@
 use control::{Answer, Instant};
 
 use super::Node;
-use crate::fabric::session::Verdict;
 use crate::fabric::wire::{self, Ack, Body, Entry, FRAMING, Header};
 use crate::fabric::{Farewell, NodeId, Rejection};
+use crate::session::Verdict;
 
 impl<F: AsRef<[u8]>> Node<F> {
     /// Takes any bytes from the uplink. If they announce a node whose terms differ, it returns

@@ -1,4 +1,4 @@
-//! Which frames belong to the present life of two nodes.
+//! Which frames belong to the present life of two nodes, or of the two ends of a link.
 //!
 //! Each end draws a random epoch, and echoes the other's. An end that sees its own epoch echoed
 //! knows that the frame is recent, and binds itself to the sender's epoch. It does that once for
@@ -7,10 +7,12 @@
 
 use control::Instant;
 
-use super::wire::Epoch;
+/// Names one life of one end of a session. It is random, and zero stands for none.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Epoch(pub u32);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Verdict {
+pub(crate) enum Verdict {
     /// It belongs to the session, which it may just have opened.
     Current,
     /// The peer has not heard our epoch yet.
@@ -21,7 +23,7 @@ pub(super) enum Verdict {
 }
 
 #[derive(Debug)]
-pub(super) struct Session {
+pub(crate) struct Session {
     mine: Epoch,
     theirs: Epoch,
     /// When the peer was last heard, if the session is open.

@@ -1,0 +1,174 @@
+//! A shape, cabled.
+
+use std::fmt;
+use std::ops::Range;
+
+use super::{Order, Route, Shape};
+use crate::{MAX_PORTS, PortId};
+
+/// A switch's number in its topology.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SwitchId(pub u32);
+
+impl SwitchId {
+    /// Its place in an array.
+    #[inline]
+    pub const fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+impl fmt::Display for SwitchId {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// A port that has a host on it. They are numbered through the network, switch by switch.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Endpoint(pub u32);
+
+impl Endpoint {
+    /// Its place in an array.
+    #[inline]
+    pub const fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// A range of endpoints.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Span {
+    /// The lowest.
+    pub first: Endpoint,
+    /// The highest, which is one of them.
+    pub last: Endpoint,
+}
+
+impl Span {
+    /// Whether `endpoint` is one of them.
+    #[inline]
+    pub fn contains(self, endpoint: Endpoint) -> bool {
+        (self.first..=self.last).contains(&endpoint)
+    }
+}
+
+/// Where a link leads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FarEnd {
+    /// The switch there.
+    pub switch: SwitchId,
+    /// Its port.
+    pub port: PortId,
+    /// Of the direction towards it.
+    pub order: Order,
+}
+
+impl FarEnd {
+    pub(super) fn new(switch: u64, port: u64, order: Order) -> Self {
+        Self { switch: SwitchId(switch as u32), port: PortId::new(port as usize), order }
+    }
+}
+
+/// Every switch's links and endpoints. A switch's links are its first ports.
+#[derive(Debug)]
+pub struct Topology {
+    shape: Shape,
+    far_ends: Vec<FarEnd>,
+    /// By switch and one more, its first far end and its first endpoint.
+    starts: Vec<(u32, u32)>,
+    homes: Vec<SwitchId>,
+}
+
+impl Topology {
+    /// The most switches, and the most endpoints.
+    pub const MOST: u64 = 1 << 22;
+
+    /// Why a network of this shape could not be run, if it could not.
+    pub fn obstacle(shape: &Shape) -> Option<String> {
+        let size = shape.size();
+        let limits = [
+            (size.radix, MAX_PORTS as u64, "ports on a switch"),
+            (size.hops - 1, Route::MOST_LINKS as u64, "links on a route"),
+            (size.switches, Self::MOST, "switches"),
+            (size.endpoints, Self::MOST, "endpoints"),
+        ];
+        let (count, most, what) = limits.into_iter().find(|(count, most, _)| count > most)?;
+        Some(format!("it has {count} {what}, and the limit is {most}"))
+    }
+
+    /// # Panics
+    /// If there is an [`obstacle`](Self::obstacle).
+    pub fn new(shape: Shape) -> Self {
+        assert_eq!(Self::obstacle(&shape), None);
+        let (mut far_ends, mut starts, mut homes) = (Vec::new(), vec![(0, 0)], Vec::new());
+        for switch in 0..shape.size().switches {
+            let endpoints = shape.cable(switch, &mut far_ends);
+            homes.extend((0..endpoints).map(|_| SwitchId(switch as u32)));
+            starts.push((far_ends.len() as u32, homes.len() as u32));
+        }
+        Self { shape, far_ends, starts, homes }
+    }
+
+    /// What it was cabled from.
+    #[inline]
+    pub fn shape(&self) -> &Shape {
+        &self.shape
+    }
+
+    /// All of them, in order.
+    pub fn switches(&self) -> impl ExactSizeIterator<Item = SwitchId> + Clone + use<> {
+        (0..self.starts.len() as u32 - 1).map(SwitchId)
+    }
+
+    /// How many there are.
+    #[inline]
+    pub fn endpoints(&self) -> usize {
+        self.homes.len()
+    }
+
+    /// The numbers of those on `switch`.
+    #[inline]
+    pub fn endpoints_of(&self, switch: SwitchId) -> Range<u32> {
+        self.starts[switch.index()].1..self.starts[switch.index() + 1].1
+    }
+
+    /// The switch that has `endpoint`.
+    #[inline]
+    pub fn home(&self, endpoint: Endpoint) -> SwitchId {
+        self.homes[endpoint.index()]
+    }
+
+    /// By port.
+    #[inline]
+    pub fn links(&self, switch: SwitchId) -> &[FarEnd] {
+        let [start, end] = [0, 1].map(|next| self.starts[switch.index() + next].0 as usize);
+        &self.far_ends[start..end]
+    }
+
+    /// A link's place among those of all switches.
+    pub fn place_of(&self, switch: SwitchId, port: PortId) -> usize {
+        self.starts[switch.index()].0 as usize + port.index()
+    }
+
+    /// Each cable once: its lower switch, that switch's port, and its other end.
+    pub fn cables(&self) -> impl Iterator<Item = (SwitchId, PortId, FarEnd)> {
+        self.switches().flat_map(|switch| {
+            let ends = self.links(switch).iter().enumerate();
+            ends.filter(move |(_, end)| switch < end.switch)
+                .map(move |(port, &end)| (switch, PortId::new(port), end))
+        })
+    }
+
+    /// Each link ahead of `route`, which is at `switch`: the switch that it leaves, and the port.
+    pub fn walk(
+        &self,
+        mut switch: SwitchId,
+        route: &Route,
+    ) -> impl Iterator<Item = (SwitchId, PortId)> {
+        route.ahead().iter().map(move |&port| {
+            let next = self.links(switch)[port.index()].switch;
+            (std::mem::replace(&mut switch, next), port)
+        })
+    }
+}

@@ -1,0 +1,30 @@
+//! What `osmosis show links` shows.
+
+use serde_json::{Value, json};
+
+use crate::error::{Result, usage};
+use crate::live::{LinkView, Status};
+
+pub(super) fn links(status: &Status) -> Result<Vec<Value>> {
+    if status.config.posting.is_none() {
+        return Err(usage!("this switch is not in a network"));
+    }
+    let row = |link: LinkView| {
+        let (end, counters) = (link.report.status, link.report.status.counters);
+        json!({
+            "link": link.port.name(),
+            "device": link.port.settings.device.name(),
+            "switch": link.far.switch.0,
+            "state": if link.port.has_link() { end.state.name() } else { "no link" },
+            "round_trip_us": end.round_trip.map(|time| time.as_micros() as u64),
+            "flow_control": if end.xoff_at.is_some() { "xon-xoff" } else { "credits" },
+            "xoff_at": end.xoff_at,
+            "tx_packets": counters.sent,
+            "rx_packets": counters.received,
+            "repeated": counters.repeated,
+            "failures": counters.failures,
+            "trouble": link.trouble(),
+        })
+    };
+    Ok(status.links().map(row).collect())
+}

@@ -1,0 +1,113 @@
+//! Sending a probe across a network, and gathering what each switch says of it.
+
+use std::time::{Duration, Instant};
+
+use control::network::{Endpoint, Topology};
+use control::{Lane, PortId};
+use dataplane::bridge::Location;
+use dataplane::ethernet::Address;
+use dataplane::network::Hop;
+use serde_json::{Value, json};
+
+use crate::config::Posting;
+use crate::error::{Result, failure, usage};
+use crate::live::{Handle, Switch};
+
+/// A probe is not sent again, since its waits would be another's.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+fn posting(switch: &Switch) -> Result<Posting> {
+    let posting = switch.config().posting.clone();
+    posting.ok_or_else(|| usage!("this switch is not in a network, so a frame crosses only it"))
+}
+
+/// `name` is an endpoint's number, or a host's address.
+fn find(switch: &Switch, Posting { topology, me, .. }: &Posting, name: &str) -> Result<Endpoint> {
+    if let Some(number) =
+        name.parse().ok().filter(|&number: &u32| (number as usize) < topology.endpoints())
+    {
+        return Ok(Endpoint(number));
+    }
+    let last = topology.endpoints() - 1;
+    let address: Address = name
+        .parse()
+        .map_err(|_| usage!("{name:?} is not a MAC address, or an endpoint from 0 to {last}"))?;
+    let station = switch.memory().table.stations().find(|(station, _)| station.address == address);
+    match station.map(|(station, _)| station.location) {
+        Some(Location::Endpoint(endpoint)) => Ok(endpoint),
+        Some(Location::Port(port)) => {
+            Ok(Endpoint(topology.endpoints_of(*me).start + port.index() as u32))
+        }
+        _ => {
+            Err(failure!("{address} has not been heard from. Ping it first, or name its endpoint"))
+        }
+    }
+}
+
+fn row(topology: &Topology, hop: &Hop) -> Value {
+    let name = |port: PortId| match port.index().checked_sub(topology.links(hop.switch).len()) {
+        None => format!("link{}", port.index()),
+        Some(place) => {
+            format!("endpoint {}", topology.endpoints_of(hop.switch).start as usize + place)
+        }
+    };
+    json!({
+        "hop": hop.index + 1,
+        "switch": hop.switch.0,
+        "in": name(hop.input),
+        "out": name(hop.output),
+        "virtual_channel": (hop.output.index() < topology.links(hop.switch).len()).then_some(hop.level.0),
+        "wait_us": hop.wait().as_nanos() as f64 / 1e3,
+    })
+}
+
+/// A row for each switch on the way from the port named `from`, or from the first.
+pub(super) fn trace(
+    switch: &Handle,
+    to: &str,
+    from: Option<&str>,
+    lane: Lane,
+) -> Result<Vec<Value>> {
+    let (posting, ends) = switch.with(|switch| {
+        let posting = posting(switch)?;
+        let (own, to) = (posting.topology.endpoints_of(posting.me), find(switch, &posting, to)?);
+        let port = from.map_or(Ok(PortId::default()), |name| switch.find_port(name))?;
+        let from = own.clone().nth(port.index()).map(Endpoint);
+        let from = from.ok_or_else(|| {
+            usage!("a trace starts at an endpoint. Name a [[port]], on a switch that has one")
+        })?;
+        Ok((posting, [from, to]))
+    })?;
+    let (topology, probe, deadline) =
+        (&posting.topology, fastrand::u32(..), Instant::now() + PATIENCE);
+    let (mut hops, mut is_sent) = (Vec::<Hop>::new(), false);
+    while Instant::now() < deadline {
+        switch.with(|switch| {
+            is_sent = is_sent || switch.send_probe(ends, lane, probe)?;
+            hops.extend(
+                switch
+                    .take_hops(probe)?
+                    .into_iter()
+                    .filter(|hop| hop.switch.index() < topology.switches().len()),
+            );
+            Ok(())
+        })?;
+        hops.sort_by_key(|hop| hop.index);
+        let is_last = |hop: &Hop| hop.output.index() >= topology.links(hop.switch).len();
+        if hops
+            .last()
+            .is_some_and(|last| is_last(last) && usize::from(last.index) + 1 == hops.len())
+        {
+            return Ok(hops.iter().map(|hop| row(topology, hop)).collect());
+        }
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    let fate = match hops.last() {
+        Some(hop) => format!("was last seen leaving switch {}", hop.switch),
+        None => "did not leave this switch".into(),
+    };
+    Err(failure!(
+        "the probe for endpoint {} {fate}. `osmosis show links` there says what is down",
+        ends[1].0
+    ))
+}

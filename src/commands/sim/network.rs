@@ -1,0 +1,192 @@
+//! `osmosis sim network`: running the scenarios, and their results.
+
+use control::network::Course;
+use itertools::Itertools;
+use serde_json::{Map, Value, json};
+
+use super::network_flags::{Flags, Variant};
+use super::results::{Forms, LOAD_LABEL, columns, counted, name, point, row};
+use super::sweep::run_all;
+use crate::error::{Result, failure};
+use crate::sim::network::{Outcome, Pattern, SLOT, Scenario};
+use crate::sim::{Plot, Series};
+use crate::table::{Table, plain};
+
+#[derive(clap::Args)]
+#[command(
+    allow_negative_numbers = true,
+    after_help = "A flag that shows `,...` takes a list, and every combination is run."
+)]
+pub struct Arguments {
+    #[command(flatten)]
+    flags: Flags,
+    #[command(flatten)]
+    forms: Forms,
+}
+
+struct Run<'a> {
+    variant: Variant,
+    scenario: &'a Scenario,
+    outcome: Outcome,
+}
+
+pub fn simulate(Arguments { flags, forms }: &Arguments) -> Result<()> {
+    let (scenarios, at_once) = flags.scenarios()?;
+    let variants: Vec<_> = scenarios.iter().map(|(variant, _)| *variant).dedup().collect();
+    let outlets = forms.check(variants.len())?;
+    let slots = (scenarios.len() * flags.slots.0) as u64;
+    let outcomes =
+        run_all(&scenarios, slots, at_once, |(_, scenario), progress| scenario.run(progress));
+    let runs = scenarios.iter().zip(outcomes);
+    let runs: Vec<_> = runs
+        .map(|((variant, scenario), outcome)| Run { variant: *variant, scenario, outcome })
+        .collect();
+
+    let rows: Vec<_> = runs.iter().map(|run| fields(run, flags)).collect();
+    outlets.write(&rows, table(&runs, &rows, &variants), || plot(&runs, &variants).svg())?;
+    let is_broken = |Run { outcome, .. }: &&Run| {
+        outcome.disordered + outcome.overflows > 0 || outcome.is_drained == Some(false)
+    };
+    runs.iter().find(is_broken).map_or(Ok(()), |run| {
+        Err(failure!(
+            "{} at load {}: packets were out of order, overflowed a buffer or were never delivered. --json says which",
+            words(&run.variant).join(", "),
+            run.scenario.traffic.load
+        ))
+    })
+}
+
+fn words(&Variant { routing, srp, arbitration, traffic }: &Variant) -> [String; 4] {
+    [
+        routing.to_string(),
+        format!("SRP {}", name(srp)),
+        format!("{} first", name(arbitration)),
+        format!("{} traffic", name(traffic)),
+    ]
+}
+
+/// Those of a variant's words that `all` share, or the routing and those that they do not.
+fn chosen_words(variant: &Variant, all: &[Variant], are_shared: bool) -> String {
+    let is_shared =
+        |place: usize| place > 0 && all.iter().map(|other| words(other)[place].clone()).all_equal();
+    let words = words(variant).into_iter().enumerate();
+    words.filter(|(place, _)| is_shared(*place) == are_shared).map(|(_, word)| word).join(", ")
+}
+
+fn title(runs: &[Run], variants: &[Variant]) -> String {
+    let Scenario { topology, slots, .. } = runs[0].scenario;
+    let size = format!(
+        "{}, {}, {slots} slots",
+        topology.shape(),
+        counted(topology.endpoints(), "endpoint")
+    );
+    [size, chosen_words(&variants[0], variants, true)]
+        .iter()
+        .filter(|part| !part.is_empty())
+        .join(", ")
+}
+
+fn fields(Run { variant, scenario, outcome }: &Run, flags: &Flags) -> Map<String, Value> {
+    let (Scenario { topology, config, traffic, .. }, Outcome { measured, counters, hotspot, .. }) =
+        (scenario, outcome);
+    let only_for = |pattern, value: Value| (traffic.pattern == pattern).then_some(value);
+    let hops: u64 = counters.hops.iter().sum();
+    let share = |course: Course| counters.hops[course as usize] as f64 / hops.max(1) as f64;
+    let settings = json!({
+        "topology": flags.topology,
+        "endpoints": topology.endpoints(),
+        "switches": topology.switches().len(),
+        "routing": variant.routing.to_string(),
+        "srp": config.srp,
+        "arbitration": name(variant.arbitration),
+        "time_to_wait_slots": config.time_to_wait.div_duration_f64(SLOT).round() as u64,
+        "traffic": name(variant.traffic),
+        "message_packets": traffic.message,
+        "sources": only_for(Pattern::Hotspot, traffic.hot_sources.into()),
+        "hot_load": only_for(Pattern::Hotspot, traffic.hot_load.into()),
+        "fanout": only_for(Pattern::Broadcast, traffic.fanout.into()),
+        "loss": scenario.loss,
+        "load": traffic.load,
+        "slots": scenario.slots,
+        "seed": scenario.seed,
+    });
+    let results = json!({
+        "offered": measured.offered,
+        "throughput": measured.throughput.mean,
+        "throughput_ci95": measured.throughput.margin,
+        "mean_wait_slots": measured.wait.map(|wait| wait.mean),
+        "mean_wait_ci95": measured.wait.and_then(|wait| wait.margin),
+        "p99_wait_slots": measured.p99_wait.map(|wait| wait.0),
+        "max_wait_slots": measured.max_wait.map(|wait| wait.0),
+        "high_mean_wait_slots": outcome.high_wait,
+        "settled": measured.is_settled,
+        "hot_throughput": hotspot.map(|hot| hot.throughput),
+        "hot_least_share": hotspot.map(|hot| hot.least_share),
+        "hot_greatest_share": hotspot.map(|hot| hot.greatest_share),
+        "hot_fairness": hotspot.map(|hot| hot.fairness),
+        "sent_packets": outcome.sent,
+        "delivered_packets": outcome.delivered,
+        "unreachable_packets": counters.unreachable,
+        "out_of_order_packets": outcome.disordered,
+        "resequenced_packets": counters.resequenced,
+        "speculative_packets": counters.speculated,
+        "expired_packets": counters.expired,
+        "resent_packets": counters.resent,
+        "links_per_packet": hops as f64 / outcome.delivered.max(1) as f64,
+        "nonminimal_share": share(Course::Nonminimal),
+        "detour_share": share(Course::Detour),
+        "link_repeats": outcome.link_repeats,
+        "xoffs": outcome.xoffs,
+        "overflows": outcome.overflows,
+        "fullest_buffer": outcome.fullest_buffer,
+        "drained": outcome.is_drained,
+        "drain_slots": outcome.is_drained.map(|_| outcome.slots.0 - u64::from(scenario.slots)),
+    });
+    row(settings).into_iter().chain(row(results)).collect()
+}
+
+fn table(runs: &[Run], rows: &[Map<String, Value>], variants: &[Variant]) -> String {
+    let extras = [
+        ("links_per_packet", "links"),
+        ("high_mean_wait_slots", "high lane's wait"),
+        ("hot_throughput", "hotspot"),
+        ("hot_fairness", "its fairness"),
+        ("unreachable_packets", "unreachable"),
+        ("drained", "drained"),
+    ];
+    let is_telling =
+        |(key, _): &(&str, _)| rows.iter().any(|row| !row[*key].is_null() && row[*key] != 0);
+    let (keys, headings): (Vec<_>, Vec<_>) = extras.into_iter().filter(is_telling).unzip();
+    let mut table = Table::new(
+        &[&["routing", "load", "throughput", "wait, slots", "p99"], &headings[..]].concat(),
+    );
+    for (Run { variant, scenario, outcome }, row) in runs.iter().zip(rows) {
+        let extra = |key: &&str| match &row[*key] {
+            number if number.is_f64() => format!("{:.3}", number.as_f64().unwrap_or_default()),
+            other => plain(other),
+        };
+        let first = [chosen_words(variant, variants, false), scenario.traffic.load.to_string()];
+        table
+            .row(first.into_iter().chain(columns(&outcome.measured)).chain(keys.iter().map(extra)));
+    }
+    let has_hotspot = variants.iter().any(|variant| variant.traffic == Pattern::Hotspot);
+    let note =
+        if has_hotspot { " At a hotspot, throughput and wait are the bystanders'." } else { "" };
+    format!("{}. Intervals are at 95% confidence.{note}\n\n{table}", title(runs, variants))
+}
+
+fn plot(runs: &[Run], variants: &[Variant]) -> Plot {
+    let series = runs.chunk_by(|a, b| a.variant == b.variant).map(|runs| Series {
+        name: chosen_words(&runs[0].variant, variants, false),
+        points: runs
+            .iter()
+            .filter_map(|run| point(run.scenario.traffic.load, &run.outcome.measured))
+            .collect(),
+    });
+    Plot {
+        title: title(runs, variants),
+        x_label: LOAD_LABEL,
+        y_label: "mean wait, slots",
+        series: series.collect(),
+    }
+}

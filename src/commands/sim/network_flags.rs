@@ -1,0 +1,303 @@
+//! The flags of `osmosis sim network`, and the scenarios that they stand for.
+
+use std::path::Path;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use control::network::{Routing, Shape, SwitchId, Topology};
+use dataplane::network::{LinkConfig, NetworkConfig};
+use itertools::{Itertools, iproduct};
+
+use super::scenarios::Toggle;
+use super::sweep::{Loads, MOST_RUNS, fraction, seed};
+use crate::config::topology::{build, read_shape};
+use crate::config::{Arbitration, Bounded, Buffer, Credits, LinkFlowControl};
+use crate::error::{Result, usage};
+use crate::host::{Megabytes, available_memory};
+use crate::sim::network::{
+    self, BITS_PER_SECOND, Failure, PACKET_BYTES, Pattern, SLOT, Scenario, Traffic,
+};
+
+const MOST_SLOTS: usize = 100_000_000;
+/// In one grant, as in the authors' model of SRP.
+const CHUNK_PACKETS: usize = 16;
+/// Links that take this many round trips to be heard again are down.
+const DEAD_ROUND_TRIPS: u32 = 32;
+/// With nothing failing, nothing is lost, so no source ever sends again unasked.
+const NEVER: u32 = u32::MAX;
+
+#[derive(clap::Args)]
+pub struct Flags {
+    /// fat-tree:RADIX,LEVELS[,PODS], dragonfly:P,A,H[,GROUPS], torus:X,Y,...[:ENDPOINTS] or a file
+    #[arg(long, value_name = "SHAPE|FILE")]
+    pub topology: String,
+    /// source, min, adaptive, val, ugal or par [default: the most adaptive that the topology has]
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
+    routing: Vec<Routing>,
+    /// Whether sources reserve their destinations
+    #[arg(long, value_name = "on|off,...", value_delimiter = ',', default_value = "on", num_args = 0..=1, default_missing_value = "on", hide_possible_values = true)]
+    srp: Vec<Toggle>,
+    /// Which packet of a priority takes a link next
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',', default_value = "oldest")]
+    arbitration: Vec<Arbitration>,
+    /// Slots that a speculative packet may wait in the network [default: two round trips of the longest link]
+    #[arg(long, value_name = "SLOTS")]
+    time_to_wait: Option<Bounded<0, 1_000_000>>,
+    /// Packets that an endpoint keeps until they are acknowledged, and promises room for
+    #[arg(long, value_name = "N", default_value = "256")]
+    endpoint_packets: Bounded<4, 65_536>,
+
+    /// How a link's receiver holds its sender
+    #[arg(long, value_name = "NAME", default_value = "auto", help_heading = "Links")]
+    flow_control: LinkFlowControl,
+    /// Packets that a virtual channel holds under credits
+    #[arg(long, value_name = "N", default_value = "32", help_heading = "Links")]
+    credits: Credits,
+    /// The most that it holds under XON and XOFF
+    #[arg(long, value_name = "N", default_value = "128", help_heading = "Links")]
+    buffer: Buffer,
+    /// What a link takes
+    #[arg(long, value_name = "SLOTS", default_value = "1", help_heading = "Links")]
+    link_delay: Bounded<1, 10_000>,
+    /// What one between the groups of a dragonfly takes
+    #[arg(long, value_name = "SLOTS", default_value = "10", help_heading = "Links")]
+    global_delay: Bounded<1, 10_000>,
+    /// The share of frames that links lose, with their credits, XONs and XOFFs
+    #[arg(long, value_name = "FRACTION", default_value = "0", value_parser = fraction, help_heading = "Links")]
+    loss: f64,
+    /// Stop a switch or cut the link between two, as in 5@1000 or 3-7@1000:4000
+    #[arg(
+        long,
+        value_name = "A[-B][@FROM[:UNTIL]],...",
+        value_delimiter = ',',
+        help_heading = "Links"
+    )]
+    fail: Vec<Failure>,
+
+    #[arg(
+        long,
+        value_name = "NAME,...",
+        value_delimiter = ',',
+        default_value = "uniform",
+        help_heading = "Traffic"
+    )]
+    traffic: Vec<Pattern>,
+    /// Offered, as a fraction of an endpoint's rate. FIRST:LAST:STEP is a range
+    #[arg(
+        long,
+        value_name = "LOAD,...",
+        value_delimiter = ',',
+        default_value = "0.5",
+        help_heading = "Traffic"
+    )]
+    load: Vec<Loads>,
+    /// Packets in each message
+    #[arg(long, value_name = "N", default_value = "8", help_heading = "Traffic")]
+    message: Bounded<1, 65_536>,
+    /// The share of messages that have the high priority
+    #[arg(long, value_name = "FRACTION", default_value = "0", value_parser = fraction, help_heading = "Traffic")]
+    high: f64,
+    /// How many overload the hotspot [default: 40, or half of a smaller network]
+    #[arg(long, value_name = "N", help_heading = "Traffic")]
+    sources: Option<Bounded<0, { Topology::MOST as usize }>>,
+    /// What each of those offers
+    #[arg(long, value_name = "LOAD", default_value = "0.5", value_parser = fraction, help_heading = "Traffic")]
+    hot_load: f64,
+    /// The endpoints in a broadcast's range [default: all]
+    #[arg(long, value_name = "N", help_heading = "Traffic")]
+    fanout: Option<Bounded<2, { Topology::MOST as usize }>>,
+    /// Slots to run. The second half is measured
+    #[arg(long, value_name = "N", default_value = "4000", help_heading = "Traffic")]
+    pub slots: Bounded<20, MOST_SLOTS>,
+    /// Go on with no new traffic until all is delivered, and say whether it was
+    #[arg(long, help_heading = "Traffic")]
+    drain: bool,
+    /// The same seed gives the same result
+    #[arg(long, value_name = "N", default_value = "1", value_parser = seed, help_heading = "Traffic")]
+    seed: u64,
+}
+
+/// One curve of a plot.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Variant {
+    pub routing: Routing,
+    pub srp: Toggle,
+    pub arbitration: Arbitration,
+    pub traffic: Pattern,
+}
+
+impl FromStr for Failure {
+    type Err = String;
+
+    fn from_str(text: &str) -> std::result::Result<Self, String> {
+        let halves = |text: &str, mark| -> Option<(u32, Option<u32>)> {
+            match text.split_once(mark) {
+                Some((a, b)) => Some((a.trim().parse().ok()?, Some(b.trim().parse().ok()?))),
+                None => Some((text.trim().parse().ok()?, None)),
+            }
+        };
+        let (what, when) = text.split_once('@').unwrap_or((text, "0"));
+        let failure =
+            halves(what, '-').zip(halves(when, ':')).map(|((a, b), (from, until))| Self {
+                switch: SwitchId(a),
+                neighbour: b.map(SwitchId),
+                slots: from..until.unwrap_or(u32::MAX),
+            });
+        failure.filter(|failure| !failure.slots.is_empty()).ok_or_else(|| {
+            "expected a switch or two, and perhaps the slots from and until, as in 5@1000 or 3-7@1000:4000".into()
+        })
+    }
+}
+
+impl Flags {
+    fn delays(&self, shape: &Shape) -> [u32; 2] {
+        let long =
+            if let Shape::Dragonfly(_) = shape { self.global_delay } else { self.link_delay };
+        [self.link_delay.0 as u32, long.0 as u32]
+    }
+
+    fn longest_delay(&self, shape: &Shape) -> u32 {
+        self.delays(shape).into_iter().fold(0, u32::max)
+    }
+
+    fn config(&self, variant: Variant, shape: &Shape) -> NetworkConfig {
+        let round_trip = 2 * self.longest_delay(shape);
+        let dead_after = DEAD_ROUND_TRIPS * round_trip.max(8);
+        let may_fail = !self.fail.is_empty() || self.loss > 0.0;
+        NetworkConfig {
+            routing: variant.routing,
+            arbitration: variant.arbitration.into(),
+            link: LinkConfig {
+                flow_control: self.flow_control.into(),
+                credits: self.credits.0 as u8,
+                buffer: self.buffer.0.max(self.credits.0) as u16,
+                // Control packets are short, and about as many as the rest.
+                packet_time: SLOT / 2,
+                dead_after: SLOT * dead_after,
+            },
+            srp: variant.srp == Toggle::On,
+            time_to_wait: SLOT
+                * self.time_to_wait.map_or(2 * round_trip.max(10), |slots| slots.0 as u32),
+            resend_after: SLOT * if may_fail { 2 * dead_after } else { NEVER },
+            flood_patience: SLOT * NEVER,
+            bits_per_second: BITS_PER_SECOND,
+            chunk_bytes: CHUNK_PACKETS * usize::from(PACKET_BYTES),
+            endpoint_packets: self.endpoint_packets.0,
+        }
+    }
+
+    fn traffic(&self, pattern: Pattern, load: f64, shape: &Shape) -> Traffic {
+        let endpoints = shape.size().endpoints as usize;
+        Traffic {
+            pattern,
+            load,
+            message: self.message.0,
+            high: self.high,
+            hot_sources: self.sources.map_or((endpoints / 2).min(40), |sources| sources.0),
+            hot_load: self.hot_load,
+            fanout: self.fanout.map_or(endpoints, |fanout| fanout.0),
+        }
+    }
+
+    fn check(&self, topology: &Topology) -> Result<()> {
+        let (endpoints, switches) = (topology.endpoints(), topology.switches().len());
+        let room = self.endpoint_packets.0
+            / if self.traffic.contains(&Pattern::Broadcast) { 4 } else { 1 };
+        if self.message.0 > room {
+            return Err(usage!(
+                "an endpoint holds {room} packets, so no --message is longer. Raise --endpoint-packets"
+            ));
+        } else if self.sources.is_some_and(|sources| sources.0 >= endpoints) {
+            return Err(usage!(
+                "--sources: there are only {} endpoints besides the hotspot",
+                endpoints - 1
+            ));
+        } else if self.fanout.is_some_and(|fanout| fanout.0 > endpoints) {
+            return Err(usage!("--fanout: there are only {endpoints} endpoints"));
+        }
+        for &Failure { switch, neighbour, .. } in &self.fail {
+            if switch.max(neighbour.unwrap_or(switch)).index() >= switches {
+                return Err(usage!("--fail: the switches are 0 to {}", switches - 1));
+            }
+            let neighbours = || topology.links(switch).iter().map(|far| far.switch);
+            if let Some(other) = neighbour.filter(|other| !neighbours().contains(other)) {
+                let list = neighbours().unique().join(", ");
+                return Err(usage!(
+                    "--fail: switch {switch} has no link to {other}. It has links to {list}"
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// Every combination, curve by curve, and how many of them fit in memory at once.
+    pub fn scenarios(&self) -> Result<(Vec<(Variant, Scenario)>, usize)> {
+        let shape = read_shape(&self.topology, Path::new(""))?;
+        let wanted = self.routing.iter().copied().map(Some).pad_using(1, |_| None);
+        let choose =
+            |wanted| Routing::choose(wanted, &shape).map_err(|problem| usage!("{problem}"));
+        let routings: Vec<_> = wanted.map(choose).try_collect()?;
+        let loads = self
+            .load
+            .iter()
+            .flat_map(|loads| loads.0.clone())
+            .sorted_by(f64::total_cmp)
+            .dedup()
+            .collect_vec();
+        let lists = [
+            routings.len(),
+            self.srp.len(),
+            self.arbitration.len(),
+            self.traffic.len(),
+            loads.len(),
+        ];
+        if lists.into_iter().fold(1, usize::saturating_mul) > MOST_RUNS {
+            return Err(usage!("that is more than the limit of {MOST_RUNS} runs"));
+        }
+        let variants = iproduct!(&self.traffic, routings, &self.srp, &self.arbitration).map(
+            |(&traffic, routing, &srp, &arbitration)| Variant {
+                routing,
+                srp,
+                arbitration,
+                traffic,
+            },
+        );
+        let variants = variants.dedup().collect_vec();
+
+        let (slots, available) =
+            (self.slots.0 as u32, available_memory().unwrap_or(Megabytes(usize::MAX)));
+        let need = |shape: &Shape| {
+            let traffic = self.traffic(Pattern::Uniform, loads[loads.len() - 1], shape);
+            network::memory(
+                shape,
+                &self.config(variants[0], shape),
+                &traffic,
+                slots,
+                self.delays(shape),
+            )
+        };
+        let topology = Arc::new(build(shape, |shape| {
+            let need = Some(need(shape)).filter(|&need| need > available)?;
+            Some(format!(
+                "it may need {need} for this many --slots and --endpoint-packets, and {available} are free"
+            ))
+        })?);
+        self.check(&topology)?;
+        let shape = topology.shape();
+        let scenario = |(variant, &load): (Variant, &f64)| {
+            let (config, traffic) =
+                (self.config(variant, shape), self.traffic(variant.traffic, load, shape));
+            let (topology, delays, failures) =
+                (topology.clone(), self.delays(shape), self.fail.clone());
+            let &Self { loss, drain: drains, seed, .. } = self;
+            (
+                variant,
+                Scenario { topology, config, traffic, delays, loss, failures, slots, drains, seed },
+            )
+        };
+        Ok((
+            iproduct!(variants.clone(), &loads).map(scenario).collect(),
+            available.0 / need(shape).0,
+        ))
+    }
+}
