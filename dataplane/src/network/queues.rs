@@ -20,8 +20,7 @@ struct Node {
 #[derive(Clone, Debug)]
 struct Output {
     waiting: Channels,
-    /// Of control packets, and of the rest.
-    backlog: [u32; 2],
+    backlog: u32,
     high_run: u8,
     roots: [Ticket; Channel::PLACES],
 }
@@ -33,17 +32,12 @@ pub(super) struct Queues {
     outputs: Vec<Output>,
 }
 
-#[inline]
-fn is_data(channel: Channel) -> usize {
-    usize::from(!Class::Control.channels().contains(channel))
-}
-
 impl Queues {
     pub const BYTES_PER_PACKET: usize = size_of::<Node>();
 
     pub fn new(ports: usize) -> Self {
         let empty =
-            Output { waiting: Channels::default(), backlog: [0; 2], high_run: 0, roots: [NONE; _] };
+            Output { waiting: Channels::default(), backlog: 0, high_run: 0, roots: [NONE; _] };
         Self { nodes: Vec::new(), outputs: vec![empty; ports] }
     }
 
@@ -57,11 +51,11 @@ impl Queues {
         self.outputs[port.index()].waiting
     }
 
-    /// Control packets go first, so only their own kind is ahead of them.
+    /// Packets of every class. Control packets would not wait behind the rest, but if they all
+    /// kept to a busy link they would take it from them.
     #[inline]
-    pub fn backlog(&self, port: PortId, class: Class) -> u32 {
-        let output = self.outputs.get(port.index());
-        output.map_or(0, |output| output.backlog[usize::from(class != Class::Control)])
+    pub fn backlog(&self, port: PortId) -> u32 {
+        self.outputs.get(port.index()).map_or(0, |output| output.backlog)
     }
 
     #[inline]
@@ -75,7 +69,7 @@ impl Queues {
         let root = &mut output.roots[channel.index()];
         *root = merge(&mut self.nodes, *root, ticket);
         output.waiting.set(channel, true);
-        output.backlog[is_data(channel)] += 1;
+        output.backlog += 1;
     }
 
     /// The first packet of a channel that has one, and its key.
@@ -92,7 +86,7 @@ impl Queues {
         let [left, right] = self.nodes[ticket as usize].children;
         output.roots[channel.index()] = merge(&mut self.nodes, left, right);
         output.waiting.set(channel, output.roots[channel.index()] != NONE);
-        output.backlog[is_data(channel)] -= 1;
+        output.backlog -= 1;
         ticket
     }
 

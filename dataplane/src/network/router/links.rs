@@ -66,7 +66,7 @@ impl<P> Router<P> {
             }
             _ => {
                 let mut look =
-                    Look { queues: &self.queues, class: packet.class(), rng: &mut self.rng };
+                    Look { queues: &self.queues, rng: &mut self.rng };
                 let to = || self.topology.home(packet.to);
                 self.navigator.reconsider(&mut packet.route, to, &mut look);
                 let ticket = self.keep(now, packet, charge);

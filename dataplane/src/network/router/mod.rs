@@ -91,7 +91,6 @@ pub struct Router<P> {
 
 struct Look<'a> {
     queues: &'a Queues,
-    class: Class,
     rng: &'a mut fastrand::Rng,
 }
 
@@ -103,7 +102,7 @@ impl Outlook for Look<'_> {
 
     #[inline]
     fn backlog(&mut self, port: PortId) -> u32 {
-        self.queues.backlog(port, self.class)
+        self.queues.backlog(port)
     }
 }
 
@@ -253,7 +252,7 @@ impl<P> Router<P> {
     #[inline]
     fn launch(&mut self, now: Instant, ticket: Ticket) -> Option<Packet<P>> {
         let packet = &mut self.store[ticket as usize].packet;
-        let mut look = Look { queues: &self.queues, class: packet.class(), rng: &mut self.rng };
+        let mut look = Look { queues: &self.queues, rng: &mut self.rng };
         let Some(route) = self.navigator.depart(self.topology.home(packet.to), &mut look) else {
             return Some(self.release(ticket));
         };
