@@ -3,6 +3,7 @@
 mod check;
 mod doctor;
 mod run;
+mod topology;
 
 use std::process::Command;
 

@@ -14,6 +14,7 @@ mod lifecycle;
 mod lossless;
 mod metrics;
 mod monitoring;
+mod network;
 mod package;
 mod pci;
 mod peers;

@@ -4,6 +4,7 @@ mod command;
 mod control_path;
 mod fabric;
 mod matchers;
+mod network;
 
 use std::process::Command;
 

@@ -159,16 +159,4 @@ impl Topology {
                 .map(move |(port, &end)| (switch, PortId::new(port), end))
         })
     }
-
-    /// Each link ahead of `route`, which is at `switch`: the switch that it leaves, and the port.
-    pub fn walk(
-        &self,
-        mut switch: SwitchId,
-        route: &Route,
-    ) -> impl Iterator<Item = (SwitchId, PortId)> {
-        route.ahead().iter().map(move |&port| {
-            let next = self.links(switch)[port.index()].switch;
-            (std::mem::replace(&mut switch, next), port)
-        })
-    }
 }

@@ -90,12 +90,9 @@ impl Fabric {
 
     /// Starts a node with this many workers, sharing the CPUs out.
     pub fn start(&mut self, node: usize, workers: usize) {
-        let workers: Vec<_> =
-            (0..workers).map(|worker| cpus()[(node + worker) % 2].to_string()).collect();
-        let flags =
-            ["--node", NAMES[node], "--arbiter-core", "inline", "--workers", &workers.join(",")];
+        let (command, flags) = (self.nodes[node].command(&self.binary), ["--node", NAMES[node]]);
         self.switches[node] =
-            Some(Switch::start(self.nodes[node].command(&self.binary), &self.file, &flags));
+            Some(Switch::start_inline(command, &self.file, (node, workers), &flags));
     }
 
     /// With [`Edge::Memif`]: starts a lone switch on each node, whose last port is the uplink.
@@ -206,10 +203,10 @@ impl Fabric {
 }
 
 /// An abstract socket could not be reached from another namespace.
-fn memif(directory: &TempDir, node: usize, port: usize) -> String {
+pub(crate) fn memif(directory: &TempDir, node: usize, port: usize) -> String {
     format!("id={port},socket={}/{node},socket-abstract=no", directory.path().display())
 }
 
-fn server(directory: &TempDir, node: usize, port: usize) -> String {
+pub(crate) fn server(directory: &TempDir, node: usize, port: usize) -> String {
     format!("net_memif{port},role=server,{}", memif(directory, node, port))
 }

@@ -92,12 +92,17 @@ impl Process {
 
     /// The most ordinary memory that it has had resident, and the hugepages that it has now.
     pub fn megabytes(&self) -> u64 {
-        let status = fs::read_to_string(self.proc("status")).unwrap();
+        self.peak_megabytes().unwrap()
+    }
+
+    /// The same, unless it has ended.
+    pub fn peak_megabytes(&self) -> Option<u64> {
+        let status = fs::read_to_string(self.proc("status")).ok()?;
         let kilobytes = |field| {
-            let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
-            line.trim_matches(|char: char| !char.is_ascii_digit()).parse::<u64>().unwrap()
+            let line = status.lines().find_map(|line| line.strip_prefix(field))?;
+            line.trim_matches(|char: char| !char.is_ascii_digit()).parse::<u64>().ok()
         };
-        (kilobytes("VmHWM") + kilobytes("HugetlbPages")) / 1024
+        Some((kilobytes("VmHWM")? + kilobytes("HugetlbPages")?) / 1024)
     }
 }
 

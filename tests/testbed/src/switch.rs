@@ -7,7 +7,7 @@ use std::process::Command;
 use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::{Metrics, Process, TempDir, http, run, tempdir, wait_for};
+use crate::{Metrics, Process, TempDir, cpus, http, run, tempdir, wait_for};
 
 /// A switch that has said that it is ready.
 pub struct Switch {
@@ -37,6 +37,22 @@ impl Switch {
         let address =
             log.split_once("http://").unwrap().1.split_once('/').unwrap().0.parse().unwrap();
         Self { binary: process.proc("exe").read_link().unwrap(), process, address, directory }
+    }
+
+    /// As the `nth` of several that share the CPUs, with the arbiter inline.
+    pub(crate) fn start_inline(
+        command: Command,
+        config: &str,
+        (nth, workers): (usize, usize),
+        arguments: &[&str],
+    ) -> Self {
+        let workers: Vec<_> =
+            (0..workers).map(|worker| cpus()[(nth + worker) % 2].to_string()).collect();
+        Self::start(
+            command,
+            config,
+            &[arguments, &["--arbiter-core", "inline", "--workers", &workers.join(",")]].concat(),
+        )
     }
 
     /// The file that it was started with.

@@ -65,8 +65,7 @@ impl<P> Router<P> {
                 self.fan_out(now, ticket, port);
             }
             _ => {
-                let mut look =
-                    Look { queues: &self.queues, rng: &mut self.rng };
+                let mut look = Look { queues: &self.queues, rng: &mut self.rng };
                 let to = || self.topology.home(packet.to);
                 self.navigator.reconsider(&mut packet.route, to, &mut look);
                 let ticket = self.keep(now, packet, charge);

@@ -1,0 +1,83 @@
+//! The network simulator's speed and memory, and how soon a live network recovers from a failure.
+//! Run it with `scripts/bench`.
+
+use std::process::{Command, ExitCode};
+use std::time::{Duration, Instant};
+
+use osmosis::traffic::Load;
+use testbed::{Edge, Exclusive, Network, Process, median};
+
+const OSMOSIS: &str = env!("CARGO_BIN_EXE_osmosis");
+const ROUNDS: usize = 3;
+const LEAST_PACKETS_PER_SECOND: f64 = 250_000.0;
+const MOST_MEGABYTES: u64 = 16_000;
+const LONGEST_OUTAGE: Duration = Duration::from_secs(1);
+const DRAGONFLIES: [(&str, &str); 2] =
+    [("dragonfly:4,8,4", "10000"), ("dragonfly:13,26,13", "600")];
+
+/// Delivered packets each second, and the most memory, with the whole process on one core.
+fn simulate((topology, slots): (&str, &str)) -> (f64, u64) {
+    let mut command = Command::new(OSMOSIS);
+    command.args(["sim", "network", "--json", "--topology", topology, "--slots", slots]);
+    let (start, mut process, mut megabytes) =
+        (Instant::now(), Process::spawn(command.env("RAYON_NUM_THREADS", "1")), 0);
+    while process.stdout().is_empty() {
+        assert!(process.exit().is_none_or(|exit| exit.success()), "{}", process.stderr());
+        megabytes = process.peak_megabytes().unwrap_or(megabytes);
+        std::thread::sleep(Duration::from_millis(20));
+    }
+    let result: serde_json::Value = serde_json::from_str(&process.stdout()).unwrap();
+    (result["delivered_packets"].as_f64().unwrap() / start.elapsed().as_secs_f64(), megabytes)
+}
+
+/// The longest that any frame took across a failure, with every pair sending and default settings.
+fn outage((topology, stations, fail): (&str, usize, fn(&mut Network))) -> Duration {
+    let mut network = Network::build(OSMOSIS, topology, ("", ""), Edge::Memif).started(1);
+    let (mut tester, load) = (network.tester(), Load::all_to_all(stations, 200).window(600));
+    tester.run(&load, Duration::from_secs(1));
+    fail(&mut network);
+    let tally = tester.run(&load, Duration::from_secs(3));
+    network.finish_without_loss(tester);
+    tally.latency(1.0)
+}
+
+fn main() -> ExitCode {
+    let failures: [(_, (_, _, fn(&mut Network))); 3] = [
+        ("a spine is killed", ("fat-tree:4,2,2", 4, |network| network.kill(2))),
+        (
+            "a link is cut",
+            ("fat-tree:4,2,2", 4, |network| {
+                _ = network.namespaces[0].run("ip link set link0 down")
+            }),
+        ),
+        (
+            "a link is cut",
+            ("dragonfly:1,2,1", 6, |network| {
+                _ = network.namespaces[0].run("ip link set link1 down")
+            }),
+        ),
+    ];
+    let mut is_met = true;
+    println!("| network | failure | longest delay of a frame, worst of {ROUNDS} |\n|---|---|---|");
+    for (what, case) in failures {
+        let worst = (0..ROUNDS).map(|_| outage(case)).max().unwrap();
+        println!("| {} | {what} | {} ms |", case.0, worst.as_millis());
+        is_met &= worst <= LONGEST_OUTAGE;
+    }
+
+    let _turn = Exclusive::acquire();
+    let rounds = [(); ROUNDS].map(|()| DRAGONFLIES.map(simulate));
+    println!("\n| topology | packets a second | us a packet | memory, MB |\n|---|---|---|---|");
+    for (place, (topology, _)) in DRAGONFLIES.iter().enumerate() {
+        let (rate, megabytes) = (median(rounds.map(|round| round[place].0)), rounds[0][place].1);
+        println!("| {topology} | {rate:.0} | {:.2} | {megabytes} |", 1e6 / rate);
+        is_met &= megabytes <= MOST_MEGABYTES && (place > 0 || rate >= LEAST_PACKETS_PER_SECOND);
+    }
+    if !is_met {
+        eprintln!(
+            "Missed: {LONGEST_OUTAGE:?}, {LEAST_PACKETS_PER_SECOND} packets a second, or {MOST_MEGABYTES} MB."
+        );
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
+}
