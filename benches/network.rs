@@ -12,8 +12,9 @@ const ROUNDS: usize = 3;
 const LEAST_PACKETS_PER_SECOND: f64 = 250_000.0;
 const MOST_MEGABYTES: u64 = 16_000;
 const LONGEST_OUTAGE: Duration = Duration::from_secs(1);
-const DRAGONFLIES: [(&str, &str); 2] =
-    [("dragonfly:4,8,4", "10000"), ("dragonfly:13,26,13", "600")];
+/// With their slots. The large one takes minutes, so it is run once, between runs of the small.
+const SMALL: (&str, &str) = ("dragonfly:4,8,4", "8000");
+const LARGE: (&str, &str) = ("dragonfly:13,26,13", "600");
 
 /// Delivered packets each second, and the most memory, with the whole process on one core.
 fn simulate((topology, slots): (&str, &str)) -> (f64, u64) {
@@ -66,13 +67,13 @@ fn main() -> ExitCode {
     }
 
     let _turn = Exclusive::acquire();
-    let rounds = [(); ROUNDS].map(|()| DRAGONFLIES.map(simulate));
+    let [a, b, large, c] = [SMALL, SMALL, LARGE, SMALL].map(simulate);
+    let small = (median([a.0, b.0, c.0]), a.1);
     println!("\n| topology | packets a second | us a packet | memory, MB |\n|---|---|---|---|");
-    for (place, (topology, _)) in DRAGONFLIES.iter().enumerate() {
-        let (rate, megabytes) = (median(rounds.map(|round| round[place].0)), rounds[0][place].1);
+    for ((topology, _), (rate, megabytes)) in [(SMALL, small), (LARGE, large)] {
         println!("| {topology} | {rate:.0} | {:.2} | {megabytes} |", 1e6 / rate);
-        is_met &= megabytes <= MOST_MEGABYTES && (place > 0 || rate >= LEAST_PACKETS_PER_SECOND);
     }
+    is_met &= small.0 >= LEAST_PACKETS_PER_SECOND && large.1 <= MOST_MEGABYTES;
     if !is_met {
         eprintln!(
             "Missed: {LONGEST_OUTAGE:?}, {LEAST_PACKETS_PER_SECOND} packets a second, or {MOST_MEGABYTES} MB."

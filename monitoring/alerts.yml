@@ -49,7 +49,7 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.instance }} will flood frames for new addresses. Raise `bridge.addresses`."}
       - alert: OsmosisNodeLost
-        expr: osmosis_fabric_node_up == 0
+        expr: osmosis_fabric_node_up == 0 or osmosis_link_up == 0
         for: 30s
         labels: {severity: critical}
-        annotations: {summary: "{{ $labels.instance }} cannot reach node {{ $labels.node }}."}
+        annotations: {summary: "{{ $labels.instance }} cannot reach {{ if $labels.link }}the switch on {{ $labels.link }}{{ else }}node {{ $labels.node }}{{ end }}."}

@@ -33,7 +33,8 @@ pub enum DropReason {
     PortDown,
     /// The output's device will never send it.
     Refused,
-    /// For a node that has no session with this one, or unacknowledged when its session ended.
+    /// For a node that has no session or a switch that has no route, or unacknowledged when that
+    /// was lost.
     Unreachable,
     /// Still queued when the switch stopped.
     Shutdown,
@@ -79,7 +80,7 @@ impl DropReason {
             Self::Stalled => "this port's reader took nothing, or paused, for `stall_timeout`",
             Self::PortDown => "this port had no link, or was taken down",
             Self::Refused => "this port's device would never send it",
-            Self::Unreachable => "for a node that had no session",
+            Self::Unreachable => "for a node that had no session, or a switch with no route",
             Self::Shutdown => "still queued when the switch stopped",
         }
     }
