@@ -16,6 +16,9 @@ const LONGEST_OUTAGE: Duration = Duration::from_secs(1);
 const SMALL: (&str, &str) = ("dragonfly:4,8,4", "8000");
 const LARGE: (&str, &str) = ("dragonfly:13,26,13", "600");
 
+/// A topology, its endpoints, and what breaks it.
+type Failure = (&'static str, usize, fn(&mut Network));
+
 /// Delivered packets each second, and the most memory, with the whole process on one core.
 fn simulate((topology, slots): (&str, &str)) -> (f64, u64) {
     let mut command = Command::new(OSMOSIS);
@@ -32,7 +35,7 @@ fn simulate((topology, slots): (&str, &str)) -> (f64, u64) {
 }
 
 /// The longest that any frame took across a failure, with every pair sending and default settings.
-fn outage((topology, stations, fail): (&str, usize, fn(&mut Network))) -> Duration {
+fn outage((topology, stations, fail): Failure) -> Duration {
     let mut network = Network::build(OSMOSIS, topology, ("", ""), Edge::Memif).started(1);
     let (mut tester, load) = (network.tester(), Load::all_to_all(stations, 200).window(600));
     tester.run(&load, Duration::from_secs(1));
@@ -43,7 +46,7 @@ fn outage((topology, stations, fail): (&str, usize, fn(&mut Network))) -> Durati
 }
 
 fn main() -> ExitCode {
-    let failures: [(_, (_, _, fn(&mut Network))); 3] = [
+    let failures: [(_, Failure); 3] = [
         ("a spine is killed", ("fat-tree:4,2,2", 4, |network| network.kill(2))),
         (
             "a link is cut",

@@ -88,11 +88,16 @@ pub fn svg(topology: &Topology) -> String {
         "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 {WIDTH} {height:.0}' font-family='sans-serif' text-anchor='middle'>\n\
          <rect width='100%' height='100%' fill='white'/>\n<g fill='none' stroke='#555' stroke-opacity='{opacity:.2}'>\n"
     );
-    for (switch, _, far) in topology.cables() {
+    for (switch, port, far) in topology.cables() {
         let ([ax, ay], [bx, by]) = (places[switch.index()], places[far.switch.index()]);
-        let bow = bow(shape, [switch, far.switch]);
+        let (bow, style) = match topology.circuit_at(switch, port) {
+            Some(_) => {
+                (0.15, " class='circuit' stroke='#d55e00' stroke-width='3' stroke-opacity='1'")
+            }
+            None => (bow(shape, [switch, far.switch]), ""),
+        };
         let [cx, cy] = [(ax + bx) / 2.0 + bow * (by - ay), (ay + by) / 2.0 - bow * (bx - ax)];
-        _ = writeln!(svg, "<path d='M{ax:.1} {ay:.1}Q{cx:.1} {cy:.1} {bx:.1} {by:.1}'/>");
+        _ = writeln!(svg, "<path d='M{ax:.1} {ay:.1}Q{cx:.1} {cy:.1} {bx:.1} {by:.1}'{style}/>");
     }
     svg += "</g>\n";
     for (switch, [x, y]) in topology.switches().zip(&places) {
@@ -109,8 +114,12 @@ pub fn svg(topology: &Topology) -> String {
             );
         }
     }
+    let circuits = match topology.circuits().len() {
+        0 => String::new(),
+        circuits => format!(", with {circuits} circuits in red"),
+    };
     svg + &format!(
-        "<text x='{}' y='{:.0}' font-size='18'>{shape}: {} endpoints on the blue switches, and {} cables between switches</text>\n</svg>\n",
+        "<text x='{}' y='{:.0}' font-size='18'>{shape}: {} endpoints on the blue switches, and {} cables between switches{circuits}</text>\n</svg>\n",
         WIDTH / 2.0,
         height - MARGIN / 2.0,
         size.endpoints,

@@ -1,9 +1,9 @@
-//! Results in columns, for a terminal.
+//! Results in columns, for a terminal or a spreadsheet.
 
 use std::fmt;
 
 use itertools::Itertools;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 /// Rows under a heading. Text is set to the left, and figures to the right.
 pub struct Table {
@@ -66,4 +66,21 @@ impl fmt::Display for Table {
         }
         Ok(())
     }
+}
+
+/// A column for each key. All `rows` have the same ones.
+pub fn csv(rows: &[Map<String, Value>]) -> Vec<u8> {
+    let field = |value: &Value| match value {
+        Value::Null => String::new(),
+        // A spreadsheet would run it as a formula.
+        Value::String(text) if text.trim_start().starts_with(['=', '+', '-', '@']) => {
+            format!("'{text}")
+        }
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    };
+    let (mut writer, fits) = (csv::Writer::from_writer(Vec::new()), "the rows are alike");
+    rows.iter().take(1).for_each(|row| writer.write_record(row.keys()).expect(fits));
+    rows.iter().for_each(|row| writer.write_record(row.values().map(field)).expect(fits));
+    writer.into_inner().expect("memory takes any text")
 }

@@ -3,7 +3,8 @@
 //! Adapters tell the [`Arbiter`] what has arrived ([`Request`]) and what has left ([`Freed`]).
 //! Each slot, it matches inputs to outputs and answers with [`Grant`]s. Between hosts, a
 //! [`Petitioner`] and a [`PacedArbiter`] speak the same protocol over links that lose messages.
-//! Between switches, [`network`] chooses the routes. Nothing here does I/O, reads a clock or
+//! Between switches, [`network`] chooses the routes, and [`plan`] the optical shortcuts.
+//! Nothing here does I/O, reads a clock or
 //! allocates for a slot or a packet.
 
 #![forbid(unsafe_code)]
@@ -16,6 +17,7 @@ mod matching;
 pub mod network;
 mod pace;
 mod paced_arbiter;
+pub mod plan;
 mod port;
 mod protocol;
 mod round_robin;

@@ -2,7 +2,7 @@
 
 use std::io::{self, BufRead, BufReader, ErrorKind, Write};
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde_json::Value;
@@ -33,6 +33,10 @@ fn broken(error: io::Error) -> Error {
 }
 
 impl Client {
+    pub fn at(socket: &Path) -> Self {
+        Self { socket: Some(socket.into()) }
+    }
+
     fn connect(&self) -> Result<UnixStream> {
         let path = self.socket.clone().unwrap_or_else(default_path);
         UnixStream::connect(&path).map_err(|error| {

@@ -1,9 +1,9 @@
-//! What `osmosis show links` shows.
+//! What `osmosis show` shows of a network.
 
 use serde_json::{Value, json};
 
 use crate::error::{Result, usage};
-use crate::live::{LinkView, Status};
+use crate::live::{LinkView, Status, Switch};
 
 pub(super) fn links(status: &Status) -> Result<Vec<Value>> {
     if status.config.posting.is_none() {
@@ -27,4 +27,14 @@ pub(super) fn links(status: &Status) -> Result<Vec<Value>> {
         })
     };
     Ok(status.links().map(row).collect())
+}
+
+pub(super) fn traffic(switch: &mut Switch) -> Result<Vec<Value>> {
+    let Some(me) = switch.config().posting.as_ref().map(|posting| posting.me) else {
+        return Err(usage!("this switch is not in a network"));
+    };
+    let sent = switch.traffic()?.into_iter().enumerate().filter(|&(_, bytes)| bytes > 0);
+    Ok(sent
+        .map(|(to, bytes)| json!({ "job": "measured", "from": me.0, "to": to, "ratio": bytes }))
+        .collect())
 }

@@ -10,7 +10,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::links::links;
+use super::links::{links, traffic};
 use super::trace::trace;
 use super::{CaptureHead, Request, Socket, View, views};
 use crate::config::{Config, PortSettings};
@@ -121,6 +121,7 @@ fn show(stream: &UnixStream, switch: &Handle, view: View) -> io::Result<()> {
         }
         (View::Fabric, Ok((status, ..))) => reply(stream, views::fabric(&status)),
         (View::Links, Ok((status, ..))) => reply(stream, links(&status)),
+        (View::Traffic, Ok(_)) => reply(stream, switch.with(traffic)),
     }
 }
 

@@ -29,6 +29,8 @@ pub enum View {
     Fabric,
     /// The links of a switch in a network
     Links,
+    /// The bytes that its ports have sent to each other switch, as the rows of a jobs file
+    Traffic,
 }
 
 fn state(status: &Status, port: &PortStatus) -> &'static str {

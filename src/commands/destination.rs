@@ -25,6 +25,10 @@ impl Destination {
         try_it().map_err(|error| usage!("cannot write {}: {error}", path.display()))
     }
 
+    pub fn is(&self, path: &Path) -> bool {
+        fs::canonicalize(path).is_ok_and(|file| file == self.0)
+    }
+
     pub fn write(&self, contents: &[u8]) -> Result<()> {
         fs::write(&self.0, contents)
             .map_err(|error| failure!("cannot write {}: {error}", self.0.display()))

@@ -7,6 +7,7 @@ mod destination;
 mod doctor;
 mod journal;
 mod manual;
+mod plan;
 mod port;
 mod run;
 mod show;
@@ -22,6 +23,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::admin::Request;
 use crate::error::{Result, failure};
@@ -42,7 +44,7 @@ enum Command {
     Check(check::Arguments),
     /// Say whether this host is ready, and what would mend it
     Doctor(doctor::Arguments),
-    /// Print a running switch's ports, addresses, queues, drops, arbiter, fabric or links
+    /// Print a running switch's ports, addresses, queues, drops, arbiter, fabric, links or traffic
     Show(show::Arguments),
     /// Watch a running switch's rates and queues
     Top(top::Arguments),
@@ -58,6 +60,8 @@ enum Command {
     Demo(demo::Arguments),
     /// Print a network's size, cables, hops and cost; draw it, or write the files that run it
     Topology(topology::Arguments),
+    /// Choose where optical links should go, from the jobs that run on a topology
+    Plan(plan::Arguments),
     /// Run the same adapters and arbiter in virtual time
     #[command(subcommand)]
     Sim(sim::Model),
@@ -86,6 +90,7 @@ pub fn main() -> ExitCode {
         Command::Check(arguments) => check::check(&arguments),
         Command::Demo(arguments) => demo::demo(&arguments),
         Command::Topology(arguments) => topology::topology(&arguments),
+        Command::Plan(arguments) => plan::plan(&arguments),
         Command::Sim(model) => model.simulate(),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
@@ -102,4 +107,10 @@ fn print(result: impl Display) -> Result<()> {
         }
         _ => Ok(()),
     }
+}
+
+/// On standard error, if that is a terminal.
+fn progress_bar(work: u64) -> ProgressBar {
+    let style = ProgressStyle::with_template("{wide_bar} {percent:>3}%, {eta} left");
+    ProgressBar::new(work).with_style(style.expect("the template is valid"))
 }

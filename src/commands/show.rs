@@ -29,21 +29,32 @@ pub struct Arguments {
     /// Print one JSON object for each row. For ports it has more fields than the table
     #[arg(long)]
     json: bool,
+    /// Print the same fields as CSV
+    #[arg(long, conflicts_with = "json")]
+    csv: bool,
     #[command(flatten)]
     client: Client,
 }
 
-pub fn show(&Arguments { view, json, ref client }: &Arguments) -> Result<()> {
+pub fn show(&Arguments { view, json, csv, ref client }: &Arguments) -> Result<()> {
     if json {
         let (rows, _) = client.call(&Request::Show(view))?;
         return if rows.is_empty() { Ok(()) } else { print(rows.join("\n")) };
     }
     let mut rows = client.rows(&Request::Show(view))?;
+    if csv {
+        let objects = rows.iter().filter_map(Value::as_object).cloned().collect_vec();
+        return match view {
+            View::Traffic if rows.is_empty() => print("job,from,to,ratio"),
+            _ => print(String::from_utf8_lossy(&crate::table::csv(&objects))),
+        };
+    }
     let fields = || rows.iter().take(1).filter_map(Value::as_object).flatten();
     let columns: Vec<String> = fields().map(|(key, _)| key.clone()).collect();
     match view {
         View::Drops if rows.is_empty() => print("No frame has been lost."),
         View::Queues if rows.is_empty() => print("No frame is waiting."),
+        View::Traffic if rows.is_empty() => print("No frame has been sent to another switch."),
         _ if rows.is_empty() => {
             print(format_args!("There are no {}.", plain(&serde_json::json!(view))))
         }

@@ -8,12 +8,11 @@ use serde::de::DeserializeOwned;
 
 use crate::error::{Result, nearest, usage};
 
-const MAX_BYTES: usize = 1 << 20;
 /// How much of a user's text is quoted back.
 const QUOTED_CHARS: usize = 100;
 
-pub(super) fn parse<T: DeserializeOwned>(path: &Path) -> Result<T> {
-    let text = read(path).map_err(|error| error.about(path.display()))?;
+pub(super) fn parse<T: DeserializeOwned>(path: &Path, most_mebibytes: usize) -> Result<T> {
+    let text = read(path, most_mebibytes).map_err(|error| error.about(path.display()))?;
     toml::from_str(&text).map_err(|error| {
         let problem = explain(error.message());
         let Some(before) = error.span().and_then(|span| text.get(..span.start)) else {
@@ -34,14 +33,19 @@ pub(super) fn parse_table<T: DeserializeOwned>(text: &str) -> Result<T> {
     })
 }
 
-fn read(path: &Path) -> Result<String> {
+pub(super) fn read_bytes(path: &Path, most_mebibytes: usize) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     File::open(path)
-        .and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
+        .and_then(|file| file.take((most_mebibytes << 20) as u64 + 1).read_to_end(&mut bytes))
         .map_err(|error| usage!("cannot read the file: {error}"))?;
-    if bytes.len() > MAX_BYTES {
-        return Err(usage!("the file is over the limit of 1 MiB"));
+    if bytes.len() > most_mebibytes << 20 {
+        return Err(usage!("the file is over the limit of {most_mebibytes} MiB"));
     }
+    Ok(bytes)
+}
+
+fn read(path: &Path, most_mebibytes: usize) -> Result<String> {
+    let bytes = read_bytes(path, most_mebibytes)?;
     if matches!(bytes[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [0, _, ..] | [_, 0, ..]) {
         return Err(usage!("the file is UTF-16 or not text. Save it as UTF-8"));
     }
@@ -53,7 +57,7 @@ fn read(path: &Path) -> Result<String> {
     Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
 }
 
-fn quote(text: &str) -> String {
+pub(super) fn quote(text: &str) -> String {
     let printable = |char: char| if char.is_control() { ' ' } else { char };
     let cut = if text.chars().count() > QUOTED_CHARS { "..." } else { "" };
     text.chars().take(QUOTED_CHARS).map(printable).chain(cut.chars()).collect()

@@ -6,6 +6,7 @@ mod change;
 mod device;
 mod fabric;
 mod file;
+pub mod jobs;
 mod network;
 mod port;
 pub mod topology;
@@ -31,6 +32,8 @@ use self::network::{LinkSettings, NetworkSettings};
 pub use self::port::{Overflow, PortSettings};
 pub use self::values::{BitRate, Bounded, Cpu, MetricsAddress, Period, SocketPath};
 use crate::error::{Result, usage};
+
+const MOST_MEBIBYTES: usize = 1;
 
 /// A whole file.
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -105,7 +108,7 @@ impl Default for Config {
 impl Config {
     /// Reads a file, checking each value by itself. Call [`settle`](Self::settle) next.
     pub fn load(path: &Path) -> Result<Self> {
-        Ok(Self { directory: path.parent().map(Into::into), ..file::parse(path)? })
+        Ok(Self { directory: path.parent().map(Into::into), ..file::parse(path, MOST_MEBIBYTES)? })
     }
 
     /// Gives each port its name and MTU, and checks the values against each other.

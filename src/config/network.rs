@@ -12,7 +12,7 @@ use dataplane::network::{self, LinkConfig, NetworkConfig, wire};
 use serde::{Deserialize, Serialize};
 
 use super::port::{DEFAULT_MTU, MAX_MTU, MIN_MTU};
-use super::topology::{build, read_shape};
+use super::topology::Design;
 use super::values::{BitRate, Bounded, Period, as_text};
 use super::{Config, Device, PortSettings};
 use crate::error::{Result, usage};
@@ -192,7 +192,7 @@ impl Config {
             ));
         };
         let directory = self.directory.as_deref().unwrap_or(Path::new(""));
-        let topology = Arc::new(build(read_shape(name, directory)?, live_obstacle)?);
+        let topology = Arc::new(Design::read(name, directory)?.build(live_obstacle)?);
         let (shape, me, switches) =
             (topology.shape(), SwitchId(number.0 as u32), topology.switches().len());
         if me.index() >= switches {
@@ -208,8 +208,12 @@ impl Config {
                 self.ports.len()
             ));
         }
-        let routing = Routing::choose(settings.routing.map(|name| name.0), shape)
-            .map_err(|problem| usage!("{problem}"))?;
+        let routing = Routing::choose(
+            settings.routing.map(|name| name.0),
+            shape,
+            !topology.circuits().is_empty(),
+        )
+        .map_err(|problem| usage!("{problem}"))?;
         settings.routing = Some(RoutingName(routing));
         if settings.credits.0 > settings.buffer.0 {
             return Err(usage!(

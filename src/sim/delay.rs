@@ -20,6 +20,11 @@ impl<T> Delay<T> {
         self.messages.push_back((now + self.length, message));
     }
 
+    /// What [`receive`](Self::receive) would give.
+    pub fn arriving(&self, now: Slots) -> impl Iterator<Item = &T> {
+        self.messages.iter().take_while(move |(due, _)| *due <= now).map(|(_, message)| message)
+    }
+
     #[inline]
     pub fn receive(&mut self, now: Slots) -> Option<T> {
         Some(self.messages.pop_front_if(|(due, _)| *due <= now)?.1)

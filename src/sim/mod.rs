@@ -3,9 +3,10 @@
 pub mod crossbar;
 mod delay;
 pub mod fabric;
+pub mod link;
 mod measure;
 pub mod network;
 mod plot;
 
 pub use self::measure::{Estimate, Measurement};
-pub use self::plot::{Plot, Series};
+pub use self::plot::{Axis, Plot, Series};

@@ -1,9 +1,12 @@
-//! Curves on a logarithmic axis, as SVG.
+//! Curves, as SVG.
 
+use plotters::coord::Shift;
 use plotters::element::DashedPathElement;
 use plotters::prelude::*;
 
 use super::Estimate;
+
+type Drawn = Result<(), Box<dyn std::error::Error>>;
 
 const WIDTH: u32 = 900;
 const CHART_HEIGHT: u32 = 540;
@@ -20,25 +23,54 @@ const COLOURS: [RGBColor; 7] = [
     RGBColor(86, 180, 233),
     RGBColor(0, 0, 0),
 ];
-/// A logarithmic axis has no zero, so smaller values are drawn here.
-const FLOOR: f64 = 0.01;
+
+#[derive(Clone, Copy)]
+pub enum Axis {
+    /// From 0 to 1.
+    Share,
+    /// Logarithmic. That has no zero, so smaller values are drawn at this one.
+    Decades(f64),
+}
+
+impl Axis {
+    fn place(self, value: f64) -> f64 {
+        match self {
+            Self::Share => value,
+            Self::Decades(floor) => value.max(floor).log10(),
+        }
+    }
+
+    /// Whole decades round `values`, and the most labels that fall on whole ones.
+    fn range(self, values: impl Iterator<Item = f64> + Clone) -> (std::ops::Range<f64>, usize) {
+        let Self::Decades(_) = self else { return (0.0..1.0, 11) };
+        let places = values.map(|value| self.place(value));
+        let least = places.clone().reduce(f64::min).unwrap_or(0.0).floor();
+        let most = places.fold(least + 1.0, f64::max).ceil();
+        (least..most, ((most - least) as usize + 1).min(11))
+    }
+
+    fn label(self, place: f64) -> String {
+        match self {
+            Self::Share => format!("{place:.1}"),
+            Self::Decades(_) if (-2.0..=5.0).contains(&place) => {
+                format!("{:.*}", (-place).max(0.0) as usize, 10f64.powf(place))
+            }
+            Self::Decades(_) => format!("1e{place:.0}"),
+        }
+    }
+}
 
 pub struct Series {
     pub name: String,
     pub points: Vec<(f64, Estimate)>,
 }
 
-/// Its horizontal axis runs from 0 to 1.
 pub struct Plot {
     pub title: String,
-    pub x_label: &'static str,
-    pub y_label: &'static str,
+    /// Each axis has a label.
+    pub x: (&'static str, Axis),
+    pub y: (&'static str, Axis),
     pub series: Vec<Series>,
-}
-
-/// The bottom of the confidence interval, the mean and the top.
-fn span(Estimate { mean, margin }: Estimate) -> [f64; 3] {
-    [-1.0, 0.0, 1.0].map(|side| (mean + side * margin.unwrap_or(0.0)).max(FLOOR))
 }
 
 impl Plot {
@@ -46,44 +78,62 @@ impl Plot {
     pub const MOST_SERIES: usize = 2 * COLOURS.len();
 
     pub fn svg(&self) -> String {
-        let mut svg = String::new();
-        let height = CHART_HEIGHT + LEGEND_LINE * (self.series.len() as u32 + 1);
-        self.draw(SVGBackend::with_string(&mut svg, (WIDTH, height)))
-            .expect("a string takes any drawing");
+        Self::stack(std::slice::from_ref(self))
+    }
+
+    /// One under another.
+    pub fn stack(plots: &[Self]) -> String {
+        let (mut svg, height) = (String::new(), |plot: &Self| {
+            CHART_HEIGHT + LEGEND_LINE * (plot.series.len() as u32 + 1)
+        });
+        let draw = |mut rest: DrawingArea<SVGBackend, Shift>| -> Drawn {
+            rest.fill(&WHITE)?;
+            for plot in plots {
+                let area;
+                (area, rest) = rest.split_vertically(height(plot));
+                plot.draw(&area)?;
+            }
+            Ok(rest.present()?)
+        };
+        let backend = SVGBackend::with_string(&mut svg, (WIDTH, plots.iter().map(height).sum()));
+        draw(backend.into_drawing_area()).expect("a string takes any drawing");
         svg
     }
 
-    /// Whole decades round the means.
-    fn y_range(&self) -> std::ops::Range<f64> {
-        let points = self.series.iter().flat_map(|series| &series.points);
-        let decades = points.map(|point| span(point.1)[1].log10());
-        let least = decades.clone().reduce(f64::min).unwrap_or(0.0).floor();
-        let most = decades.fold(least, f64::max).floor() + 1.0;
-        10f64.powf(least)..10f64.powf(most)
+    /// A point's place across, and those of the bottom of its interval, its mean and the top.
+    fn places(&self, &(x, Estimate { mean, margin }): &(f64, Estimate)) -> (f64, [f64; 3]) {
+        (
+            self.x.1.place(x),
+            [-1.0, 0.0, 1.0].map(|side| self.y.1.place(mean + side * margin.unwrap_or(0.0))),
+        )
     }
 
-    fn draw(&self, backend: SVGBackend) -> Result<(), Box<dyn std::error::Error>> {
-        let area = backend.into_drawing_area();
-        area.fill(&WHITE)?;
+    fn draw(&self, area: &DrawingArea<SVGBackend, Shift>) -> Drawn {
+        let all = self.series.iter().flat_map(|series| &series.points);
+        let (x_range, x_labels) = self.x.1.range(all.clone().map(|point| point.0));
+        let (y_range, y_labels) = self.y.1.range(all.map(|point| point.1.mean));
         let (above, legend) = area.split_vertically(CHART_HEIGHT);
         let mut chart = ChartBuilder::on(&above)
             .caption(&self.title, (FONT, 22))
             .margin(20)
             .x_label_area_size(50)
             .y_label_area_size(70)
-            .build_cartesian_2d(0.0..1.0, self.y_range().log_scale())?;
+            .build_cartesian_2d(x_range, y_range)?;
         chart
             .configure_mesh()
-            .x_desc(self.x_label)
-            .y_desc(self.y_label)
-            .y_label_formatter(&|value| format!("{}", (value / FLOOR).round() * FLOOR))
+            .x_desc(self.x.0)
+            .y_desc(self.y.0)
+            .x_labels(x_labels)
+            .y_labels(y_labels)
+            .x_label_formatter(&|&place| self.x.1.label(place))
+            .y_label_formatter(&|&place| self.y.1.label(place))
             .label_style((FONT, 17))
             .max_light_lines(0)
             .draw()?;
         for (index, Series { name, points }) in self.series.iter().enumerate() {
             let colour = COLOURS[index % COLOURS.len()];
             let (style, gap) = (colour.stroke_width(2), if index < COLOURS.len() { 0 } else { 4 });
-            let means = || points.iter().map(|&(x, y)| (x, span(y)[1]));
+            let means = || points.iter().map(|point| self.places(point)).map(|(x, y)| (x, y[1]));
             match gap {
                 0 => chart.draw_series(LineSeries::new(means(), style))?,
                 _ => chart.draw_series(DashedLineSeries::new(means(), 6, gap, style))?,
@@ -91,11 +141,11 @@ impl Plot {
             let y = (LEGEND_LINE * index as u32 + LEGEND_LINE / 2) as i32;
             legend.draw(&DashedPathElement::new([(90, y), (116, y)], 6, gap, style))?;
             legend.draw(&Text::new(name.as_str(), (126, y - 6), (FONT, 17)))?;
-            chart.draw_series(points.iter().map(|&(x, y)| {
-                let [bottom, mean, top] = span(y);
+            chart.draw_series(points.iter().map(|point| {
+                let (x, [bottom, mean, top]) = self.places(point);
                 ErrorBar::new_vertical(x, bottom, mean, top, colour.filled(), 6)
             }))?;
         }
-        Ok(area.present()?)
+        Ok(())
     }
 }

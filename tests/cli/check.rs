@@ -37,9 +37,9 @@ fn everything_but_the_device_has_a_default() {
 
 #[test]
 fn what_it_prints_is_a_file_that_means_the_same() {
-    let examples = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/examples")).unwrap();
-    let mut files: Vec<_> =
-        examples.map(|entry| std::fs::read_to_string(entry.unwrap().path()).unwrap()).collect();
+    let examples =
+        [include_str!("../../examples/switch.toml"), include_str!("../../examples/fabric.toml")];
+    let mut files = Vec::from(examples.map(String::from));
     files.push(format!(
         "workers = [1, 2]\nstall_timeout = '1.5s'\narbiter.core = 3\n{PORT}name = 'a\"\\ ü'"
     ));

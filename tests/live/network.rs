@@ -171,6 +171,32 @@ fn a_dragonfly_goes_round_a_cut() {
 }
 
 #[test]
+fn a_plan_from_measured_traffic_runs_live() {
+    let Some(mut ring) = network("torus:5", STEADY, Edge::Memif).map(|ring| ring.started(1)) else {
+        return;
+    };
+    let (directory, mut tester) = (tempdir().unwrap(), ring.tester());
+    let load = Load::default().send(0, [Station(2)], 1000).send(1, [Station(2)], 1000);
+    let is_enough = |tally: &Tally| tally.frames[0][2].min(tally.frames[1][2]) > 2000;
+    let sent = run_until(&mut tester, &load, is_enough).bytes[0][2];
+    let sent = sent + tester.drain(testbed::PATIENCE).bytes[0][2];
+    let row = json!({ "job": "measured", "from": 0, "to": 2, "ratio": sent });
+    assert_eq!(ring.switch(0).show("traffic"), [row]);
+    let (file, other) = (directory.path().join("plan.toml"), ring.switch(1).socket());
+    let mut plan = ring.switch(0).tool("plan --topology torus:5 --links 1 --json");
+    let plan = run(plan.arg("--socket").arg(other).arg("--write").arg(&file));
+    assert_eq!(serde_json::from_str::<Value>(&plan).unwrap()["links"], json!([[0, 2]]));
+    ring.finish_without_loss(tester);
+
+    let mut planned = network(file.to_str().unwrap(), STEADY, Edge::Memif).unwrap().started(1);
+    let mut tester = planned.tester();
+    run_until(&mut tester, &load, is_enough);
+    assert!(planned.metrics(0).sum("network_hops_total", &["optical"]) > 2000);
+    assert_eq!(trace(&mut planned, 0, "2").len(), 2);
+    planned.finish_without_loss(tester);
+}
+
+#[test]
 fn a_wrong_cable_and_a_wrong_file_are_named() {
     let Some(mut network) = network(TREE, STEADY, Edge::Hosts) else { return };
     network.files[0] = network.files[0]

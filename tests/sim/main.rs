@@ -3,22 +3,37 @@
 mod command;
 mod control_path;
 mod fabric;
+mod link;
 mod matchers;
 mod network;
+mod optics;
 
 use std::process::Command;
 
 use serde_json::Value;
 
-fn command(flags: &str) -> Command {
+fn osmosis(words: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_osmosis"));
-    command.args(["sim", "crossbar"]).args(flags.split_whitespace());
+    command.args(words.split_whitespace());
     command
 }
 
-fn runs(flags: &str) -> Vec<Value> {
-    let lines = testbed::run(command(flags).arg("--json"));
+fn objects(command: &mut Command) -> Vec<Value> {
+    let lines = testbed::run(command.arg("--json"));
     lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+#[track_caller]
+fn number(run: &Value, field: &str) -> f64 {
+    run[field].as_f64().unwrap_or_else(|| panic!("{run} has no {field}"))
+}
+
+fn command(flags: &str) -> Command {
+    osmosis(&format!("sim crossbar {flags}"))
+}
+
+fn runs(flags: &str) -> Vec<Value> {
+    objects(&mut command(flags))
 }
 
 /// One field of each run of a sweep.

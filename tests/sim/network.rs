@@ -5,20 +5,14 @@ use std::process::Command;
 use serde_json::Value;
 use testbed::{assert_refused, run, tempdir};
 
+use crate::{objects, osmosis};
+
 fn command(flags: &str) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_osmosis"));
-    command.args(["sim", "network"]).args(flags.split_whitespace());
-    command
+    osmosis(&format!("sim network {flags}"))
 }
 
 fn runs<const RUNS: usize>(flags: &str) -> [Value; RUNS] {
-    let lines = run(command(flags).arg("--json"));
-    lines
-        .lines()
-        .map(|line| serde_json::from_str(line).unwrap())
-        .collect::<Vec<_>>()
-        .try_into()
-        .unwrap()
+    objects(&mut command(flags)).try_into().unwrap()
 }
 
 fn figures<const RUNS: usize>(field: &str, flags: &str) -> [f64; RUNS] {

@@ -4,6 +4,7 @@
 //! [`Navigator`], which writes a whole [`Route`] into each packet that starts there. No route can
 //! deadlock, because every hop takes a virtual channel that is later in one fixed [`Order`].
 
+mod circuit;
 mod dragonfly;
 mod fat_tree;
 mod faults;
@@ -18,6 +19,7 @@ mod topology;
 mod torus;
 mod tree;
 
+pub use circuit::{Atlas, Circuit};
 pub use dragonfly::Dragonfly;
 pub use fat_tree::FatTree;
 pub use faults::Bulletin;

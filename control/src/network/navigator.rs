@@ -47,7 +47,11 @@ impl Navigator {
     /// A route to a switch that has endpoints, if there is any.
     #[inline]
     pub fn depart(&self, to: SwitchId, outlook: &mut impl Outlook) -> Option<Route> {
-        if let Shape::Graph(_) = self.topology.shape() {
+        if let Some(route) =
+            self.topology.shortcut([self.me, to]).filter(|route| self.is_clear(route))
+        {
+            return Some(*route);
+        } else if let Shape::Graph(_) = self.topology.shape() {
             return self.search().route(to, Course::Minimal);
         }
         for _ in 0..DRAWS {

@@ -12,11 +12,13 @@ pub enum Course {
     Nonminimal,
     /// Round something that has failed.
     Detour,
+    /// By a circuit.
+    Optical,
 }
 
 impl Course {
     /// Every course, in the order of their discriminants.
-    pub const ALL: [Self; 3] = [Self::Minimal, Self::Nonminimal, Self::Detour];
+    pub const ALL: [Self; 4] = [Self::Minimal, Self::Nonminimal, Self::Detour, Self::Optical];
 
     /// The course's name in metrics.
     pub const fn name(self) -> &'static str {
@@ -24,6 +26,7 @@ impl Course {
             Self::Minimal => "minimal",
             Self::Nonminimal => "nonminimal",
             Self::Detour => "detour",
+            Self::Optical => "optical",
         }
     }
 }

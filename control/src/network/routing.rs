@@ -42,10 +42,11 @@ impl Routing {
         }
     }
 
-    /// `wanted` or the default, if `shape` can have it.
-    pub fn choose(wanted: Option<Self>, shape: &Shape) -> Result<Self, String> {
+    /// `wanted` or the default, if `shape` can have it. Where circuits are or might be `planned`,
+    /// the default is the one that a plan reckons with.
+    pub fn choose(wanted: Option<Self>, shape: &Shape, planned: bool) -> Result<Self, String> {
         let all = Self::all_for(shape);
-        match wanted.unwrap_or(all[0]) {
+        match wanted.unwrap_or(if planned { Self::Source } else { all[0] }) {
             routing if all.contains(&routing) => Ok(routing),
             routing => {
                 Err(format!("{shape} has no `{routing}` routing. It has {}", Self::list(all)))

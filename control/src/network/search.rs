@@ -37,7 +37,7 @@ impl Search {
         for _ in 0..Route::MOST_LINKS {
             rng.shuffle(&mut tips);
             for Tip { way, switch, came } in std::mem::take(&mut tips) {
-                for (port, far) in topology.links(switch).iter().enumerate() {
+                for (port, far) in topology.electrical_links(switch).iter().enumerate() {
                     let port = PortId::new(port);
                     let level = came.map_or(Level(0), |(last, at)| far.order.level_after(last, at));
                     let (position, best) =

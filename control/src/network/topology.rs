@@ -1,9 +1,12 @@
 //! A shape, cabled.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
+use std::sync::Arc;
 
-use super::{Order, Route, Shape};
+use super::circuit::OPTICAL;
+use super::{Atlas, Circuit, Order, Route, Shape};
 use crate::{MAX_PORTS, PortId};
 
 /// A switch's number in its topology.
@@ -70,7 +73,8 @@ impl FarEnd {
     }
 }
 
-/// Every switch's links and endpoints. A switch's links are its first ports.
+/// Every switch's links and endpoints. A switch's links are its first ports, and of those its
+/// circuits are the last.
 #[derive(Debug)]
 pub struct Topology {
     shape: Shape,
@@ -78,6 +82,9 @@ pub struct Topology {
     /// By switch and one more, its first far end and its first endpoint.
     starts: Vec<(u32, u32)>,
     homes: Vec<SwitchId>,
+    circuits: Vec<Circuit>,
+    /// By source and destination.
+    shortcuts: BTreeMap<[SwitchId; 2], Route>,
 }
 
 impl Topology {
@@ -107,7 +114,83 @@ impl Topology {
             homes.extend((0..endpoints).map(|_| SwitchId(switch as u32)));
             starts.push((far_ends.len() as u32, homes.len() as u32));
         }
-        Self { shape, far_ends, starts, homes }
+        Self { shape, far_ends, starts, homes, circuits: Vec::new(), shortcuts: BTreeMap::new() }
+    }
+
+    /// One that has no circuits yet, with these.
+    pub fn with_circuits(self, circuits: Vec<Circuit>) -> Result<Self, String> {
+        if circuits.is_empty() {
+            return Ok(self);
+        }
+        let (atlas, mut shortcuts) = (Atlas::new(Arc::new(self)), BTreeMap::new());
+        let base = atlas.topology();
+        let mut links: Vec<_> = base.switches().map(|switch| base.links(switch).to_vec()).collect();
+        for Circuit { ends: ends @ [a, b], carries, .. } in &circuits {
+            let refuse = |problem: String| format!("circuit [{a}, {b}]: {problem}");
+            let is_unfit = |switch: &&SwitchId| {
+                switch.index() >= links.len() || base.endpoints_of(**switch).is_empty()
+            };
+            if let Some(switch) =
+                ends.iter().chain(carries.iter().flatten().flatten()).find(is_unfit)
+            {
+                return Err(refuse(format!("there is no switch {switch} with endpoints")));
+            }
+            let ports = ends.map(|end| links[end.index()].len());
+            if a == b
+                || (0..2).any(|end| ports[end] + base.endpoints_of(ends[end]).len() == MAX_PORTS)
+            {
+                return Err(refuse(format!(
+                    "it needs two switches that each use fewer than {MAX_PORTS} ports"
+                )));
+            }
+            for (near, far) in [(0, 1), (1, 0)] {
+                links[ends[near].index()].push(FarEnd::new(
+                    ends[far].0.into(),
+                    ports[far] as u64,
+                    OPTICAL,
+                ));
+                for &pair @ [from, to] in &carries[near] {
+                    let route =
+                        atlas.shortcut(pair, [ends[near], ends[far]], PortId::new(ports[near]));
+                    let route = route.ok_or_else(|| {
+                        refuse(format!("the route of [{from}, {to}] by it is too long"))
+                    })?;
+                    if from == to || shortcuts.insert(pair, route).is_some() {
+                        return Err(refuse(format!(
+                            "[{from}, {to}] is not two switches, or is listed twice"
+                        )));
+                    }
+                }
+            }
+        }
+        let mut starts = base.starts.clone();
+        (0..links.len()).for_each(|switch| {
+            starts[switch + 1].0 = starts[switch].0 + links[switch].len() as u32
+        });
+        let (shape, homes) = (base.shape.clone(), base.homes.clone());
+        Ok(Self { shape, far_ends: links.concat(), starts, homes, circuits, shortcuts })
+    }
+
+    /// In the order of their ports.
+    pub fn circuits(&self) -> &[Circuit] {
+        &self.circuits
+    }
+
+    /// The one at a port, if that is not a cable.
+    pub fn circuit_at(&self, switch: SwitchId, port: PortId) -> Option<&Circuit> {
+        let nth = port.index().checked_sub(self.electrical_links(switch).len())?;
+        self.circuits.iter().filter(|circuit| circuit.ends.contains(&switch)).nth(nth)
+    }
+
+    /// Detours and broadcasts keep to these, so that circuits carry only what was planned.
+    pub(super) fn electrical_links(&self, switch: SwitchId) -> &[FarEnd] {
+        let links = self.links(switch);
+        &links[..links.len() - links.iter().rev().take_while(|far| far.order == OPTICAL).count()]
+    }
+
+    #[inline]
+    pub(super) fn shortcut(&self, pair: [SwitchId; 2]) -> Option<&Route> {
+        self.shortcuts.get(&pair)
     }
 
     /// What it was cabled from.

@@ -27,7 +27,7 @@ fn grow(root: SwitchId, topology: &Topology, faults: &Faults) -> Vec<(SwitchId, 
     let (mut tree, mut next) = (vec![(root, None)], 0);
     let mut is_in: Vec<_> = topology.switches().map(|switch| switch == root).collect();
     while let Some(&(switch, _)) = tree.get(next) {
-        for (port, far) in topology.links(switch).iter().enumerate() {
+        for (port, far) in topology.electrical_links(switch).iter().enumerate() {
             if !is_in[far.switch.index()] && faults.is_up(topology, switch, PortId::new(port)) {
                 is_in[far.switch.index()] = true;
                 tree.push((far.switch, Some(far.port)));

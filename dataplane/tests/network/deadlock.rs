@@ -8,6 +8,7 @@ use control::network::{
     Bulletin, Course, Endpoint, Graph, Level, Navigator, Outlook, Route, Routing, Shape, Span,
     SwitchId, Topology,
 };
+use control::plan::{Budget, Demand, Method, plan};
 use control::{Lane, PortId, PortSet};
 use dataplane::Mode;
 use dataplane::network::{Channel, Class};
@@ -271,4 +272,32 @@ fn nor_of_a_graph() {
         Shape::Graph(Graph::new(vec![1; 9], ring.chain([[0, 4], [0, 4]]).collect()).unwrap()),
         &[2, 2],
     );
+}
+
+#[test]
+fn nor_have_routes_over_planned_circuits() {
+    for shape in ["torus:6,5", "dragonfly:1,3,2"] {
+        let base = || Topology::new(shape.parse().unwrap());
+        let switches = base().switches().collect::<Vec<_>>();
+        let pairs = switches.iter().flat_map(|&a| switches.iter().map(move |&b| [a, b]));
+        let demands: Vec<_> =
+            pairs.filter(|[a, b]| a != b).map(|pair| Demand { pair, ratio: 1.0 }).collect();
+        let how = (Method::ExtendedEfi, Budget { circuits: 8, ports: 2 });
+        let circuits = plan((Arc::new(base()), &[]), &demands, how, &|| {}).circuits;
+        let circuits = circuits.into_iter().map(|(circuit, _)| circuit).collect();
+        let topology = Arc::new(base().with_circuits(circuits).unwrap());
+        for &routing in Routing::all_for(topology.shape()) {
+            let (mut routes, case) = (Routes::default(), format!("{shape}, {routing}"));
+            routes.add(&topology, routing, &[], None);
+            assert!(routes.courses.contains(Course::Optical.name()), "{case}");
+            // The first circuit is dark, or a cable beside it is cut.
+            let switch = topology.circuits()[0].ends[0];
+            for port in [0, topology.links(switch).len() - 1].map(PortId::new) {
+                routes.add(&topology, routing, &[(switch, port)], None);
+            }
+            assert!(Level(routes.levels()) <= routing.levels(topology.shape()), "{case}");
+            assert!(!routes.has_cycle(&topology, Class::at), "{case}");
+            assert!(routes.has_cycle(&topology, |class, _| class.at(Level(0))), "{case}");
+        }
+    }
 }

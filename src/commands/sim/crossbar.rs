@@ -1,9 +1,12 @@
 //! `osmosis sim crossbar`: running the scenarios, and their results.
 
+use std::path::PathBuf;
+
 use itertools::Itertools;
 use serde_json::{Map, Value, json};
 
-use super::results::{Forms, LOAD_LABEL, columns, counted, if_settled, name, point, row};
+use super::commands;
+use super::results::{Forms, columns, counted, if_settled, name, point, row, wait_against_load};
 use super::scenarios::{Flags, Requests, Variant};
 use super::sweep::run_all;
 use crate::error::Result;
@@ -21,6 +24,9 @@ pub struct Arguments {
     flags: Flags,
     #[command(flatten)]
     forms: Forms,
+    /// Write each slot's fibre and colour for the 128 optical modules to a CSV file, and check them
+    #[arg(long, value_name = "FILE", help_heading = "Results")]
+    commands: Option<PathBuf>,
 }
 
 struct Run {
@@ -30,9 +36,11 @@ struct Run {
 }
 
 pub fn simulate(arguments: &Arguments) -> Result<()> {
-    let (flags, scenarios) = (&arguments.flags, arguments.flags.scenarios()?);
+    let (flags, mut scenarios) = (&arguments.flags, arguments.flags.scenarios()?);
     let variants: Vec<_> = scenarios.iter().map(|(variant, _)| *variant).dedup().collect();
     let outlets = arguments.forms.check(variants.len())?;
+    let prepare = |path| commands::prepare(path, &mut scenarios, &outlets);
+    let commands_file = arguments.commands.as_deref().map(prepare).transpose()?;
 
     let slots = (scenarios.len() * flags.slots.0) as u64;
     let runs = run_all(&scenarios, slots, usize::MAX, |&(variant, scenario), progress| Run {
@@ -47,7 +55,10 @@ pub fn simulate(arguments: &Arguments) -> Result<()> {
     }
 
     let rows: Vec<_> = runs.iter().map(|run| fields(run, flags)).collect();
-    outlets.write(&rows, table(&runs, &variants, flags), || plot(&runs, &variants, flags).svg())
+    outlets.write(&rows, table(&runs, &variants, flags), || plot(&runs, &variants, flags).svg())?;
+    commands_file
+        .zip(runs[0].outcome.optics.as_ref())
+        .map_or(Ok(()), |(file, optics)| commands::write(&file, optics))
 }
 
 /// The words for what a variant is run under, as against what it is.
@@ -138,6 +149,7 @@ fn fields(Run { variant, scenario, outcome }: &Run, flags: &Flags) -> Map<String
         "settled": measured.is_settled,
         "cells": outcome.cells,
         "speculative_cells": outcome.speculative_cells,
+        "optical_cells": outcome.optics.as_ref().map(|optics| optics.delivered),
     }))
 }
 
@@ -161,10 +173,5 @@ fn plot(runs: &[Run], variants: &[Variant], flags: &Flags) -> Plot {
         name: label(&runs[0].variant, variants),
         points: runs.iter().filter_map(point).collect(),
     });
-    Plot {
-        title: title(variants, flags),
-        x_label: LOAD_LABEL,
-        y_label: "mean wait, slots",
-        series: series.collect(),
-    }
+    wait_against_load(title(variants, flags), series.collect())
 }

@@ -1,7 +1,9 @@
 //! `osmosis sim`. It needs no root and does not start DPDK.
 
+mod commands;
 mod crossbar;
 mod fabric;
+mod link;
 mod network;
 mod network_flags;
 mod results;
@@ -18,6 +20,8 @@ pub enum Model {
     Fabric(Box<fabric::Arguments>),
     /// Many switches in a topology: throughput and wait for a routing at a load
     Network(Box<network::Arguments>),
+    /// One link with real line codes: goodput, buffer and residual errors at a distance and error rate
+    Link(Box<link::Arguments>),
 }
 
 impl Model {
@@ -26,6 +30,7 @@ impl Model {
             Self::Crossbar(arguments) => crossbar::simulate(arguments),
             Self::Fabric(arguments) => fabric::simulate(arguments),
             Self::Network(arguments) => network::simulate(arguments),
+            Self::Link(arguments) => link::simulate(arguments),
         }
     }
 }

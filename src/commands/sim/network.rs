@@ -5,7 +5,7 @@ use itertools::Itertools;
 use serde_json::{Map, Value, json};
 
 use super::network_flags::{Flags, Variant};
-use super::results::{Forms, LOAD_LABEL, columns, counted, name, point, row};
+use super::results::{Forms, columns, counted, name, point, row, wait_against_load};
 use super::sweep::run_all;
 use crate::error::{Result, failure};
 use crate::sim::network::{Outcome, Pattern, SLOT, Scenario};
@@ -34,7 +34,7 @@ pub fn simulate(Arguments { flags, forms }: &Arguments) -> Result<()> {
     let (scenarios, at_once) = flags.scenarios()?;
     let variants: Vec<_> = scenarios.iter().map(|(variant, _)| *variant).dedup().collect();
     let outlets = forms.check(variants.len())?;
-    let slots = (scenarios.len() * flags.slots.0) as u64;
+    let slots = scenarios.iter().map(|(_, scenario)| u64::from(scenario.slots)).sum();
     let outcomes =
         run_all(&scenarios, slots, at_once, |(_, scenario), progress| scenario.run(progress));
     let runs = scenarios.iter().zip(outcomes);
@@ -80,10 +80,15 @@ fn title(runs: &[Run], variants: &[Variant]) -> String {
         topology.shape(),
         counted(topology.endpoints(), "endpoint")
     );
-    [size, chosen_words(&variants[0], variants, true)]
-        .iter()
-        .filter(|part| !part.is_empty())
-        .join(", ")
+    let circuits = Some(topology.circuits().len()).filter(|&circuits| circuits > 0);
+    [
+        size,
+        circuits.map(|circuits| counted(circuits, "circuit")).unwrap_or_default(),
+        chosen_words(&variants[0], variants, true),
+    ]
+    .iter()
+    .filter(|part| !part.is_empty())
+    .join(", ")
 }
 
 fn fields(Run { variant, scenario, outcome }: &Run, flags: &Flags) -> Map<String, Value> {
@@ -135,6 +140,9 @@ fn fields(Run { variant, scenario, outcome }: &Run, flags: &Flags) -> Map<String
         "links_per_packet": hops as f64 / outcome.delivered.max(1) as f64,
         "nonminimal_share": share(Course::Nonminimal),
         "detour_share": share(Course::Detour),
+        "optical_share": share(Course::Optical),
+        "switch_time_slots": scenario.switch_time,
+        "throughput_while_switching": outcome.while_switching,
         "link_repeats": outcome.link_repeats,
         "xoffs": outcome.xoffs,
         "overflows": outcome.overflows,
@@ -147,15 +155,19 @@ fn fields(Run { variant, scenario, outcome }: &Run, flags: &Flags) -> Map<String
 
 fn table(runs: &[Run], rows: &[Map<String, Value>], variants: &[Variant]) -> String {
     let extras = [
+        ("offered", "offered"),
         ("links_per_packet", "links"),
+        ("optical_share", "optical"),
+        ("throughput_while_switching", "while switching"),
         ("high_mean_wait_slots", "high lane's wait"),
         ("hot_throughput", "hotspot"),
         ("hot_fairness", "its fairness"),
         ("unreachable_packets", "unreachable"),
         ("drained", "drained"),
     ];
-    let is_telling =
-        |(key, _): &(&str, _)| rows.iter().any(|row| !row[*key].is_null() && row[*key] != 0);
+    let is_telling = |(key, _): &(&str, _)| {
+        rows.iter().any(|row| !row[*key].is_null() && row[*key].as_f64() != Some(0.0))
+    };
     let (keys, headings): (Vec<_>, Vec<_>) = extras.into_iter().filter(is_telling).unzip();
     let mut table = Table::new(
         &[&["routing", "load", "throughput", "wait, slots", "p99"], &headings[..]].concat(),
@@ -183,10 +195,5 @@ fn plot(runs: &[Run], variants: &[Variant]) -> Plot {
             .filter_map(|run| point(run.scenario.traffic.load, &run.outcome.measured))
             .collect(),
     });
-    Plot {
-        title: title(runs, variants),
-        x_label: LOAD_LABEL,
-        y_label: "mean wait, slots",
-        series: series.collect(),
-    }
+    wait_against_load(title(runs, variants), series.collect())
 }

@@ -1,23 +1,28 @@
 //! The flags of `osmosis sim network`, and the scenarios that they stand for.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::Arc;
+use std::time::Duration;
 
+use clap::builder::ArgPredicate;
 use control::network::{Routing, Shape, SwitchId, Topology};
 use dataplane::network::{LinkConfig, NetworkConfig};
 use itertools::{Itertools, iproduct};
 
 use super::scenarios::Toggle;
 use super::sweep::{Loads, MOST_RUNS, fraction, seed};
-use crate::config::topology::{build, read_shape};
-use crate::config::{Arbitration, Bounded, Buffer, Credits, LinkFlowControl};
+use crate::config::jobs::Jobs;
+use crate::config::topology::Design;
+use crate::config::{Arbitration, Bounded, Buffer, Credits, LinkFlowControl, Period};
 use crate::error::{Result, usage};
 use crate::host::{Megabytes, available_memory};
 use crate::sim::network::{
-    self, BITS_PER_SECOND, Failure, PACKET_BYTES, Pattern, SLOT, Scenario, Traffic,
+    self, BITS_PER_SECOND, Failure, JobMix, PACKET_BYTES, Pattern, SLOT, Scenario, Traffic,
 };
 
+const DEFAULT_SLOTS: u32 = 4000;
+const MOST_SWITCH_TIME: Duration = Duration::from_secs(10);
 const MOST_SLOTS: usize = 100_000_000;
 /// In one grant, as in the authors' model of SRP.
 const CHUNK_PACKETS: usize = 16;
@@ -73,15 +78,24 @@ pub struct Flags {
         help_heading = "Links"
     )]
     fail: Vec<Failure>,
+    /// What the circuit switch takes to make the circuits that a plan has marked as new
+    #[arg(long, value_name = "DURATION", default_value = "20ms", help_heading = "Links")]
+    switch_time: Period<0>,
 
+    /// Who sends to whom [default: uniform, or jobs with --jobs]
     #[arg(
         long,
         value_name = "NAME,...",
         value_delimiter = ',',
         default_value = "uniform",
+        default_value_if("jobs", ArgPredicate::IsPresent, "jobs"),
+        hide_default_value = true,
         help_heading = "Traffic"
     )]
     traffic: Vec<Pattern>,
+    /// A jobs file, as for `osmosis plan`. The default routing is then `source`, as a plan expects
+    #[arg(long, value_name = "FILE", help_heading = "Traffic")]
+    jobs: Vec<PathBuf>,
     /// Offered, as a fraction of an endpoint's rate. FIRST:LAST:STEP is a range
     #[arg(
         long,
@@ -106,9 +120,9 @@ pub struct Flags {
     /// The endpoints in a broadcast's range [default: all]
     #[arg(long, value_name = "N", help_heading = "Traffic")]
     fanout: Option<Bounded<2, { Topology::MOST as usize }>>,
-    /// Slots to run. The second half is measured
-    #[arg(long, value_name = "N", default_value = "4000", help_heading = "Traffic")]
-    pub slots: Bounded<20, MOST_SLOTS>,
+    /// Slots to run. The second half is measured [default: 4000, and twice --switch-time if there are new circuits]
+    #[arg(long, value_name = "N", help_heading = "Traffic")]
+    slots: Option<Bounded<20, MOST_SLOTS>>,
     /// Go on with no new traffic until all is delivered, and say whether it was
     #[arg(long, help_heading = "Traffic")]
     drain: bool,
@@ -160,10 +174,10 @@ impl Flags {
         self.delays(shape).into_iter().fold(0, u32::max)
     }
 
-    fn config(&self, variant: Variant, shape: &Shape) -> NetworkConfig {
+    fn config(&self, variant: Variant, shape: &Shape, switch_time: u32) -> NetworkConfig {
         let round_trip = 2 * self.longest_delay(shape);
         let dead_after = DEAD_ROUND_TRIPS * round_trip.max(8);
-        let may_fail = !self.fail.is_empty() || self.loss > 0.0;
+        let may_fail = !self.fail.is_empty() || self.loss > 0.0 || switch_time > 0;
         NetworkConfig {
             routing: variant.routing,
             arbitration: variant.arbitration.into(),
@@ -230,12 +244,35 @@ impl Flags {
         Ok(())
     }
 
+    /// In slots, and zero if no circuit is new.
+    fn switch_time(&self, design: &Design) -> Result<u32> {
+        if self.switch_time.0 > MOST_SWITCH_TIME {
+            return Err(usage!("--switch-time is at most {} s", MOST_SWITCH_TIME.as_secs()));
+        }
+        let has_new = design.circuits.iter().any(|circuit| circuit.is_new);
+        Ok(if has_new { self.switch_time.0.div_duration_f64(SLOT).round() as u32 } else { 0 })
+    }
+
+    fn jobs(&self, topology: &Topology) -> Result<Arc<JobMix>> {
+        let demands = Jobs::read(&self.jobs, topology)?.demands();
+        if demands.is_empty() && self.traffic.contains(&Pattern::Jobs) {
+            return Err(usage!(
+                "no job sends from one switch to another. Name a file that has some with --jobs"
+            ));
+        }
+        Ok(Arc::new(JobMix::new(&demands, topology)))
+    }
+
     /// Every combination, curve by curve, and how many of them fit in memory at once.
     pub fn scenarios(&self) -> Result<(Vec<(Variant, Scenario)>, usize)> {
-        let shape = read_shape(&self.topology, Path::new(""))?;
+        let design = Design::read(&self.topology, Path::new(""))?;
+        let (switch_time, is_planned) =
+            (self.switch_time(&design)?, !design.circuits.is_empty() || !self.jobs.is_empty());
         let wanted = self.routing.iter().copied().map(Some).pad_using(1, |_| None);
-        let choose =
-            |wanted| Routing::choose(wanted, &shape).map_err(|problem| usage!("{problem}"));
+        let choose = |wanted| {
+            Routing::choose(wanted, &design.shape, is_planned)
+                .map_err(|problem| usage!("{problem}"))
+        };
         let routings: Vec<_> = wanted.map(choose).try_collect()?;
         let loads = self
             .load
@@ -264,19 +301,21 @@ impl Flags {
         );
         let variants = variants.dedup().collect_vec();
 
-        let (slots, available) =
-            (self.slots.0 as u32, available_memory().unwrap_or(Megabytes(usize::MAX)));
+        let (slots, available) = (
+            self.slots.map_or(DEFAULT_SLOTS + 2 * switch_time, |slots| slots.0 as u32),
+            available_memory().unwrap_or(Megabytes(usize::MAX)),
+        );
         let need = |shape: &Shape| {
             let traffic = self.traffic(Pattern::Uniform, loads[loads.len() - 1], shape);
             network::memory(
                 shape,
-                &self.config(variants[0], shape),
+                &self.config(variants[0], shape, switch_time),
                 &traffic,
                 slots,
                 self.delays(shape),
             )
         };
-        let topology = Arc::new(build(shape, |shape| {
+        let topology = Arc::new(design.build(|shape| {
             let need = Some(need(shape)).filter(|&need| need > available)?;
             Some(format!(
                 "it may need {need} for this many --slots and --endpoint-packets, and {available} are free"
@@ -284,15 +323,30 @@ impl Flags {
         })?);
         self.check(&topology)?;
         let shape = topology.shape();
+        let jobs = self.jobs(&topology)?;
         let scenario = |(variant, &load): (Variant, &f64)| {
-            let (config, traffic) =
-                (self.config(variant, shape), self.traffic(variant.traffic, load, shape));
+            let (config, traffic) = (
+                self.config(variant, shape, switch_time),
+                self.traffic(variant.traffic, load, shape),
+            );
             let (topology, delays, failures) =
                 (topology.clone(), self.delays(shape), self.fail.clone());
             let &Self { loss, drain: drains, seed, .. } = self;
             (
                 variant,
-                Scenario { topology, config, traffic, delays, loss, failures, slots, drains, seed },
+                Scenario {
+                    topology,
+                    config,
+                    traffic,
+                    jobs: jobs.clone(),
+                    switch_time,
+                    delays,
+                    loss,
+                    failures,
+                    slots,
+                    drains,
+                    seed,
+                },
             )
         };
         Ok((

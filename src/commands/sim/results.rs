@@ -6,11 +6,11 @@ use clap::ValueEnum;
 use itertools::Itertools;
 use serde_json::{Map, Value, json};
 
-use super::sweep::csv;
 use crate::commands::destination::Destination;
 use crate::commands::print;
 use crate::error::{Result, usage};
-use crate::sim::{Estimate, Measurement, Plot};
+use crate::sim::{Axis, Estimate, Measurement, Plot, Series};
+use crate::table::csv;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Results")]
@@ -49,6 +49,10 @@ impl Forms {
 }
 
 impl Outlets {
+    pub fn has(&self, file: &Destination) -> bool {
+        self.csv.iter().chain(&self.plot).any(|own| own == file)
+    }
+
     pub fn write(
         self,
         rows: &[Map<String, Value>],
@@ -99,4 +103,7 @@ pub fn point(load: f64, measured: &Measurement) -> Option<(f64, Estimate)> {
     Some((load, measured.wait.filter(|_| measured.is_settled)?))
 }
 
-pub const LOAD_LABEL: &str = "load (a curve ends where the queues keep growing)";
+pub fn wait_against_load(title: String, series: Vec<Series>) -> Plot {
+    let x = ("load (a curve ends where the queues keep growing)", Axis::Share);
+    Plot { title, x, y: ("mean wait, slots", Axis::Decades(0.01)), series }
+}

@@ -398,6 +398,7 @@ impl Flags {
             },
             slots: Slots(self.slots.0 as u64),
             seed: self.seed,
+            has_optics: false,
         })
     }
 }

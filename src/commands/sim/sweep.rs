@@ -2,9 +2,9 @@
 
 use std::str::FromStr;
 
-use indicatif::{ProgressBar, ProgressStyle};
 use rayon::prelude::*;
-use serde_json::{Map, Value};
+
+use crate::commands::progress_bar;
 
 pub const MOST_RUNS: usize = 10_000;
 
@@ -57,27 +57,13 @@ pub fn run_all<'a, S: Sync, O: Send>(
     at_once: usize,
     run: impl Fn(&S, &dyn Fn(u64)) -> O + Sync,
 ) -> Vec<O> {
-    let style = ProgressStyle::with_template("{wide_bar} {percent:>3}%, {eta} left");
-    let bar = ProgressBar::new(work).with_style(style.expect("the template is valid"));
+    let bar = progress_bar(work);
     let one = |scenario| run(scenario, &|done| bar.inc(done));
     let together = |some: &'a [S]| some.par_iter().with_max_len(1).map(one).collect::<Vec<_>>();
     let size = if at_once < rayon::current_num_threads() { at_once } else { usize::MAX };
     let outcomes = scenarios.chunks(size.max(1)).flat_map(together).collect();
     bar.finish_and_clear();
     outcomes
-}
-
-/// A column for each key. All `rows` have the same ones.
-pub fn csv(rows: &[Map<String, Value>]) -> Vec<u8> {
-    let field = |value: &Value| match value {
-        Value::Null => String::new(),
-        Value::String(text) => text.clone(),
-        other => other.to_string(),
-    };
-    let (mut writer, fits) = (csv::Writer::from_writer(Vec::new()), "the rows are alike");
-    writer.write_record(rows[0].keys()).expect(fits);
-    rows.iter().for_each(|row| writer.write_record(row.values().map(field)).expect(fits));
-    writer.into_inner().expect("memory takes any text")
 }
 
 #[cfg(test)]

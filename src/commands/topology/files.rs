@@ -7,18 +7,18 @@ use std::path::Path;
 
 use control::network::{Routing, Shape, SwitchId, Topology};
 
-use crate::config::topology::graph_file;
+use crate::config::topology::file_of;
 use crate::error::{Result, usage};
 
 const GRAPH: &str = "topology.toml";
 const SCRIPT: &str = "namespaces";
 
+fn needs_file(topology: &Topology) -> bool {
+    matches!(topology.shape(), Shape::Graph(_)) || !topology.circuits().is_empty()
+}
+
 fn switch_file(topology: &Topology, switch: SwitchId, routing: Routing) -> String {
-    let name = if let Shape::Graph(_) = topology.shape() {
-        GRAPH.into()
-    } else {
-        topology.shape().to_string()
-    };
+    let name = if needs_file(topology) { GRAPH.into() } else { topology.shape().to_string() };
     let links = topology.links(switch).iter().enumerate().map(|(port, far)| {
         format!(
             "\n[[link]] # to link{} of switch {}\ndevice = \"link{port}\"\n",
@@ -58,9 +58,7 @@ pub fn write(directory: &Path, topology: &Topology, routing: Routing) -> Result<
         ("cables.csv".into(), cables(topology)),
         (SCRIPT.into(), include_str!("namespaces.sh").into()),
     ]);
-    if let Shape::Graph(graph) = topology.shape() {
-        files.push((GRAPH.into(), graph_file(graph)));
-    }
+    files.extend(needs_file(topology).then(|| (GRAPH.into(), file_of(topology))));
     if let Some(taken) = files
         .iter()
         .map(|(name, _)| directory.join(name))

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::destination::Destination;
 use super::print;
 use crate::config::live_obstacle;
-use crate::config::topology::{build, read_shape};
+use crate::config::topology::Design;
 use crate::drawing;
 use crate::error::{Result, usage};
 
@@ -56,8 +56,8 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    fn facts(&self, shape: &Shape, routing: Routing) -> Value {
-        let Size { endpoints, switches, radix, cables, hops } = shape.size();
+    fn facts(&self, shape: &Shape, (size, circuits): (Size, usize), routing: Routing) -> Value {
+        let Size { endpoints, switches, radix, cables, hops } = size;
         let cost = endpoints as f64 * (self.nic_cost + self.endpoint_cable_cost)
             + switches as f64 * self.switch_cost
             + cables as f64 * self.link_cost;
@@ -70,6 +70,7 @@ impl Arguments {
             "groups": if let Shape::Dragonfly(dragonfly) = shape { Some(dragonfly.groups()) } else { None },
             "endpoint_cables": endpoints,
             "link_cables": cables,
+            "circuits": (circuits > 0).then_some(circuits),
             "max_hops": hops,
             "routing": routing.to_string(),
             "virtual_channels": routing.levels(shape).0,
@@ -82,6 +83,7 @@ impl Arguments {
 fn text(facts: &Value) -> String {
     let line = |(key, value): (&String, &Value)| {
         let remark = match &**key {
+            "circuits" => " (of those)",
             "max_hops" => " (switches on a minimal route)",
             "virtual_channels" => " (in each class, with those for detours)",
             _ => "",
@@ -102,21 +104,37 @@ fn text(facts: &Value) -> String {
 }
 
 pub fn topology(arguments: &Arguments) -> Result<()> {
-    let shape = read_shape(&arguments.topology, Path::new(""))?;
-    let routing =
-        Routing::choose(arguments.routing, &shape).map_err(|problem| usage!("{problem}"))?;
-    let facts = arguments.facts(&shape, routing);
-    let picture = arguments.svg.as_deref().map(Destination::check).transpose()?;
-    if picture.is_some() || arguments.write.is_some() {
-        let topology = build(shape, |shape| {
+    let design = Design::read(&arguments.topology, Path::new(""))?;
+    let (shape, circuits) = (design.shape.clone(), design.circuits.len());
+    let routing = Routing::choose(arguments.routing, &shape, circuits > 0)
+        .map_err(|problem| usage!("{problem}"))?;
+    let (picture, mut size) =
+        (arguments.svg.as_deref().map(Destination::check).transpose()?, shape.size());
+    if picture.as_ref().is_some_and(|file| file.is(Path::new(&arguments.topology))) {
+        return Err(usage!("--svg would replace the topology's own file. Name another"));
+    }
+    if picture.is_some() || arguments.write.is_some() || circuits > 0 {
+        let topology = design.build(|shape| {
             let to_run = arguments.write.as_ref().and_then(|_| live_obstacle(shape));
             to_run.or_else(|| picture.as_ref().and_then(|_| drawing::obstacle(shape)))
         })?;
+        let ports =
+            |switch| (topology.links(switch).len() + topology.endpoints_of(switch).len()) as u64;
+        (size.radix, size.cables) =
+            (topology.switches().map(ports).fold(0, u64::max), size.cables + circuits as u64);
+        if arguments.write.is_some() && size.radix > dpdk::MAX_PORTS as u64 {
+            return Err(usage!(
+                "with its circuits a switch has {} ports, and a live one has at most {}. Plan with fewer --ports",
+                size.radix,
+                dpdk::MAX_PORTS
+            ));
+        }
         arguments
             .write
             .as_deref()
             .map_or(Ok(()), |directory| files::write(directory, &topology, routing))?;
         picture.map_or(Ok(()), |file| file.write(drawing::svg(&topology).as_bytes()))?;
     }
+    let facts = arguments.facts(&shape, (size, circuits), routing);
     print(if arguments.json { facts.to_string() } else { text(&facts) })
 }

@@ -160,6 +160,13 @@ impl Switch {
         Ok(self.crew.ask(|_| send)?[0])
     }
 
+    /// In a network: by switch, the bytes that the ports have sent there.
+    pub fn traffic(&mut self) -> Result<Vec<u64>> {
+        let copy =
+            |worker: &mut Worker| worker.router().map(|(router, _)| router.traffic().to_vec());
+        Ok(self.crew.ask(|_| copy)?.swap_remove(0).unwrap_or_default())
+    }
+
     /// The reports of it that have come back since the last call.
     pub fn take_hops(&mut self, probe: u32) -> Result<Vec<Hop>> {
         let take = move |worker: &mut Worker| worker.router()?.0.take_hop(probe);

@@ -3,6 +3,7 @@
 //! In each slot an input sends one train, and an output takes one for each of its receivers.
 
 mod baselines;
+mod optics;
 mod scheduler;
 mod speculation;
 mod switch;
@@ -12,6 +13,7 @@ use control::{Arbiter, ArbiterConfig, Cells, RoundRobin, Slots};
 use fastrand::Rng;
 
 use self::baselines::{AbsoluteRequests, Fifo, OutputQueued, Pim, Pmm};
+pub use self::optics::{Command, Optics, RECEIVERS};
 use self::scheduler::Scheduler;
 use self::switch::Switch;
 use self::traffic::Sources;
@@ -84,9 +86,10 @@ pub struct Scenario {
     pub traffic: Traffic,
     pub slots: Slots,
     pub seed: u64,
+    /// Whether the arbiter's decisions also set a model of the optics.
+    pub has_optics: bool,
 }
 
-#[derive(Clone, Debug)]
 pub struct Outcome {
     pub measured: Measurement,
     /// Cells that left in the whole run, and those of them that crossed without a grant.
@@ -94,6 +97,7 @@ pub struct Outcome {
     pub speculative_cells: u64,
     /// Fewer than were asked for if the backlog would have passed [`MOST_BACKLOG`].
     pub slots: Slots,
+    pub optics: Option<Optics>,
 }
 
 impl Scenario {
@@ -161,6 +165,7 @@ impl Scenario {
             cells,
             speculative_cells: switch.speculative_cells(),
             slots: self.slots,
+            optics: switch.optics,
         })
     }
 }

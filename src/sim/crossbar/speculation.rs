@@ -66,8 +66,8 @@ pub struct Speculation {
     /// By mode.
     flights: [Delay<(Train, Sequence, Cell)>; Mode::ALL.len()],
     receivers: u8,
-    /// The receivers in use at each output, from this slot on.
-    taken: VecDeque<PerPort<u8>>,
+    /// From this slot on at the crossbar: the inputs in use, and the receivers at each output.
+    taken: VecDeque<(PortSet, PerPort<u8>)>,
     speculative_lead: usize,
 }
 
@@ -88,7 +88,7 @@ impl Speculation {
             flights: [delays.granted_flight(), delays.speculative_lead() + delays.data_down]
                 .map(Delay::new),
             receivers: scenario.receivers,
-            taken: vec![PerPort::default(); delays.granted_lead().0 as usize + 1].into(),
+            taken: vec![Default::default(); delays.granted_lead().0 as usize + 1].into(),
             speculative_lead: delays.speculative_lead().0 as usize,
         }
     }
@@ -116,7 +116,9 @@ impl Speculation {
 
     /// At the arbiter: a grant has been issued.
     pub fn reserve_receiver(&mut self, grant: Grant) {
-        self.taken.back_mut().expect("it has this slot at least")[grant.output] += 1;
+        let (inputs, receivers) = self.taken.back_mut().expect("it has this slot at least");
+        inputs.insert(grant.input);
+        receivers[grant.output] += 1;
     }
 
     /// At the inputs, before this slot's grants: hears what became of earlier trains.
@@ -165,17 +167,19 @@ impl Speculation {
     }
 
     /// At the arbiter, after this slot's matching: lets trains through to the receivers that are
-    /// left, and counts the others as requests.
-    pub fn admit(&mut self, now: Slots, mut request: impl FnMut(Request)) {
+    /// left. `decide` is told of each, and whether it was. The others count as requests.
+    pub fn admit(&mut self, now: Slots, mut decide: impl FnMut(Request, bool)) {
         while let Some(attempt @ Attempt { train, .. }) = self.to_arbiter.receive(now) {
-            let taken = &mut self.taken[self.speculative_lead][train.output];
-            let has_receiver = *taken < self.receivers;
-            self.verdicts.send(now, (attempt, has_receiver));
-            if !has_receiver {
-                request(attempt.request());
+            let (inputs, receivers) = &mut self.taken[self.speculative_lead];
+            // A train that has had to wait for its command may meet a granted one of its own input.
+            let is_admitted =
+                receivers[train.output] < self.receivers && !inputs.contains(train.input);
+            self.verdicts.send(now, (attempt, is_admitted));
+            decide(attempt.request(), is_admitted);
+            if !is_admitted {
                 continue;
             }
-            *taken += 1;
+            receivers[train.output] += 1;
             for sequence in attempt.sequences() {
                 let cell = *self.pairs.rdq(train).get_mut(sequence).expect("it has had no verdict");
                 self.flights[Mode::Speculative as usize]
@@ -183,7 +187,12 @@ impl Speculation {
             }
         }
         self.taken.pop_front();
-        self.taken.push_back(PerPort::default());
+        self.taken.push_back(Default::default());
+    }
+
+    /// The train of each cell that reaches its output in this slot.
+    pub fn arriving(&self, now: Slots) -> impl Iterator<Item = Train> {
+        self.flights.iter().flat_map(move |flight| flight.arriving(now)).map(|(train, ..)| *train)
     }
 
     /// At the outputs: yields the cells that have arrived, in each pair's order.

@@ -7,9 +7,9 @@ use control::{
 };
 use dataplane::{AdapterConfig, BURST, Credit, Crossbar, Egress, Ingress, Mode, Train, WhenFull};
 
-use super::Scenario;
 use super::scheduler::Scheduler;
 use super::speculation::Speculation;
+use super::{Delays, Optics, Scenario};
 use crate::sim::delay::Delay;
 
 /// What the adapters carry in place of a frame. It fills one cell.
@@ -59,6 +59,8 @@ pub struct Switch<S> {
     offered: PortSet,
     sending: PortSet,
     line_rate: usize,
+    delays: Delays,
+    pub optics: Option<Optics>,
     speculative_cells: u64,
     /// By output and input, the arrival of the last cell to cross. Tests check the order by it.
     latest: Box<PerPort<PerPort<u32>>>,
@@ -94,6 +96,8 @@ impl<S: Scheduler> Switch<S> {
             offered: PortSet::EMPTY,
             sending: PortSet::EMPTY,
             line_rate: arbiter.slot_cells.0 as usize,
+            delays,
+            optics: scenario.has_optics.then(Optics::default),
             speculative_cells: 0,
             latest: Box::default(),
         }
@@ -128,7 +132,12 @@ impl<S: Scheduler> Switch<S> {
         self.send_granted(now);
         if let Uplinks { speculation: Some(speculation), notices, .. } = &mut self.uplinks {
             speculation.launch(now, |request| notices.send(now, Notice::Request(request)));
-            speculation.admit(now, |request| self.scheduler.handle_request(now, request));
+            speculation.admit(now, |request, is_admitted| match &mut self.optics {
+                _ if !is_admitted => self.scheduler.handle_request(now, request),
+                Some(optics) => optics
+                    .connect(now + self.delays.speculative_lead(), (request.input, request.output)),
+                None => {}
+            });
         }
         self.deliver(now);
         self.transmit(now, depart);
@@ -148,6 +157,9 @@ impl<S: Scheduler> Switch<S> {
                 .speculation
                 .iter_mut()
                 .for_each(|crossbar| crossbar.reserve_receiver(grant));
+            if let Some(optics) = &mut self.optics {
+                optics.connect(now + self.delays.granted_lead(), (grant.input, grant.output));
+            }
             self.grants.send(now, grant);
         });
     }
@@ -170,6 +182,13 @@ impl<S: Scheduler> Switch<S> {
 
     #[inline]
     fn deliver(&mut self, now: Slots) {
+        if let Some(optics) = self.optics.as_mut().filter(|_| now >= self.delays.data_down) {
+            let speculated =
+                self.uplinks.speculation.iter().flat_map(|speculation| speculation.arriving(now));
+            let trains =
+                self.uplinks.cells.arriving(now).map(|(train, _)| *train).chain(speculated);
+            optics.cross(&trains.map(|train| (train.input, train.output)).collect::<Vec<_>>());
+        }
         let mut accept = |train: Train, cell: Cell| {
             debug_assert!(
                 std::mem::replace(&mut self.latest[train.output][train.input], cell.arrived)

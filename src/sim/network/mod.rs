@@ -1,6 +1,7 @@
 //! A network of the product's own routers, slot by slot. A slot is what a packet takes on a link.
 
 mod host;
+mod jobs;
 mod outcome;
 mod switch;
 mod traffic;
@@ -14,6 +15,7 @@ use control::network::{Shape, SwitchId, Topology};
 use control::{Cells, Instant, Slots};
 use dataplane::network::{NetworkConfig, Router};
 
+pub use self::jobs::JobMix;
 pub use self::outcome::Outcome;
 use self::outcome::Tally;
 use self::switch::Switch;
@@ -56,6 +58,10 @@ pub struct Scenario {
     pub topology: Arc<Topology>,
     pub config: NetworkConfig,
     pub traffic: Traffic,
+    /// For [`Pattern::Jobs`].
+    pub jobs: Arc<JobMix>,
+    /// The slots for which new circuits are dark.
+    pub switch_time: u32,
     /// The slots that a link takes, and that one between a dragonfly's groups does.
     pub delays: [u32; 2],
     /// The share of frames that links lose.

@@ -28,6 +28,8 @@ pub struct Outcome {
     /// The mean, in the high lane.
     pub high_wait: Option<f64>,
     pub hotspot: Option<Hotspot>,
+    /// The throughput while new circuits were dark.
+    pub while_switching: Option<f64>,
     /// The rest are of the whole run. A broadcast counts once for each of its endpoints.
     pub sent: u64,
     pub delivered: u64,
@@ -58,10 +60,12 @@ pub(super) struct Tally {
     /// The sum of the waits in the high lane, and their number.
     high: (u64, u64),
     hot: Vec<u64>,
+    /// The slots in which new circuits are dark, and the packets delivered in them.
+    switching: (u32, u64),
 }
 
 impl Tally {
-    pub fn new(&Scenario { slots, .. }: &Scenario, workload: &Workload) -> Self {
+    pub fn new(&Scenario { slots, switch_time, .. }: &Scenario, workload: &Workload) -> Self {
         let (sent, disordered, delivered, delivered_before, block, pending, backlog, high) =
             Default::default();
         let (meter, measured) = (Meter::new(Slots(slots.into())), slots / 2..slots);
@@ -79,6 +83,7 @@ impl Tally {
             endpoints,
             high,
             hot,
+            switching: (switch_time.min(slots), 0),
         }
     }
 
@@ -97,6 +102,7 @@ impl Tally {
     pub fn record_delivery(&mut self, slot: u32, parcel: &Parcel, heat: Option<usize>) {
         let (wait, counts) = (slot - parcel.born, self.measured.contains(&slot));
         self.delivered += 1;
+        self.switching.1 += u64::from(slot < self.switching.0 && heat.is_none());
         match heat {
             Some(source) => self.hot[source] += u64::from(counts),
             None => self.pending[(slot - self.block.start) as usize].1.push(wait),
@@ -138,6 +144,9 @@ impl Tally {
                 least_share: share(least),
                 greatest_share: share(greatest),
                 fairness: fairness(&self.hot),
+            }),
+            while_switching: (self.switching.0 > 0).then(|| {
+                self.switching.1 as f64 / f64::from(self.switching.0) / self.endpoints as f64
             }),
             measured: self.meter.finish(self.endpoints),
             sent: self.sent,

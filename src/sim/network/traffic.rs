@@ -5,7 +5,7 @@ use std::sync::Arc;
 use control::Lane;
 use control::network::{Endpoint, Shape, Span, Topology};
 
-use super::Scenario;
+use super::{JobMix, Scenario};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Pattern {
@@ -21,6 +21,8 @@ pub enum Pattern {
     Hotspot,
     /// Each packet to --fanout endpoints in a row
     Broadcast,
+    /// As --jobs says. At load 1, the busiest switch fills its endpoints
+    Jobs,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -49,6 +51,7 @@ pub(super) struct Workload {
     /// When sources stop.
     pub ends_at: u32,
     topology: Arc<Topology>,
+    jobs: Arc<JobMix>,
     /// Each endpoint's partner in a permutation, or a hotspot's bystanders.
     listed: Vec<Endpoint>,
     /// A hotspot's sources, in order.
@@ -84,7 +87,7 @@ impl Arrivals {
 
 impl Workload {
     pub fn new(
-        Scenario { topology, traffic, slots, .. }: &Scenario,
+        Scenario { topology, traffic, slots, jobs, .. }: &Scenario,
         rng: &mut fastrand::Rng,
     ) -> Self {
         let mut listed: Vec<_> = (0..topology.endpoints() as u32).map(Endpoint).collect();
@@ -99,7 +102,14 @@ impl Workload {
             // Sattolo's shuffle, which leaves nobody in place.
             (1..listed.len()).rev().for_each(|last| listed.swap(last, rng.usize(..last)));
         }
-        Self { traffic: *traffic, ends_at: *slots, topology: topology.clone(), listed, hot }
+        Self {
+            traffic: *traffic,
+            ends_at: *slots,
+            topology: topology.clone(),
+            jobs: jobs.clone(),
+            listed,
+            hot,
+        }
     }
 
     /// The endpoints whose traffic is measured.
@@ -122,6 +132,7 @@ impl Workload {
         let load = match pattern {
             Pattern::Hotspot if self.heat(from).is_some() => hot_load,
             Pattern::Hotspot if from == self.last() || self.listed.len() < 2 => 0.0,
+            Pattern::Jobs => load * self.jobs.share(from, &self.topology),
             Pattern::Broadcast => load / fanout as f64,
             _ => load,
         };
@@ -140,6 +151,7 @@ impl Workload {
                 Endpoint(rng.u32(group))
             }
             Pattern::Permutation => self.listed[from.index()],
+            Pattern::Jobs => self.jobs.address(from, &self.topology, rng),
             Pattern::AllToAll => after(nth % (all - 1)),
             Pattern::Hotspot if self.heat(from).is_some() => self.last(),
             Pattern::Hotspot => match self.listed[rng.usize(1..self.listed.len())] {

@@ -59,11 +59,15 @@ pub(super) struct Wires {
 impl Plug {
     pub fn all_of(
         switch: SwitchId,
-        Scenario { topology, delays, failures, .. }: &Scenario,
+        Scenario { topology, delays, failures, switch_time, .. }: &Scenario,
     ) -> Vec<Self> {
         let plug = |(port, far): (usize, &control::network::FarEnd)| {
             let port = PortId::new(port);
             let is_long = matches!(topology.shape(), Shape::Dragonfly(dragonfly) if dragonfly.group_of(switch) != dragonfly.group_of(far.switch));
+            let dark = topology
+                .circuit_at(switch, port)
+                .filter(|circuit| circuit.is_new)
+                .map(|_| 0..*switch_time);
             let is_cut = |failure: &&Failure| {
                 [(switch, Some(far.switch)), (far.switch, Some(switch))]
                     .contains(&(failure.switch, failure.neighbour))
@@ -73,7 +77,12 @@ impl Plug {
                 places: [topology.place_of(switch, port), topology.place_of(far.switch, far.port)],
                 delay: delays[usize::from(is_long)],
                 allowance: Allowance::default(),
-                cuts: failures.iter().filter(is_cut).map(|failure| failure.slots.clone()).collect(),
+                cuts: failures
+                    .iter()
+                    .filter(is_cut)
+                    .map(|failure| failure.slots.clone())
+                    .chain(dark)
+                    .collect(),
             }
         };
         topology.links(switch).iter().enumerate().map(plug).collect()
@@ -82,7 +91,7 @@ impl Plug {
 
 impl Wires {
     pub fn new(scenario: &Scenario, rng: fastrand::Rng) -> Self {
-        let wires = (0..2 * scenario.topology.shape().size().cables).map(|_| Wire::default());
+        let wires = (0..2 * scenario.topology.cables().count()).map(|_| Wire::default());
         Self { all: wires.collect(), loss: scenario.loss, rng }
     }
 

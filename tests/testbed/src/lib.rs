@@ -3,6 +3,7 @@
 
 mod fabric;
 mod guest;
+mod jobs;
 mod machine;
 mod memif;
 mod metrics;
@@ -16,6 +17,7 @@ mod switch;
 
 pub use fabric::{Edge, Fabric, ShallowLink};
 pub use guest::Guest;
+pub use jobs::scattered_jobs;
 pub use machine::{Exclusive, assert_refused, cpus, has, run, wait_for};
 pub use memif::{MemifRig, PATIENCE, RawRig, run_until};
 pub use metrics::{Metrics, http};

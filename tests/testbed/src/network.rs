@@ -37,8 +37,12 @@ impl Network {
             .arg("--write")
             .arg(directory.path()));
         let read = |name: String| fs::read_to_string(directory.path().join(name)).ok();
-        let with_keys =
-            |file: String| file.replace("[network]", &format!("{head}\n[network]\n{keys}"));
+        let with_keys = |file: String| {
+            file.replace("[network]", &format!("{head}\n[network]\n{keys}")).replace(
+                "\"topology.toml\"",
+                &format!("{:?}", directory.path().join("topology.toml")),
+            )
+        };
         let mut files: Vec<_> =
             (0..).map_while(|switch| read(format!("switch{switch}.toml"))).map(with_keys).collect();
         let namespaces: Vec<_> = files.iter().map(|_| Namespace::create()).collect();

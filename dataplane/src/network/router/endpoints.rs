@@ -88,6 +88,9 @@ impl<P> Router<P> {
         len: u16,
     ) {
         let place = self.place(from);
+        if let Some(bytes) = self.traffic.get_mut(self.topology.home(to).index()) {
+            *bytes += u64::from(len);
+        }
         self.terminals[place].source.offer(
             now,
             Party { endpoint: to, lane },

@@ -85,6 +85,8 @@ pub struct Router<P> {
     last_arrival: u64,
     hops: VecDeque<Hop>,
     counters: Counters,
+    /// Empty unless it has been reserved.
+    traffic: Vec<u64>,
     share: fn(&P) -> P,
     rng: fastrand::Rng,
 }
@@ -163,6 +165,7 @@ impl<P> Router<P> {
             last_arrival: 0,
             hops: VecDeque::new(),
             counters: Counters::default(),
+            traffic: Vec::new(),
             share,
             rng,
         }
@@ -175,6 +178,7 @@ impl<P> Router<P> {
         self.store.reserve_exact(packets);
         self.queues.reserve(packets);
         self.hops.reserve_exact(MOST_HOPS);
+        self.traffic.resize(self.topology.switches().len(), 0);
         self.trunks.iter_mut().for_each(|trunk| trunk.link.reserve());
         let endpoints = self.topology.endpoints();
         self.terminals.iter_mut().for_each(|terminal| terminal.reserve(endpoints, &self.config));
@@ -183,6 +187,11 @@ impl<P> Router<P> {
     /// What it has done.
     pub fn counters(&self) -> Counters {
         self.counters
+    }
+
+    /// After [`reserve`](Self::reserve): by switch, the bytes that its endpoints were offered for it.
+    pub fn traffic(&self) -> &[u64] {
+        &self.traffic
     }
 
     /// How each of its links stands.

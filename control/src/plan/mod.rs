@@ -1,0 +1,163 @@
+//! Where a few optical circuits should go, after Shao et al., "sDNA: Software Define Network
+//! Accelerator based on Optical Interconnection Architecture".
+//!
+//! A link's extended edge forwarding index is the sum of the ratios of the pairs whose route
+//! crosses it. The best circuit is the one that lowers those most, the greatest first.
+
+mod candidates;
+mod loading;
+
+use std::sync::Arc;
+
+use self::candidates::{Survey, farthest};
+use self::loading::Loading;
+use crate::network::{Atlas, Circuit, SwitchId, Topology};
+
+/// A circuit is moved only if that takes this share off the greatest load.
+const WORTH_A_CHANGE: f64 = 0.02;
+/// Changes in a row that are tried for it. Links that tie for the greatest load need one each.
+const PATIENCE: usize = 4;
+
+/// Traffic from one switch to another.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Demand {
+    /// The source and the destination, which differ and have endpoints.
+    pub pair: [SwitchId; 2],
+    /// How much, above zero, in any unit that all share.
+    pub ratio: f64,
+}
+
+/// How circuits are chosen. Whichever it is, pairs are then routed over them in the same way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Method {
+    /// By the loads, which are worked out again after each choice.
+    ExtendedEfi,
+    /// By the number of pairs on each link, whatever their ratios, and worked out once.
+    Efi,
+    /// Between the pairs that are farthest apart.
+    Distance,
+}
+
+/// What the circuit switch has.
+#[derive(Clone, Copy, Debug)]
+pub struct Budget {
+    /// In all.
+    pub circuits: usize,
+    /// For each switch.
+    pub ports: usize,
+}
+
+/// In the unit of the ratios. Each direction of a link counts by itself.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Load {
+    /// On any link, optical ones too.
+    pub greatest: f64,
+    /// On any circuit.
+    pub greatest_optical: f64,
+    /// On all electrical links together.
+    pub total: f64,
+}
+
+/// The circuits chosen, and what they do.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    /// Each with the loads that enter it at either end.
+    pub circuits: Vec<(Circuit, [f64; 2])>,
+    /// With no circuit.
+    pub before: Load,
+    /// With these.
+    pub after: Load,
+}
+
+/// The most switches: the planner keeps the distance between every two.
+pub const MOST_SWITCHES: u64 = 16_384;
+
+/// Plans for `demands` on a topology without circuits, which has `earlier` ones just now.
+/// `progress` is called for each circuit chosen.
+pub fn plan(
+    (topology, earlier): (Arc<Topology>, &[Circuit]),
+    demands: &[Demand],
+    (method, budget): (Method, Budget),
+    progress: &dyn Fn(),
+) -> Plan {
+    let atlas = Atlas::new(topology);
+    let survey = Survey::new(atlas.topology(), budget);
+    let mut loading = Loading::new(&atlas, &survey, demands);
+    let before = loading.load();
+    match method {
+        Method::ExtendedEfi if earlier.is_empty() => {
+            while loading.circuits().count() < budget.circuits && loading.add_best() {
+                progress();
+            }
+            loading.reroute();
+            improve(&mut loading, budget, &|| {});
+        }
+        Method::ExtendedEfi => revise(&mut loading, earlier, budget, progress),
+        Method::Efi => {
+            let counted: Vec<_> =
+                demands.iter().map(|&demand| Demand { ratio: 1.0, ..demand }).collect();
+            fill(
+                &mut loading,
+                Loading::new(&atlas, &survey, &counted).ranking(budget.circuits),
+                budget,
+            );
+        }
+        Method::Distance => fill(&mut loading, farthest(&survey, demands), budget),
+    }
+    let is_new = |ends: [SwitchId; 2]| {
+        !earlier.is_empty()
+            && !earlier.iter().any(|old| old.ends == ends || old.ends == [ends[1], ends[0]])
+    };
+    let describe = |(slot, ends)| {
+        let (carries, loads) = loading.cargo(slot);
+        (Circuit { ends, carries, is_new: is_new(ends) }, loads)
+    };
+    Plan { circuits: loading.circuits().map(describe).collect(), before, after: loading.load() }
+}
+
+/// Takes the first of `ranked` that there are ports for.
+fn fill(loading: &mut Loading, ranked: Vec<[SwitchId; 2]>, budget: Budget) {
+    for ends in ranked {
+        if loading.circuits().count() < budget.circuits && loading.has_ports(ends) {
+            loading.add(ends);
+        }
+    }
+    loading.reroute();
+}
+
+/// Keeps the earlier circuits, and changes those that it must.
+fn revise(loading: &mut Loading, earlier: &[Circuit], budget: Budget, progress: &dyn Fn()) {
+    earlier.iter().for_each(|circuit| loading.restore(circuit));
+    loading.reroute();
+    while let Some(slot) = loading.least_useful(|ends| loading.is_over_budget(ends, budget)) {
+        loading.remove(slot);
+    }
+    // A circuit whose jobs have left gives up its ports, and stays if nothing else wants them.
+    let is_idle = |&(slot, _): &(usize, _)| loading.cargo(slot).0.iter().all(Vec::is_empty);
+    let idle: Vec<_> = loading.circuits().filter(is_idle).collect();
+    idle.iter().for_each(|&(slot, _)| loading.remove(slot));
+    improve(loading, budget, progress);
+    fill(loading, idle.into_iter().map(|(_, ends)| ends).collect(), budget);
+}
+
+/// Adds circuits, or moves the least useful, for as long as that is worth it.
+fn improve(loading: &mut Loading, budget: Budget, progress: &dyn Fn()) {
+    let (mut trial, mut changes) = (loading.clone(), 0);
+    while changes < PATIENCE {
+        if trial.circuits().count() >= budget.circuits {
+            let Some(slot) = trial.least_useful(|_| true) else { return };
+            trial.remove(slot);
+        }
+        if !trial.add_best() {
+            return;
+        }
+        changes += 1;
+        if trial.load().greatest
+            <= loading.load().greatest * (1.0 - WORTH_A_CHANGE * changes as f64)
+        {
+            trial.reroute();
+            (*loading, changes) = (trial.clone(), 0);
+            progress();
+        }
+    }
+}

@@ -1,0 +1,214 @@
+//! `osmosis plan`.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use control::network::{Circuit, Shape, SwitchId, Topology};
+use control::plan::{self, Budget, MOST_SWITCHES, Plan};
+use itertools::Itertools;
+use serde_json::{Value, json};
+
+use super::destination::Destination;
+use super::{print, progress_bar};
+use crate::admin::{Client, Request, View};
+use crate::config::Bounded;
+use crate::config::jobs::Jobs;
+use crate::config::topology::{Design, file_of};
+use crate::drawing;
+use crate::error::{Result, usage};
+use crate::table::Table;
+
+#[derive(Clone, Copy, clap::ValueEnum, serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
+enum Method {
+    /// By the links' loads, which are worked out again after each choice
+    EEfi,
+    /// Baseline: by the number of pairs on each link, worked out once
+    Efi,
+    /// Baseline: between the pairs that are farthest apart
+    Distance,
+}
+
+#[derive(clap::Args)]
+#[command(allow_negative_numbers = true)]
+pub struct Arguments {
+    /// A shape such as torus:4,4,4, or a file. Of an earlier plan's circuits, all stay that can
+    #[arg(long, value_name = "SHAPE|FILE")]
+    topology: String,
+    /// CSV with the columns job,from,to,ratio. It may be given several times
+    #[arg(long, value_name = "FILE", required_unless_present = "socket")]
+    jobs: Vec<PathBuf>,
+    /// Take the ratios from what a running switch has sent. Give it once for each switch
+    #[arg(long, value_name = "PATH", conflicts_with = "jobs")]
+    socket: Vec<PathBuf>,
+    /// The most optical links
+    #[arg(long, value_name = "N")]
+    links: Bounded<0, 4096>,
+    /// The most of them on one switch
+    #[arg(long, value_name = "N", default_value = "1")]
+    ports: Bounded<1, 63>,
+    #[arg(long, value_name = "NAME", default_value = "e-efi")]
+    method: Method,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+    /// Draw the topology and the links in an SVG file
+    #[arg(long, alias = "plot", value_name = "FILE")]
+    svg: Option<PathBuf>,
+    /// Write the topology with its links, for `sim network`, `topology --write` and the next plan
+    #[arg(long, alias = "output", value_name = "FILE")]
+    write: Option<PathBuf>,
+}
+
+impl Arguments {
+    fn jobs(&self, topology: &Topology) -> Result<Jobs> {
+        let mut jobs = Jobs::read(&self.jobs, topology)?;
+        for socket in self.socket.iter().unique() {
+            for row in Client::at(socket).rows(&Request::Show(View::Traffic))? {
+                let [from, to, ratio] =
+                    ["from", "to", "ratio"].map(|key| row[key].as_f64().unwrap_or(f64::NAN));
+                jobs.add("measured", [from, to], ratio, topology)
+                    .map_err(|error| error.about(socket.display()))?;
+            }
+        }
+        Ok(jobs)
+    }
+
+    fn destinations(&self) -> Result<[Option<Destination>; 2]> {
+        let [svg, file] = [&self.svg, &self.write]
+            .map(|path| path.as_deref().map(Destination::check).transpose());
+        let (svg, file) = (svg?, file?);
+        let is_jobs = |out: &Destination| self.jobs.iter().any(|path| out.is(path));
+        if (svg.is_some() && svg == file)
+            || svg.iter().chain(&file).any(is_jobs)
+            || svg.iter().any(|out| out.is(Path::new(&self.topology)))
+        {
+            return Err(usage!(
+                "--svg or --write would replace another file that is named here. Give each its own"
+            ));
+        }
+        Ok([svg, file])
+    }
+}
+
+/// To twelve figures, since sums of ratios such as 0.1 are not exact.
+fn tidy(load: f64) -> f64 {
+    format!("{load:.11e}").parse().unwrap_or(load)
+}
+
+fn numbers(ends: [SwitchId; 2]) -> [u32; 2] {
+    ends.map(|end| end.0)
+}
+
+fn facts(
+    arguments: &Arguments,
+    (jobs, pairs): (usize, usize),
+    earlier: &[Circuit],
+    plan: &Plan,
+) -> Value {
+    let circuits = || plan.circuits.iter().map(|(circuit, _)| circuit);
+    let sorted = |circuit: &Circuit| {
+        [circuit.ends[0].min(circuit.ends[1]), circuit.ends[0].max(circuit.ends[1])]
+    };
+    let mut added = circuits().map(sorted).collect_vec();
+    let is_gone = |ends: &_| {
+        added.iter().position(|other| other == ends).map(|place| added.remove(place)).is_none()
+    };
+    let removed = earlier.iter().map(sorted).filter(is_gone).map(numbers).collect_vec();
+    json!({
+        "method": arguments.method,
+        "jobs": jobs,
+        "pairs": pairs,
+        "links": circuits().map(|circuit| numbers(circuit.ends)).collect_vec(),
+        "added": added.into_iter().map(numbers).collect_vec(),
+        "removed": removed,
+        "max_load_before": tidy(plan.before.greatest),
+        "max_load_after": tidy(plan.after.greatest),
+        "max_optical_load": tidy(plan.after.greatest_optical),
+        "total_load_before": tidy(plan.before.total),
+        "total_load_after": tidy(plan.after.total),
+    })
+}
+
+fn text(facts: &Value, plan: &Plan, has_earlier: bool) -> String {
+    let figure = |load: f64| format!("{load:.3e}").parse().unwrap_or(load).to_string();
+    let mut table = Table::new(&["link", "pairs", "load out", "load back"]);
+    for (Circuit { ends: [a, b], carries, is_new }, loads) in &plan.circuits {
+        let name = format!("{a}-{b}{}", if *is_new { " (new)" } else { "" });
+        table.row([
+            name,
+            (carries[0].len() + carries[1].len()).to_string(),
+            figure(loads[0]),
+            figure(loads[1]),
+        ]);
+    }
+    let mut loads = Table::new(&["load", "before", "after"]);
+    loads.row([
+        "greatest, on any link".into(),
+        figure(plan.before.greatest),
+        figure(plan.after.greatest),
+    ]);
+    loads.row([
+        "total, on electrical links".into(),
+        figure(plan.before.total),
+        figure(plan.after.total),
+    ]);
+    let removed = facts["removed"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .map(|ends| format!("{}-{}", ends[0], ends[1]))
+        .join(", ");
+    let changes = match has_earlier {
+        true => format!(
+            "\nRemoved from the earlier plan: {}.",
+            if removed.is_empty() { "none" } else { &removed }
+        ),
+        false => String::new(),
+    };
+    let links =
+        if plan.circuits.is_empty() { "No link was chosen.\n".into() } else { table.to_string() };
+    format!("{links}\n{loads}{changes}")
+}
+
+pub fn plan(arguments: &Arguments) -> Result<()> {
+    let ([svg, file], Design { shape, circuits }) =
+        (arguments.destinations()?, Design::read(&arguments.topology, Path::new(""))?);
+    let obstacle = |shape: &Shape| {
+        let switches = Some(shape.size().switches).filter(|&switches| switches > MOST_SWITCHES);
+        let too_many = switches.map(|switches| {
+            format!("it has {switches} switches, and a plan has at most {MOST_SWITCHES}")
+        });
+        too_many.or_else(|| svg.as_ref().and_then(|_| drawing::obstacle(shape)))
+    };
+    let earlier = Design { shape: shape.clone(), circuits }.build(obstacle)?;
+    let (base, jobs) = (Arc::new(Topology::new(shape.clone())), arguments.jobs(&earlier)?);
+    let demands = jobs.demands();
+    if demands.is_empty() {
+        tracing::warn!("no job sends from one switch to another");
+    }
+    let method = match arguments.method {
+        Method::EEfi => plan::Method::ExtendedEfi,
+        Method::Efi => plan::Method::Efi,
+        Method::Distance => plan::Method::Distance,
+    };
+    let (budget, bar) = (
+        Budget { circuits: arguments.links.0, ports: arguments.ports.0 },
+        progress_bar(arguments.links.0 as u64),
+    );
+    let plan = plan::plan((base, earlier.circuits()), &demands, (method, budget), &|| bar.inc(1));
+    bar.finish_and_clear();
+
+    let circuits = plan.circuits.iter().map(|(circuit, _)| circuit.clone()).collect();
+    let (planned, facts) = (
+        Design { shape, circuits }.build(|_| None)?,
+        facts(arguments, (jobs.count(), demands.len()), earlier.circuits(), &plan),
+    );
+    print(if arguments.json {
+        facts.to_string()
+    } else {
+        text(&facts, &plan, !earlier.circuits().is_empty())
+    })?;
+    file.map_or(Ok(()), |file| file.write(file_of(&planned).as_bytes()))?;
+    svg.map_or(Ok(()), |file| file.write(drawing::svg(&planned).as_bytes()))
+}
