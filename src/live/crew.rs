@@ -110,6 +110,7 @@ impl Crew {
             drop(started);
             while let Some(now) = post.next_pass(clock) {
                 poller.between_bursts();
+                worker.set_time(now);
                 board.answer(|| worker.report());
                 if !errands.is_empty() {
                     errands.pop().into_iter().for_each(|errand| errand(&mut worker));

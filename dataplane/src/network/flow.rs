@@ -154,6 +154,12 @@ impl Flow {
         }
     }
 
+    /// Whether its oldest packet does.
+    #[inline]
+    pub fn awaits_grant(&self) -> bool {
+        !self.base.is_before(self.cleared)
+    }
+
     #[inline]
     pub fn is_reserved_to(&self, end: Sequence) -> bool {
         self.reserved == end

@@ -183,7 +183,8 @@ impl<P> Source<P> {
                 // The packets will take about as long to get there as the grant took to get here.
                 let delay = Wait(delay.0.saturating_sub(answer.age.plus(answer.age).0));
                 flow.is_wary = delay.0 > 0 || !flow.is_reserved_to(end);
-                flow.progress_at = now;
+                // Grants for later packets say nothing of the oldest, which may be lost.
+                flow.progress_at = if flow.awaits_grant() { now } else { flow.progress_at };
                 if delay.0 == 0 || self.pending.len() >= Lane::COUNT * config.endpoint_packets {
                     flow.clear(end);
                 } else {

@@ -153,10 +153,15 @@ impl Worker {
         self.far.as_mut()?.uplink()
     }
 
+    /// Call it before each pass, and before the errands that go with that.
+    #[inline]
+    pub fn set_time(&mut self, now: Instant) {
+        self.books.now = now;
+    }
+
     /// Says whether anything moved.
     #[inline]
     pub fn pass(&mut self, poller: &Poller, now: Instant) -> bool {
-        self.books.now = now;
         let received = self.is_receiving && self.receive(poller, now);
         let exchanged = self.exchange(poller, now);
         let granted = self.send_granted();
