@@ -23,7 +23,7 @@ fn demands(topology: &Topology, count: usize, seed: u64) -> Vec<Demand> {
 
 fn planned(topology: &Arc<Topology>, earlier: &[Circuit], demands: &[Demand], most: usize) -> Plan {
     let budget = Budget { circuits: most, ports: 1 };
-    plan((topology.clone(), earlier), demands, (Method::ExtendedEfi, budget), &|| {})
+    plan((topology.clone(), Some(earlier)), demands, (Method::ExtendedEfi, budget), &|| {})
 }
 
 fn circuits(plan: &Plan) -> Vec<Circuit> {
@@ -96,7 +96,7 @@ fn the_loads_reported_are_those_of_the_routes_and_the_budget_is_kept() {
         for method in [Method::ExtendedEfi, Method::Efi, Method::Distance] {
             let (base, budget) = (topology(shape), Budget { circuits: 6, ports: 1 });
             let (atlas, demands) = (Atlas::new(base.clone()), demands(&base, 80, seed));
-            let plan = plan((base.clone(), &[]), &demands, (method, budget), &|| {});
+            let plan = plan((base.clone(), None), &demands, (method, budget), &|| {});
             let (circuits, mut loads) = (circuits(&plan), Loads::new());
             for Demand { pair, ratio } in &demands {
                 let via = circuits.iter().find_map(|Circuit { ends: [a, b], carries, .. }| {
@@ -108,6 +108,7 @@ fn the_loads_reported_are_those_of_the_routes_and_the_budget_is_kept() {
             let case = format!("{shape}, {method:?}");
             assert_eq!(loads.into_values().fold(0.0, f64::max), plan.after.greatest, "{case}");
             assert!(plan.after.greatest <= plan.before.greatest, "{case}");
+            assert!(circuits.iter().all(|circuit| !circuit.carries.concat().is_empty()), "{case}");
             let mut ends: Vec<_> = circuits.iter().flat_map(|circuit| circuit.ends).collect();
             ends.sort();
             assert!(ends.len() <= 12 && ends.is_sorted_by(|a, b| a < b), "{case}: {ends:?}");
@@ -152,4 +153,14 @@ fn a_later_plan_changes_only_what_it_must() {
         moved += new(&later);
     }
     assert!(moved > 0);
+}
+
+#[test]
+fn many_jobs_that_are_alike_each_get_a_circuit() {
+    let (torus, demand) =
+        (topology("torus:8,8"), |pair: [u32; 2]| Demand { pair: pair.map(SwitchId), ratio: 5.0 });
+    let earlier = circuits(&planned(&torus, &[], &[demand([56, 60])], 12));
+    let job = |row: u32| [[0, 3], [1, 2]].map(|pair| demand(pair.map(|column| 8 * row + column)));
+    let later = planned(&torus, &earlier, &(0..6).flat_map(job).collect::<Vec<_>>(), 12);
+    assert_eq!([later.before.greatest, later.after.greatest], [10.0, 5.0]);
 }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use control::network::{Circuit, Shape, SwitchId, Topology};
+use control::network::{Circuit, Routing, Shape, SwitchId, Topology};
 use control::plan::{self, Budget, MOST_SWITCHES, Plan};
 use itertools::Itertools;
 use serde_json::{Value, json};
@@ -181,11 +181,17 @@ pub fn plan(arguments: &Arguments) -> Result<()> {
         });
         too_many.or_else(|| svg.as_ref().and_then(|_| drawing::obstacle(shape)))
     };
+    let (is_running, usual) = (circuits.is_some(), Routing::all_for(&shape)[0]);
     let earlier = Design { shape: shape.clone(), circuits }.build(obstacle)?;
     let (base, jobs) = (Arc::new(Topology::new(shape.clone())), arguments.jobs(&earlier)?);
     let demands = jobs.demands();
     if demands.is_empty() {
         tracing::warn!("no job sends from one switch to another");
+    }
+    if !matches!(usual, Routing::Min | Routing::Source) {
+        tracing::warn!(
+            "these loads are for `source` routing. With no circuit {shape} has `{usual}`, which may carry more than any plan. Compare them with `sim network --routing {usual}`"
+        );
     }
     let method = match arguments.method {
         Method::EEfi => plan::Method::ExtendedEfi,
@@ -196,19 +202,20 @@ pub fn plan(arguments: &Arguments) -> Result<()> {
         Budget { circuits: arguments.links.0, ports: arguments.ports.0 },
         progress_bar(arguments.links.0 as u64),
     );
-    let plan = plan::plan((base, earlier.circuits()), &demands, (method, budget), &|| bar.inc(1));
+    let plan = plan::plan(
+        (base, is_running.then(|| earlier.circuits())),
+        &demands,
+        (method, budget),
+        &|| bar.inc(1),
+    );
     bar.finish_and_clear();
 
-    let circuits = plan.circuits.iter().map(|(circuit, _)| circuit.clone()).collect();
+    let circuits = Some(plan.circuits.iter().map(|(circuit, _)| circuit.clone()).collect());
     let (planned, facts) = (
         Design { shape, circuits }.build(|_| None)?,
         facts(arguments, (jobs.count(), demands.len()), earlier.circuits(), &plan),
     );
-    print(if arguments.json {
-        facts.to_string()
-    } else {
-        text(&facts, &plan, !earlier.circuits().is_empty())
-    })?;
+    print(if arguments.json { facts.to_string() } else { text(&facts, &plan, is_running) })?;
     file.map_or(Ok(()), |file| file.write(file_of(&planned).as_bytes()))?;
     svg.map_or(Ok(()), |file| file.write(drawing::svg(&planned).as_bytes()))
 }

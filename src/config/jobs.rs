@@ -73,22 +73,38 @@ impl Sheet {
             return Err(usage!("line {}: two columns are named `{name}`. Remove one", index + 1));
         }
         let body = &text[text.split_inclusive('\n').take(index + 1).map(str::len).sum()..];
-        let (mut rows, mut counted) = (Vec::new(), (0, index as u64 + 2));
+        let (mut rows, mut skipped, mut counted) = (Vec::new(), Vec::new(), (0, index as u64 + 2));
         for row in reader(body, delimiter) {
             let row = row.map_err(|error| usage!("{error}"))?;
             // The reader's own count leaves out the empty lines before a row.
             let start = row.position().map_or(0, |position| position.byte() as usize);
             let start = body.len() - body[start..].trim_start_matches('\n').len();
             counted = (start, counted.1 + body[counted.0..start].matches('\n').count() as u64);
+            let line = counted.1;
+            let is_a_row =
+                |text: &str| text.matches(char::from(delimiter)).count() >= COLUMNS.len() - 1;
+            if row.iter().any(|field| field.lines().skip(1).any(is_a_row)) {
+                return Err(usage!(
+                    "line {line}: a quote is not closed, and takes in the rows after it"
+                ));
+            }
+            let is_number =
+                |&place: &usize| row.get(place).is_some_and(|text| number(text, '.').is_ok());
+            if row[0].starts_with('#') {
+                skipped.extend(places[1..3].iter().all(is_number).then_some(line));
             // A file may be several joined end to end.
-            if !row.iter().all(str::is_empty)
-                && !row[0].starts_with('#')
-                && self::places(&row) != Some(places)
-            {
-                rows.push((counted.1, row));
+            } else if !row.iter().all(str::is_empty) && self::places(&row) != Some(places) {
+                rows.push((line, row));
             }
         }
-        Ok(Self { delimiter, places, width: header.len(), rows })
+        if let Some(first) = skipped.first() {
+            tracing::warn!(
+                "{} rows begin with `#` and are left out, from line {first} on",
+                skipped.len()
+            );
+        }
+        let width = header.len() - header.iter().rev().take_while(|name| name.is_empty()).count();
+        Ok(Self { delimiter, places, width, rows })
     }
 
     /// The one that the ratios show beyond doubt, or else the one that goes with the delimiter.
@@ -138,7 +154,7 @@ fn number(text: &str, decimal_mark: char) -> Result<f64> {
 impl Jobs {
     pub fn read(paths: &[PathBuf], topology: &Topology) -> Result<Self> {
         let mut jobs = Self::default();
-        paths.iter().try_for_each(|path| jobs.read_file(path, topology))?;
+        paths.iter().unique().try_for_each(|path| jobs.read_file(path, topology))?;
         Ok(jobs)
     }
 

@@ -19,7 +19,8 @@ type Endpoints = Bounded<0, { control::MAX_PORTS }>;
 /// A network that has not been cabled yet.
 pub struct Design {
     pub shape: Shape,
-    pub circuits: Vec<Circuit>,
+    /// A plan has a list, though it may be empty.
+    pub circuits: Option<Vec<Circuit>>,
 }
 
 #[derive(Deserialize)]
@@ -76,8 +77,7 @@ struct TopologyFile {
     shape: Option<String>,
     endpoints: Option<PerSwitch>,
     links: Option<Vec<Pair>>,
-    #[serde(default)]
-    circuit: Vec<CircuitTable>,
+    circuit: Option<Vec<CircuitTable>>,
 }
 
 fn parse_shape(name: &str) -> Result<Shape> {
@@ -110,7 +110,10 @@ impl TopologyFile {
                 ));
             }
         };
-        Ok(Design { shape, circuits: self.circuit.into_iter().map(Into::into).collect() })
+        Ok(Design {
+            shape,
+            circuits: self.circuit.map(|tables| tables.into_iter().map(Into::into).collect()),
+        })
     }
 }
 
@@ -119,10 +122,14 @@ impl Design {
     pub fn read(name: &str, directory: &Path) -> Result<Self> {
         let path = directory.join(name);
         if !path.exists() && (name.contains(':') || !name.contains(['.', '/'])) {
-            return Ok(Self { shape: parse_shape(name)?, circuits: Vec::new() });
+            return Ok(Self { shape: parse_shape(name)?, circuits: None });
         }
         let file: TopologyFile = super::file::parse(&path, MOST_MEBIBYTES)?;
         file.design().map_err(|error| error.about(path.display()))
+    }
+
+    pub fn circuits(&self) -> &[Circuit] {
+        self.circuits.as_deref().unwrap_or_default()
     }
 
     /// Cables it, unless it cannot be run or `obstacle` says why it will not do.
@@ -131,7 +138,7 @@ impl Design {
             (self.shape, |shape: &Shape| Topology::obstacle(shape).or_else(|| obstacle(shape)));
         let Some(reason) = obstacle(&shape) else {
             return Topology::new(shape)
-                .with_circuits(self.circuits)
+                .with_circuits(self.circuits.unwrap_or_default())
                 .map_err(|problem| usage!("{problem}"));
         };
         Err(match shape.nearest(|other| obstacle(other).is_none()) {
@@ -172,5 +179,6 @@ pub fn file_of(topology: &Topology) -> String {
             "\n[[circuit]]\nends = [{a}, {b}]\n{new}forward = {forward}\nbackward = {backward}\n"
         )
     });
-    format!("version = {VERSION}\n{base}\n{}", circuits.collect::<String>())
+    let none = if topology.circuits().is_empty() { "circuit = []\n" } else { "" };
+    format!("version = {VERSION}\n{base}\n{none}{}", circuits.collect::<String>())
 }

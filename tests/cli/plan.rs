@@ -45,12 +45,15 @@ fn a_wrong_row_is_refused_with_its_line() {
         ("c,1,2,nan", "ratio: `nan` is not a number"),
         ("c,1,2,\"1,234\"", "ratio: `1,234` could have decimals or thousands"),
         ("c,1,2,0,5", "it has more fields than the header"),
+        ("c,1,2,\"3\nc,2,3,4", "a quote is not closed"),
         ("c,1,2", "`ratio` is empty"),
     ];
     for (row, cause) in rows {
         let directory = with_jobs(format!("Title\n{CLEAN}\n\n{row}\n").replace('\n', "\r\n"));
-        assert_refused(&mut osmosis_in(&directory, PLAN), 2, &format!("jobs.csv, line 9: {cause}"));
+        assert_refused(&mut osmosis_in(&directory, PLAN), 2, &format!("line 9: {cause}"));
     }
+    let directory = with_jobs("job,from,to,ratio,\na,0,42,2,5");
+    assert_refused(&mut osmosis_in(&directory, PLAN), 2, "jobs.csv, line 2: it has more fields");
     let directory = with_jobs("a,0,42,1");
     assert_refused(&mut osmosis_in(&directory, PLAN), 2, "names the columns job,from,to,ratio");
     assert_refused(osmosis_in(&directory, PLAN).args(["--write", "jobs.csv"]), 2, "would replace");
@@ -72,6 +75,15 @@ fn a_plan_is_drawn_and_written_and_the_next_starts_from_it() {
         json!([again["links"], again["added"], again["removed"]]),
         json!([first["links"], [], []])
     );
+}
+
+#[test]
+fn the_circuits_that_follow_a_plan_with_none_are_new() {
+    let directory = with_jobs(CLEAN);
+    facts(&directory, "plan --topology torus:4,4,4 --jobs jobs.csv --links 0 --write plan.toml");
+    facts(&directory, "plan --topology plan.toml --jobs jobs.csv --links 2 --write plan.toml");
+    let file = fs::read_to_string(directory.path().join("plan.toml")).unwrap();
+    assert_eq!(file.matches("new = true").count(), 2);
 }
 
 #[test]

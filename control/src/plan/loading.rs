@@ -101,6 +101,12 @@ impl<'a> Loading<'a> {
         Load { greatest: greatest(&self.loads), greatest_optical: greatest(optical), total }
     }
 
+    /// How many links have the greatest load, but for rounding.
+    pub fn busiest_links(&self) -> usize {
+        let greatest = self.load().greatest * (1.0 - LEAST_GAIN);
+        self.loads.iter().filter(|&&load| load > greatest).count()
+    }
+
     pub fn has_ports(&self, ends: [SwitchId; 2]) -> bool {
         ends.iter().all(|&end| self.ports[end.index()] < self.survey.ports(end))
     }
@@ -181,7 +187,7 @@ impl<'a> Loading<'a> {
         helps.then_some(gain)
     }
 
-    fn open(&mut self, ends: [SwitchId; 2]) -> usize {
+    pub fn open(&mut self, ends: [SwitchId; 2]) -> usize {
         let slot = self.slots.iter().position(Option::is_none).unwrap_or_else(|| {
             self.slots.push(None);
             self.loads.extend([0.0; 2]);
@@ -230,6 +236,14 @@ impl<'a> Loading<'a> {
     pub fn remove(&mut self, slot: usize) {
         self.riders(slot).into_iter().for_each(|flow| self.force(flow, None));
         self.close(slot);
+    }
+
+    /// Removes the circuits that carry nothing, and returns them.
+    pub fn remove_idle(&mut self) -> Vec<[SwitchId; 2]> {
+        let idle: Vec<_> =
+            self.circuits().filter(|&(slot, _)| self.riders(slot).is_empty()).collect();
+        idle.iter().for_each(|&(slot, _)| self.close(slot));
+        idle.into_iter().map(|(_, ends)| ends).collect()
     }
 
     /// Of the circuits that `may_go`, the one that would be missed least.

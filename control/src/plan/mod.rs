@@ -13,9 +13,9 @@ use self::candidates::{Survey, farthest};
 use self::loading::Loading;
 use crate::network::{Atlas, Circuit, SwitchId, Topology};
 
-/// A circuit is moved only if that takes this share off the greatest load.
+/// A circuit is added or moved only if that takes this share off the greatest load.
 const WORTH_A_CHANGE: f64 = 0.02;
-/// Changes in a row that are tried for it. Links that tie for the greatest load need one each.
+/// Moves in a row that are tried for it, and one more for each link that ties for the greatest load.
 const PATIENCE: usize = 4;
 
 /// Traffic from one switch to another.
@@ -72,10 +72,10 @@ pub struct Plan {
 /// The most switches: the planner keeps the distance between every two.
 pub const MOST_SWITCHES: u64 = 16_384;
 
-/// Plans for `demands` on a topology without circuits, which has `earlier` ones just now.
+/// Plans for `demands` on a topology without circuits, which has `earlier` ones if it is running.
 /// `progress` is called for each circuit chosen.
 pub fn plan(
-    (topology, earlier): (Arc<Topology>, &[Circuit]),
+    (topology, earlier): (Arc<Topology>, Option<&[Circuit]>),
     demands: &[Demand],
     (method, budget): (Method, Budget),
     progress: &dyn Fn(),
@@ -84,12 +84,14 @@ pub fn plan(
     let survey = Survey::new(atlas.topology(), budget);
     let mut loading = Loading::new(&atlas, &survey, demands);
     let before = loading.load();
+    let (is_running, earlier) = (earlier.is_some(), earlier.unwrap_or_default());
     match method {
         Method::ExtendedEfi if earlier.is_empty() => {
             while loading.circuits().count() < budget.circuits && loading.add_best() {
                 progress();
             }
             loading.reroute();
+            loading.remove_idle();
             improve(&mut loading, budget, &|| {});
         }
         Method::ExtendedEfi => revise(&mut loading, earlier, budget, progress),
@@ -105,12 +107,14 @@ pub fn plan(
         Method::Distance => fill(&mut loading, farthest(&survey, demands), budget),
     }
     let is_new = |ends: [SwitchId; 2]| {
-        !earlier.is_empty()
-            && !earlier.iter().any(|old| old.ends == ends || old.ends == [ends[1], ends[0]])
+        !earlier.iter().any(|old| old.ends == ends || old.ends == [ends[1], ends[0]])
     };
+    // One that is there already may as well stay.
+    let idle = loading.remove_idle().into_iter().filter(|&ends| !is_new(ends));
+    idle.for_each(|ends| _ = loading.open(ends));
     let describe = |(slot, ends)| {
         let (carries, loads) = loading.cargo(slot);
-        (Circuit { ends, carries, is_new: is_new(ends) }, loads)
+        (Circuit { ends, carries, is_new: is_running && is_new(ends) }, loads)
     };
     Plan { circuits: loading.circuits().map(describe).collect(), before, after: loading.load() }
 }
@@ -133,30 +137,27 @@ fn revise(loading: &mut Loading, earlier: &[Circuit], budget: Budget, progress: 
         loading.remove(slot);
     }
     // A circuit whose jobs have left gives up its ports, and stays if nothing else wants them.
-    let is_idle = |&(slot, _): &(usize, _)| loading.cargo(slot).0.iter().all(Vec::is_empty);
-    let idle: Vec<_> = loading.circuits().filter(is_idle).collect();
-    idle.iter().for_each(|&(slot, _)| loading.remove(slot));
+    let idle = loading.remove_idle();
     improve(loading, budget, progress);
-    fill(loading, idle.into_iter().map(|(_, ends)| ends).collect(), budget);
+    fill(loading, idle, budget);
 }
 
 /// Adds circuits, or moves the least useful, for as long as that is worth it.
 fn improve(loading: &mut Loading, budget: Budget, progress: &dyn Fn()) {
-    let (mut trial, mut changes) = (loading.clone(), 0);
-    while changes < PATIENCE {
+    let (mut trial, mut moves) = (loading.clone(), 0);
+    let price = |moves: usize| WORTH_A_CHANGE * moves.max(1) as f64;
+    while moves < PATIENCE + loading.busiest_links() && price(moves) < 1.0 {
         if trial.circuits().count() >= budget.circuits {
             let Some(slot) = trial.least_useful(|_| true) else { return };
             trial.remove(slot);
+            moves += 1;
         }
         if !trial.add_best() {
             return;
         }
-        changes += 1;
-        if trial.load().greatest
-            <= loading.load().greatest * (1.0 - WORTH_A_CHANGE * changes as f64)
-        {
+        if trial.load().greatest <= loading.load().greatest * (1.0 - price(moves)) {
             trial.reroute();
-            (*loading, changes) = (trial.clone(), 0);
+            (*loading, moves) = (trial.clone(), 0);
             progress();
         }
     }

@@ -105,7 +105,7 @@ fn text(facts: &Value) -> String {
 
 pub fn topology(arguments: &Arguments) -> Result<()> {
     let design = Design::read(&arguments.topology, Path::new(""))?;
-    let (shape, circuits) = (design.shape.clone(), design.circuits.len());
+    let (shape, circuits) = (design.shape.clone(), design.circuits().len());
     let routing = Routing::choose(arguments.routing, &shape, circuits > 0)
         .map_err(|problem| usage!("{problem}"))?;
     let (picture, mut size) =
