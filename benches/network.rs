@@ -8,7 +8,8 @@ use osmosis::traffic::Load;
 use testbed::{Edge, Exclusive, Network, Process, median};
 
 const OSMOSIS: &str = env!("CARGO_BIN_EXE_osmosis");
-const ROUNDS: usize = 3;
+/// Frames each second. Nothing pushes a light flow on after a loss.
+const RATES: [f64; 3] = [200.0, 20_000.0, 1e9];
 const LEAST_PACKETS_PER_SECOND: f64 = 250_000.0;
 const MOST_MEGABYTES: u64 = 16_000;
 const LONGEST_OUTAGE: Duration = Duration::from_secs(1);
@@ -35,9 +36,10 @@ fn simulate((topology, slots): (&str, &str)) -> (f64, u64) {
 }
 
 /// The longest that any frame took across a failure, with every pair sending and default settings.
-fn outage((topology, stations, fail): Failure) -> Duration {
+fn outage((topology, stations, fail): Failure, rate: f64) -> Duration {
     let mut network = Network::build(OSMOSIS, topology, ("", ""), Edge::Memif).started(1);
-    let (mut tester, load) = (network.tester(), Load::all_to_all(stations, 200).window(600));
+    let (mut tester, load) =
+        (network.tester(), Load::all_to_all(stations, 200).window(600).at(rate));
     tester.run(&load, Duration::from_secs(1));
     fail(&mut network);
     let tally = tester.run(&load, Duration::from_secs(3));
@@ -62,9 +64,11 @@ fn main() -> ExitCode {
         ),
     ];
     let mut is_met = true;
-    println!("| network | failure | longest delay of a frame, worst of {ROUNDS} |\n|---|---|---|");
+    println!(
+        "| network | failure | longest delay of a frame, worst of three rates |\n|---|---|---|"
+    );
     for (what, case) in failures {
-        let worst = (0..ROUNDS).map(|_| outage(case)).max().unwrap();
+        let worst = RATES.into_iter().map(|rate| outage(case, rate)).max().unwrap();
         println!("| {} | {what} | {} ms |", case.0, worst.as_millis());
         is_met &= worst <= LONGEST_OUTAGE;
     }

@@ -68,7 +68,7 @@ impl fmt::Display for Table {
     }
 }
 
-/// A column for each key. All `rows` have the same ones.
+/// A column for each key that any row has.
 pub fn csv(rows: &[Map<String, Value>]) -> Vec<u8> {
     let field = |value: &Value| match value {
         Value::Null => String::new(),
@@ -80,7 +80,12 @@ pub fn csv(rows: &[Map<String, Value>]) -> Vec<u8> {
         other => other.to_string(),
     };
     let (mut writer, fits) = (csv::Writer::from_writer(Vec::new()), "the rows are alike");
-    rows.iter().take(1).for_each(|row| writer.write_record(row.keys()).expect(fits));
-    rows.iter().for_each(|row| writer.write_record(row.values().map(field)).expect(fits));
+    let keys = rows.iter().flat_map(Map::keys).unique().collect_vec();
+    rows.iter().take(1).for_each(|_| writer.write_record(&keys).expect(fits));
+    for row in rows {
+        writer
+            .write_record(keys.iter().map(|&key| row.get(key).map(field).unwrap_or_default()))
+            .expect(fits);
+    }
     writer.into_inner().expect("memory takes any text")
 }

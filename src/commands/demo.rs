@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use dpdk::{Device, Pool};
+use dpdk::{Device, Pool, PortConfig};
 use serde::Serialize;
 
 use super::print;
@@ -135,9 +135,12 @@ impl Bench {
         let switch = Switch::start(&self.pools, &config, &self.placement, ports)?;
         let test = || {
             pin(self.tester_cpu)?;
-            let mut tester =
-                Tester::new(self.pools.eal, self.pools.nearest(&config.ports[0]).1, stations)
-                    .map_err(refused)?;
+            let mut tester = Tester::new(
+                self.pools.eal,
+                PortConfig::plain(self.pools.nearest(&config.ports[0]).1),
+                stations,
+            )
+            .map_err(refused)?;
             if !tester.introduce(10 * PATIENCE) {
                 return Err(failure!("the switch did not pass the first broadcasts"));
             }

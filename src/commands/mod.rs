@@ -1,10 +1,12 @@
 //! The command line. Results go to standard output, and logs to standard error.
 
+mod bench;
 mod capture;
 mod check;
 mod demo;
 mod destination;
 mod doctor;
+mod forms;
 mod journal;
 mod manual;
 mod plan;
@@ -58,6 +60,8 @@ enum Command {
     Reload(port::Reply),
     /// Load the real switch on in-memory ports: no NIC, hugepages or root
     Demo(demo::Arguments),
+    /// Test any switch through DPDK devices, after RFC 2544 and RFC 2889
+    Bench(bench::Arguments),
     /// Print a network's size, cables, hops and cost; draw it, or write the files that run it
     Topology(topology::Arguments),
     /// Choose where optical links should go, from the jobs that run on a topology
@@ -89,6 +93,7 @@ pub fn main() -> ExitCode {
         Command::Manual(arguments) => manual::write(&arguments, Call::command()),
         Command::Check(arguments) => check::check(&arguments),
         Command::Demo(arguments) => demo::demo(&arguments),
+        Command::Bench(arguments) => bench::bench(&arguments),
         Command::Topology(arguments) => topology::topology(&arguments),
         Command::Plan(arguments) => plan::plan(&arguments),
         Command::Sim(model) => model.simulate(),

@@ -85,6 +85,14 @@ pub struct PortSettings {
 }
 
 impl PortSettings {
+    pub fn with_sizes(
+        self,
+        mtu: Bounded<MIN_MTU, MAX_MTU>,
+        queues: Bounded<1, MOST_QUEUES>,
+    ) -> Self {
+        Self { mtu: Some(mtu), queues: Some(queues), ..self }
+    }
+
     pub fn new(device: Device) -> Self {
         Self {
             name: None,

@@ -27,6 +27,10 @@ impl Cpus {
         Ok(Self(cores.into_iter().map(|core| Bounded(core.id)).collect()))
     }
 
+    pub fn lowest(&self) -> Cpu {
+        self.0[0]
+    }
+
     pub(super) fn count(&self) -> usize {
         self.0.len()
     }

@@ -43,6 +43,11 @@ impl<'a> CheckedPorts<'a> {
         Ok(Self(checked))
     }
 
+    /// For a caller that starts them itself. None is a Linux interface.
+    pub fn probe(self, eal: Eal) -> Result<Vec<dpdk::Device>> {
+        self.0.iter().map(|(port, _)| probe(eal, port).map_err(|error| error.about(port))).collect()
+    }
+
     /// Only a driver can judge its own device string, so every device is probed before any
     /// port starts.
     pub fn start(self, pools: &Pools, may_sleep: bool) -> Result<Vec<Port>> {

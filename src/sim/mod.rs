@@ -6,7 +6,5 @@ pub mod fabric;
 pub mod link;
 mod measure;
 pub mod network;
-mod plot;
 
 pub use self::measure::{Estimate, Measurement};
-pub use self::plot::{Axis, Plot, Series};

@@ -3,11 +3,16 @@
 //! A [`Tester`] has a station on each port. Stations send numbered frames as fast as the port
 //! takes them, each regardless of the others, and check every byte that comes back.
 
+mod load;
+mod methods;
 mod probe;
+mod station;
 mod tally;
 mod tester;
 
+pub use self::load::{Load, Pace};
+pub(crate) use self::methods::{Bench, Limit, Trial};
 pub(crate) use self::probe::Probe;
 pub use self::probe::{Destination, address};
 pub use self::tally::{Tally, fairness};
-pub use self::tester::{Load, Pace, Tester};
+pub use self::tester::Tester;

@@ -13,8 +13,11 @@ const LENGTH: Range<usize> = 14..16;
 const SEQUENCE: Range<usize> = 16..24;
 const SENT_AT: Range<usize> = 24..32;
 const PAYLOAD: usize = 32;
-/// IEEE 802's first local experimental EtherType.
+/// IEEE 802's two local experimental EtherTypes. A bare frame's payload is whatever its buffer held.
 const EXPERIMENTAL: [u8; 2] = [0x88, 0xb5];
+const BARE: [u8; 2] = [0x88, 0xb6];
+/// Of an address in a bare frame, the bytes that number a host behind its station.
+const HOST: Range<usize> = 2..5;
 const BROADCAST: [u8; 6] = [0xff; 6];
 const PAYLOADS: usize = 251;
 
@@ -52,31 +55,52 @@ impl Probe {
         NOISE.get(start..start + len - PAYLOAD)
     }
 
+    #[inline]
+    fn header(&self, len: usize, ethertype: [u8; 2]) -> [u8; PAYLOAD] {
+        let mut header = [0; PAYLOAD];
+        header[DESTINATION].copy_from_slice(&match self.destination {
+            Destination::Station(station) => address(station),
+            Destination::Broadcast => BROADCAST,
+        });
+        header[SOURCE].copy_from_slice(&address(self.source));
+        header[ETHERTYPE].copy_from_slice(&ethertype);
+        header[LENGTH].copy_from_slice(&(len as u16).to_be_bytes());
+        header[SEQUENCE].copy_from_slice(&self.sequence.to_be_bytes());
+        header[SENT_AT].copy_from_slice(&self.sent_at.as_nanos().to_be_bytes());
+        header
+    }
+
     /// # Panics
     /// If `frame` is shorter than 32 bytes, or longer than any frame.
     #[inline]
     pub fn emit(&self, frame: &mut [u8]) {
         let len = frame.len();
-        frame[DESTINATION].copy_from_slice(&match self.destination {
-            Destination::Station(station) => address(station),
-            Destination::Broadcast => BROADCAST,
-        });
-        frame[SOURCE].copy_from_slice(&address(self.source));
-        frame[ETHERTYPE].copy_from_slice(&EXPERIMENTAL);
-        frame[LENGTH].copy_from_slice(&(len as u16).to_be_bytes());
-        frame[SEQUENCE].copy_from_slice(&self.sequence.to_be_bytes());
-        frame[SENT_AT].copy_from_slice(&self.sent_at.as_nanos().to_be_bytes());
+        frame[..PAYLOAD].copy_from_slice(&self.header(len, EXPERIMENTAL));
         frame[PAYLOAD..].copy_from_slice(self.payload(len).expect("no frame is this long"));
     }
 
-    /// `None` unless `frame` is one that `emit` writes.
+    /// Writes only the header, from and to these hosts behind the stations. Host 0 is the station.
+    #[inline]
+    pub fn emit_bare(&self, frame: &mut [u8], [from, to]: [u32; 2]) {
+        let len = frame.len();
+        frame[..PAYLOAD].copy_from_slice(&self.header(len, BARE));
+        for (address, host) in [(SOURCE, from), (DESTINATION, to)] {
+            if host != 0 {
+                frame[address][HOST].copy_from_slice(&host.to_be_bytes()[1..]);
+            }
+        }
+    }
+
+    /// `None` unless `frame` is one that is emitted.
     #[inline]
     pub fn parse(frame: &[u8]) -> Option<Self> {
         let (header, payload) = frame.split_first_chunk::<PAYLOAD>()?;
         let word = |at: Range<usize>| header[at].try_into().ok().map(u64::from_be_bytes);
+        let is_bare = header[ETHERTYPE] == BARE;
         let station = |at: Range<usize>| {
-            let number = header[at.end - 1].into();
-            (header[at] == address(number)).then_some(number)
+            let (own, number) = (&header[at.clone()], header[at.end - 1].into());
+            let is_ours = own[..HOST.start] == address(0)[..HOST.start];
+            (is_ours && (is_bare || own[HOST] == [0; 3])).then_some(number)
         };
         let is_broadcast = header[DESTINATION] == BROADCAST;
         let probe = Self {
@@ -89,9 +113,10 @@ impl Probe {
             sequence: word(SEQUENCE)?,
             sent_at: Instant::from_nanos(word(SENT_AT)?),
         };
-        let is_whole = header[ETHERTYPE] == EXPERIMENTAL
-            && header[LENGTH] == (frame.len() as u16).to_be_bytes();
-        (is_whole && probe.payload(frame.len())? == payload).then_some(probe)
+        let is_whole = header[LENGTH] == (frame.len() as u16).to_be_bytes()
+            && (is_bare
+                || (header[ETHERTYPE] == EXPERIMENTAL && probe.payload(frame.len())? == payload));
+        is_whole.then_some(probe)
     }
 }
 

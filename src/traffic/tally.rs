@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use control::Instant;
 use hdrhistogram::Histogram;
 
 /// Counts over some stretch of time. Matrices are indexed by sender, then by reader.
@@ -9,6 +10,10 @@ use hdrhistogram::Histogram;
 pub struct Tally {
     /// Frames that readers should get. A broadcast counts once for each.
     pub sent: u64,
+    /// By station, the frames that it made.
+    pub(crate) made: Vec<u64>,
+    /// Frames that their port did not take when they were first offered.
+    pub(crate) held: u64,
     /// Frames that reached their reader intact.
     pub frames: Vec<Vec<u64>>,
     /// Their bytes.
@@ -30,6 +35,8 @@ impl Tally {
         let minute = Duration::from_secs(60).as_nanos() as u64;
         Self {
             sent: 0,
+            made: vec![0; stations],
+            held: 0,
             frames: matrix.clone(),
             bytes: matrix,
             reordered: 0,
@@ -38,6 +45,17 @@ impl Tally {
             elapsed: Duration::ZERO,
             latency: Histogram::new_with_max(minute, 2).expect("the bounds are valid"),
         }
+    }
+
+    #[inline]
+    pub(super) fn time(&mut self, now: Instant, (sent_at, frames): (Instant, u64)) {
+        if frames > 0 {
+            self.latency.saturating_record_n(now.since(sent_at).as_nanos() as u64, frames);
+        }
+    }
+
+    pub(crate) fn is_timed(&self) -> bool {
+        !self.latency.is_empty()
     }
 
     /// Frames that reached their reader intact, in all.
@@ -74,7 +92,9 @@ impl std::ops::AddAssign for Tally {
                 .zip(theirs.concat())
                 .for_each(|(mine, theirs)| *mine += theirs);
         }
+        self.made.iter_mut().zip(later.made).for_each(|(mine, theirs)| *mine += theirs);
         self.sent += later.sent;
+        self.held += later.held;
         self.reordered += later.reordered;
         self.corrupt += later.corrupt;
         self.strays += later.strays;

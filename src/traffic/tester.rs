@@ -1,99 +1,23 @@
-//! The stations, and the loop that polls them all on one thread.
+//! The loop that polls all stations on one thread.
 
-use std::collections::VecDeque;
 use std::time::Duration;
 
 use control::Instant;
 use dataplane::BURST;
 use dataplane::ethernet::MIN_FRAME;
-use dpdk::{Device, Eal, Mbuf, Poller, Pool, Port, PortConfig, Queues, RxQueue, TxQueue};
+use dpdk::{Device, Eal, Mbuf, Poller, Pool, PortConfig};
 
-use super::probe::Probe;
-use super::{Destination, Tally};
+use super::load::Sender;
+use super::station::Station;
+use super::{Destination, Load, Tally};
 use crate::clock::Clock;
 
-/// A sender gets more turns than a reader, so that it saturates whatever its frames' length.
-const SEND_BURSTS: usize = 4;
-/// What a paced reader may catch up on after a pause.
-const READ_AHEAD: Duration = Duration::from_millis(20);
-
-/// How fast a station reads.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Pace {
-    /// As fast as it can.
-    #[default]
-    Unlimited,
-    /// This many bytes a second. With zero it does not read at all.
-    BytesPerSecond(u64),
-}
-
-/// What the stations are to do. Those that it does not name send nothing and read all they can.
-#[derive(Clone, Debug, Default)]
-pub struct Load {
-    senders: Vec<(usize, Vec<Destination>, usize)>,
-    paces: Vec<(usize, Pace)>,
-    window: Option<u64>,
-}
-
-impl Load {
-    /// Every station sends to every other in turn.
-    pub fn all_to_all(stations: usize, len: usize) -> Self {
-        (0..stations).fold(Self::default(), |load, sender| {
-            load.send(
-                sender,
-                (1..stations).map(|step| Destination::Station((sender + step) % stations)),
-                len,
-            )
-        })
-    }
-
-    /// Every other station sends to station 0, which reads at `pace`.
-    pub fn incast(stations: usize, len: usize, pace: Pace) -> Self {
-        (1..stations).fold(Self::default().read(0, pace), |load, sender| {
-            load.send(sender, [Destination::Station(0)], len)
-        })
-    }
-
-    /// `sender` sends frames of `len` bytes to `destinations` in turn, in place of what it did.
-    #[must_use]
-    pub fn send(
-        mut self,
-        sender: usize,
-        destinations: impl IntoIterator<Item = Destination>,
-        len: usize,
-    ) -> Self {
-        self.senders.retain(|(other, ..)| *other != sender);
-        self.senders.push((sender, destinations.into_iter().collect(), len));
-        self
-    }
-
-    /// `reader` reads at `pace`, in place of its last.
-    #[must_use]
-    pub fn read(mut self, reader: usize, pace: Pace) -> Self {
-        self.paces.push((reader, pace));
-        self
-    }
-
-    /// Senders wait while this many frames are on their way.
-    #[must_use]
-    pub fn window(self, frames: u64) -> Self {
-        Self { window: Some(frames), ..self }
-    }
-}
-
-struct Station {
-    port: Port,
-    rx: Vec<RxQueue>,
-    tx: TxQueue,
-    unsent: VecDeque<Mbuf>,
-    turn: usize,
-    /// The next number to send in each flow: to each station, and then to all.
-    next_to: Vec<u64>,
-    /// The next number expected from each station, in its unicast and its broadcast flow.
-    next_from: Vec<[u64; 2]>,
-    pace: Pace,
-    may_read_at: Instant,
-}
+/// In a pass, for a sender and for a reader. A sender has more, so that it saturates whatever its
+/// frames' length, unless the load is lean.
+const BURSTS: [usize; 2] = [4, 1];
+const LEAN_BURSTS: [usize; 2] = [1, 4];
+/// A probe that takes longer is left to arrive among the other frames.
+const LONGEST_PROBE: Duration = Duration::from_millis(20);
 
 /// Loads a switch through one DPDK port for each station. It stays on the thread that made it.
 pub struct Tester {
@@ -102,9 +26,9 @@ pub struct Tester {
     stations: Vec<Station>,
     pool: Pool,
     clock: Clock,
+    start: Instant,
     burst: Vec<Mbuf>,
     tally: Tally,
-    /// Sent and not delivered, since the start.
     in_flight: u64,
 }
 
@@ -113,20 +37,14 @@ impl Tester {
     pub const BUFFERS_PER_STATION: usize = 2 * BURST;
 
     /// Starts `devices`. Pin the thread first.
-    pub fn new(eal: Eal, pool: Pool, devices: Vec<Device>) -> Result<Self, dpdk::Error> {
+    pub fn new(eal: Eal, config: PortConfig, devices: Vec<Device>) -> Result<Self, dpdk::Error> {
         let count = devices.len();
-        let station = |device: Device| {
-            let mut port = device.configure(PortConfig::plain(pool))?;
-            let Queues { rx, tx, .. } = port.start()?;
-            let (unsent, next_to, next_from) =
-                (VecDeque::new(), vec![0; count + 1], vec![[0; 2]; count]);
-            let (pace, may_read_at) = Default::default();
-            Ok(Station { port, rx, tx, unsent, turn: 0, next_to, next_from, pace, may_read_at })
-        };
+        let station = |(number, device)| Station::new((number, count), device, config);
         Ok(Self {
-            stations: devices.into_iter().map(station).collect::<Result<_, _>>()?,
-            pool,
+            stations: devices.into_iter().enumerate().map(station).collect::<Result<_, _>>()?,
+            pool: config.pool,
             clock: Clock::start(),
+            start: Instant::default(),
             burst: Vec::with_capacity(BURST),
             tally: Tally::new(count),
             in_flight: 0,
@@ -134,11 +52,25 @@ impl Tester {
         })
     }
 
+    pub(crate) fn stations(&self) -> usize {
+        self.stations.len()
+    }
+
+    /// A station whose link is down.
+    pub(crate) fn unlinked(&self) -> Option<usize> {
+        self.stations.iter().position(|station| station.port.link().is_none())
+    }
+
+    /// Frames that its own ports have had no room for.
+    pub(crate) fn overruns(&self) -> u64 {
+        self.stations.iter().map(|station| station.port.losses().ring_full).sum()
+    }
+
     /// Waits for every link, and then has each station broadcast once so that the switch learns
     /// it. Says whether all that was done before the switch had been silent for `patience`.
     pub fn introduce(&mut self, patience: Duration) -> bool {
         let start = self.clock.now();
-        while !self.stations.iter().all(|station| station.port.link().is_some()) {
+        while self.unlinked().is_some() {
             if self.clock.now().since(start) > patience {
                 return false;
             }
@@ -146,41 +78,48 @@ impl Tester {
             std::thread::sleep(Duration::from_millis(1));
         }
         // A memif client offers the switch no room until it has polled once.
-        self.pass(&Load::default());
+        let load = Load::default();
+        self.pass(&load, start);
         for station in 0..self.stations.len() {
-            self.generate(station, &[Destination::Broadcast], MIN_FRAME, 1, self.clock.now());
+            let (destinations, lens) = (vec![Destination::Broadcast], vec![MIN_FRAME]);
+            self.send((&load, &Sender { station, destinations, lens }), 1, self.clock.now());
         }
         self.drain(patience);
         self.in_flight == 0
     }
 
-    /// Applies `load` for `duration`, and returns what happened in that time.
+    /// Applies `load` for `duration` or until it is all sent, and returns what happened meanwhile.
     pub fn run(&mut self, load: &Load, duration: Duration) -> Tally {
-        self.set_paces(load);
-        let start = self.clock.now();
-        while self.clock.now().since(start) < duration {
-            self.pass(load);
+        let mut now = self.begin(load);
+        while now.since(self.start) < duration && !self.has_sent_all(load) {
+            self.pass(load, now);
+            now = self.clock.now();
         }
-        self.take_tally(start)
+        self.take_tally()
     }
 
     /// Reads until all that was sent has arrived, or nothing has for `patience`.
     pub fn drain(&mut self, patience: Duration) -> Tally {
         let load = Load::default();
-        self.set_paces(&load);
-        let start = self.clock.now();
-        let mut last_moved = start;
+        let mut last_moved = self.begin(&load);
         while self.in_flight > 0 && self.clock.now().since(last_moved) < patience {
-            if self.pass(&load) {
+            let before = self.in_flight;
+            self.pass(&load, last_moved);
+            if self.in_flight < before {
                 last_moved = self.clock.now();
             }
         }
-        self.take_tally(start)
+        self.take_tally()
     }
 
-    /// Frames that were sent and have not arrived, since the start.
+    /// Frames that were sent and have not arrived.
     pub fn in_flight(&self) -> u64 {
         self.in_flight
+    }
+
+    /// Gives those up, and returns how many they are.
+    pub(crate) fn write_off(&mut self) -> u64 {
+        std::mem::take(&mut self.in_flight)
     }
 
     /// Sends any bytes from `station`, outside its flows, with the next pass.
@@ -189,144 +128,97 @@ impl Tester {
         self.stations[station].unsent.push_back(frame.expect("the pool has a buffer this long"));
     }
 
-    fn set_paces(&mut self, load: &Load) {
-        let now = self.clock.now();
-        for (index, station) in self.stations.iter_mut().enumerate() {
-            let pace = load
-                .paces
-                .iter()
-                .rfind(|(reader, _)| *reader == index)
-                .map_or(Pace::Unlimited, |found| found.1);
-            if std::mem::replace(&mut station.pace, pace) != pace {
-                station.may_read_at = now;
-            }
-        }
+    fn begin(&mut self, load: &Load) -> Instant {
+        self.start = self.clock.now();
+        self.stations.iter_mut().for_each(|station| station.begin(load, self.start));
+        self.start
     }
 
-    fn take_tally(&mut self, start: Instant) -> Tally {
-        self.tally.elapsed = self.clock.now().since(start);
+    fn has_sent_all(&self, load: &Load) -> bool {
+        let made = |sender: &Sender| self.stations[sender.station].made;
+        load.frames.is_some_and(|frames| load.senders.iter().all(|sender| made(sender) == frames))
+    }
+
+    fn take_tally(&mut self) -> Tally {
+        self.tally.made = self.stations.iter().map(|station| station.made).collect();
+        self.tally.elapsed = self.clock.now().since(self.start);
         std::mem::replace(&mut self.tally, Tally::new(self.stations.len()))
     }
 
-    /// Says whether anything moved.
-    fn pass(&mut self, load: &Load) -> bool {
+    fn pass(&mut self, load: &Load, now: Instant) {
         self.poller.between_bursts();
-        let mut moved = false;
-        for (sender, destinations, len) in &load.senders {
-            for _ in 0..SEND_BURSTS {
-                let room =
-                    load.window.map_or(u64::MAX, |window| window.saturating_sub(self.in_flight));
-                if room == 0 || !self.stations[*sender].unsent.is_empty() {
+        let ([sends, reads], mut moved) = (if load.is_lean { LEAN_BURSTS } else { BURSTS }, false);
+        for sender in &load.senders {
+            for _ in 0..sends {
+                let station = &mut self.stations[sender.station];
+                let room = load.window.map_or(u64::MAX, |most| most.saturating_sub(self.in_flight));
+                let frames = station.due(load, now.since(self.start)).min(room).min(BURST as u64);
+                if frames == 0 || !station.unsent.is_empty() {
                     break;
                 }
-                self.generate(
-                    *sender,
-                    destinations,
-                    *len,
-                    room.min(BURST as u64),
-                    self.clock.now(),
-                );
-                moved |= self.stations[*sender].flush(&self.poller);
+                moved |= self.send((load, sender), frames, self.clock.now());
             }
         }
+        if let Some(sender) = &load.probe {
+            self.probe(load, sender);
+        }
         for station in 0..self.stations.len() {
-            moved |= self.stations[station].flush(&self.poller) | self.read(station);
+            moved |= self.stations[station].flush(&self.poller);
+            moved |= self.read(station, reads, (load, now));
         }
         // The switch may be waiting for this CPU.
-        if !moved && load.window.is_none() {
+        if !moved && load.window.is_none() && !load.is_lean {
             std::thread::yield_now();
         }
+    }
+
+    /// Says whether the port took any.
+    #[inline]
+    fn send(&mut self, what: (&Load, &Sender), frames: u64, now: Instant) -> bool {
+        let station = &mut self.stations[what.1.station];
+        let deliveries = station.generate(what, frames, (self.pool, now));
+        let moved = station.flush(&self.poller);
+        self.tally.sent += deliveries;
+        self.tally.held += station.unsent.len() as u64;
+        self.in_flight += deliveries;
         moved
     }
 
-    fn generate(
-        &mut self,
-        source: usize,
-        destinations: &[Destination],
-        len: usize,
-        frames: u64,
-        now: Instant,
-    ) {
-        let count = self.stations.len();
-        let station = &mut self.stations[source];
-        for _ in 0..frames {
-            station.turn = if station.turn + 1 < destinations.len() { station.turn + 1 } else { 0 };
-            let destination = destinations[station.turn];
-            let (flow, readers) = match destination {
-                Destination::Station(reader) => (reader, 1),
-                Destination::Broadcast => (count, count as u64 - 1),
-            };
-            let probe =
-                Probe { source, destination, sequence: station.next_to[flow], sent_at: now };
-            let Some(frame) = self.pool.alloc(len, |frame| probe.emit(frame)) else { return };
-            station.unsent.push_back(frame);
-            station.next_to[flow] += 1;
-            self.tally.sent += readers;
-            self.in_flight += readers;
-        }
-    }
-
-    fn read(&mut self, reader: usize) -> bool {
-        let station = &mut self.stations[reader];
-        match station.pace {
-            Pace::Unlimited => station
-                .rx
-                .iter_mut()
-                .for_each(|queue| queue.receive(&self.poller, &mut self.burst, BURST)),
-            Pace::BytesPerSecond(rate) => {
-                station.read_paced(&self.poller, rate, self.clock.now(), &mut self.burst)
-            }
-        }
-        if self.burst.is_empty() {
-            return false;
-        }
-        let (now, tally) = (self.clock.now(), &mut self.tally);
-        for frame in self.burst.drain(..) {
-            let probe =
-                Probe::parse(frame.as_ref()).filter(|probe| probe.source < station.next_from.len());
-            let Some(Probe { source, destination, sequence, sent_at }) = probe else {
-                tally.corrupt += 1;
-                continue;
-            };
-            let is_broadcast = destination == Destination::Broadcast;
-            let next = &mut station.next_from[source][usize::from(is_broadcast)];
-            if source == reader || !(is_broadcast || destination == Destination::Station(reader)) {
-                tally.strays += 1;
-            } else if sequence < *next {
-                tally.reordered += 1;
-            } else {
-                *next = sequence + 1;
-                tally.frames[source][reader] += 1;
-                tally.bytes[source][reader] += frame.frame_len() as u64;
-                tally.latency.saturating_record(now.since(sent_at).as_nanos() as u64);
-                self.in_flight = self.in_flight.saturating_sub(1);
-            }
-        }
-        true
-    }
-}
-
-impl Station {
-    fn flush(&mut self, poller: &Poller) -> bool {
-        !self.unsent.is_empty() && self.tx.transmit(poller, &mut self.unsent, u16::MAX) > 0
-    }
-
-    /// Reads a few frames if it is time, and waits afterwards for as long as they are worth.
-    fn read_paced(
-        &mut self,
-        poller: &Poller,
-        bytes_per_second: u64,
-        now: Instant,
-        burst: &mut Vec<Mbuf>,
-    ) {
-        if bytes_per_second == 0 || now < self.may_read_at {
+    /// It does nothing else meanwhile, so that its own work is not in the time.
+    fn probe(&mut self, load: &Load, sender: &Sender) {
+        let (from, Destination::Station(to)) = (sender.station, sender.destinations[0]) else {
+            return;
+        };
+        let sent_at = self.clock.now();
+        if !self.stations[from].unsent.is_empty() || !self.send((load, sender), 1, sent_at) {
             return;
         }
-        let overdue = now.since(self.may_read_at).min(READ_AHEAD);
-        let owed = (overdue.as_secs_f64() * bytes_per_second as f64) as usize / MIN_FRAME;
-        self.rx.iter_mut().for_each(|queue| queue.receive(poller, burst, owed.max(1)));
-        let bytes: u64 = burst.iter().map(|frame| frame.frame_len() as u64).sum();
-        let since = now.as_nanos() - overdue.as_nanos() as u64;
-        self.may_read_at = Instant::from_nanos(since + bytes * 1_000_000_000 / bytes_per_second);
+        for polls in 1_u32.. {
+            self.read(to, 1, (load, sent_at));
+            if self.stations[to].next_from[from][0] == self.stations[from].next_to[to]
+                || (polls % 64 == 0 && self.clock.now().since(sent_at) > LONGEST_PROBE)
+            {
+                return;
+            }
+        }
+    }
+
+    /// Says whether anything came.
+    #[inline]
+    fn read(&mut self, reader: usize, bursts: usize, (load, now): (&Load, Instant)) -> bool {
+        let (station, mut frames) = (&mut self.stations[reader], 0);
+        for burst in 0..bursts {
+            station.receive(&self.poller, now, &mut self.burst);
+            frames += self.burst.len();
+            if !self.burst.is_empty() {
+                let delivered =
+                    station.check(&mut self.burst, (load, self.clock.now()), &mut self.tally);
+                self.in_flight = self.in_flight.saturating_sub(delivered);
+            }
+            if frames < (burst + 1) * BURST {
+                break;
+            }
+        }
+        frames > 0
     }
 }

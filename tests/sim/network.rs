@@ -111,6 +111,14 @@ fn nothing_is_lost_with_lossy_links_a_cut_and_a_dead_spine() {
 }
 
 #[test]
+fn a_light_flow_sends_again_what_a_cut_has_lost_as_soon_as_it_would_without_reservations() {
+    let flags = "--topology fat-tree:4,2,2 --traffic permutation --message 1 --load 0.01,0.05";
+    let [light, heavier, without, _] =
+        figures("max_wait_slots", &format!("{flags} --slots 40000 --fail 0-2@21000 --srp on,off"));
+    assert!(without > 256.0 && light.max(heavier) < 2.0 * without, "{light}, {heavier}, {without}");
+}
+
+#[test]
 fn a_sweep_is_repeatable_and_is_written_in_each_form() {
     let directory = tempdir().unwrap();
     let flags = "--topology torus:3,3 --srp on,off --load 0.1:0.3:0.1 --slots 1000 --csv a.csv --plot a.svg";

@@ -3,9 +3,9 @@
 use std::fmt::Write;
 use std::path::Path;
 
-use super::results::Outlets;
 use super::scenarios::Variant;
 use crate::commands::destination::Destination;
+use crate::commands::forms::Outlets;
 use crate::error::{Result, failure, usage};
 use crate::sim::crossbar::{Baseline, Command, MOST_BACKLOG, Optics, RECEIVERS, Scenario};
 

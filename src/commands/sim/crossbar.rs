@@ -6,12 +6,13 @@ use itertools::Itertools;
 use serde_json::{Map, Value, json};
 
 use super::commands;
-use super::results::{Forms, columns, counted, if_settled, name, point, row, wait_against_load};
+use super::results::{columns, counted, if_settled, point, wait_against_load};
 use super::scenarios::{Flags, Requests, Variant};
 use super::sweep::run_all;
+use crate::commands::forms::{Forms, name, row};
 use crate::error::Result;
+use crate::plot::{Plot, Series};
 use crate::sim::crossbar::{Delays, MOST_BACKLOG, Outcome, Pattern, Scenario};
-use crate::sim::{Plot, Series};
 use crate::table::Table;
 
 #[derive(clap::Args)]

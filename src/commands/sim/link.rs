@@ -4,12 +4,13 @@ use dataplane::network::{FlowControl, LinkConfig};
 use itertools::{Itertools, iproduct};
 use serde_json::{Map, Value, json};
 
-use super::results::{Forms, name, row};
 use super::sweep::{MOST_RUNS, run_all, seed};
+use crate::commands::forms::{Forms, name, row};
 use crate::config::Bounded;
 use crate::error::{Result, usage};
+use crate::plot::{Axis, Plot, Series};
+use crate::sim::Estimate;
 use crate::sim::link::{Code, Outcome, Rate, Scenario};
-use crate::sim::{Axis, Estimate, Plot, Series};
 use crate::table::Table;
 
 const MOST_METRES: f64 = 100_000.0;
@@ -171,6 +172,7 @@ fn fields(run @ (scenario, outcome): &Run) -> Map<String, Value> {
         "ber": scenario.error_rate,
         "slots": scenario.ticks,
         "seed": scenario.seed,
+        "came_up": outcome.came_up,
         "utilisation": outcome.utilisation,
         "goodput": goodput(run)[0],
         "goodput_mbps": goodput(run)[1],
@@ -203,7 +205,7 @@ fn table(runs: &[Run]) -> String {
             label(scenario),
             scenario.metres.to_string(),
             format!("{:e}", scenario.error_rate),
-            format!("{:.4}", goodput(run)[0]),
+            if outcome.came_up { format!("{:.4}", goodput(run)[0]) } else { "never up".into() },
             format!("{:.1}", goodput(run)[1]),
             bytes(scenario, outcome.buffer).to_string(),
             outcome

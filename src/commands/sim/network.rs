@@ -5,11 +5,12 @@ use itertools::Itertools;
 use serde_json::{Map, Value, json};
 
 use super::network_flags::{Flags, Variant};
-use super::results::{Forms, columns, counted, name, point, row, wait_against_load};
+use super::results::{columns, counted, point, wait_against_load};
 use super::sweep::run_all;
+use crate::commands::forms::{Forms, name, row};
 use crate::error::{Result, failure};
+use crate::plot::{Plot, Series};
 use crate::sim::network::{Outcome, Pattern, SLOT, Scenario};
-use crate::sim::{Plot, Series};
 use crate::table::{Table, plain};
 
 #[derive(clap::Args)]

@@ -249,7 +249,7 @@ impl Flags {
         if self.switch_time.0 > MOST_SWITCH_TIME {
             return Err(usage!("--switch-time is at most {} s", MOST_SWITCH_TIME.as_secs()));
         }
-        let has_new = design.circuits.iter().any(|circuit| circuit.is_new);
+        let has_new = design.circuits().iter().any(|circuit| circuit.is_new);
         Ok(if has_new { self.switch_time.0.div_duration_f64(SLOT).round() as u32 } else { 0 })
     }
 
@@ -267,7 +267,7 @@ impl Flags {
     pub fn scenarios(&self) -> Result<(Vec<(Variant, Scenario)>, usize)> {
         let design = Design::read(&self.topology, Path::new(""))?;
         let (switch_time, is_planned) =
-            (self.switch_time(&design)?, !design.circuits.is_empty() || !self.jobs.is_empty());
+            (self.switch_time(&design)?, !design.circuits().is_empty() || !self.jobs.is_empty());
         let wanted = self.routing.iter().copied().map(Some).pad_using(1, |_| None);
         let choose = |wanted| {
             Routing::choose(wanted, &design.shape, is_planned)
@@ -324,6 +324,11 @@ impl Flags {
         self.check(&topology)?;
         let shape = topology.shape();
         let jobs = self.jobs(&topology)?;
+        if slots / 2 < switch_time {
+            tracing::warn!(
+                "new circuits are dark for {switch_time} slots, which reach into the half that is measured"
+            );
+        }
         let scenario = |(variant, &load): (Variant, &f64)| {
             let (config, traffic) = (
                 self.config(variant, shape, switch_time),

@@ -111,6 +111,8 @@ pub struct Rate {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Outcome {
+    /// Whether its handshake and self-test got through the errors.
+    pub came_up: bool,
     /// Whole packets, as a share of those that the line has time for.
     pub utilisation: f64,
     /// In packets: the one used, the least that keeps the line full, and the most that was held.
@@ -183,6 +185,7 @@ impl Scenario {
         let sample =
             |errors: u64, of: u64| (errors >= LEAST_SAMPLE).then(|| errors as f64 / of as f64);
         Outcome {
+            came_up: sent > 0,
             utilisation: whole as f64 / ticks as f64,
             buffer,
             buffer_needed,

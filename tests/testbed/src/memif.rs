@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use dpdk::{Device, Eal, Pool};
+use dpdk::{Device, Eal, Pool, PortConfig};
 use osmosis::traffic::{Load, Tally, Tester};
 
 use crate::{Exclusive, RawPort, Switch, Totals, cpus, wait_for};
@@ -91,7 +91,7 @@ pub(crate) fn stations(clients: impl Iterator<Item = String>) -> Tester {
     let open = |arguments| {
         Device::open(eal, &format!("net_memif{},{arguments}", unused_number())).unwrap()
     };
-    Tester::new(eal, pool, clients.map(open).collect()).unwrap()
+    Tester::new(eal, PortConfig::plain(pool), clients.map(open).collect()).unwrap()
 }
 
 fn connect(socket: &str, ports: &[String]) -> Tester {

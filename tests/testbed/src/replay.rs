@@ -8,6 +8,7 @@ use std::time::Duration;
 use etherparse::PacketBuilder;
 use pcap_file::pcap::{PcapPacket, PcapWriter};
 
+/// In a file, unless it needs more for each host to send.
 const FRAMES: usize = 1024;
 const PORT_BYTE: usize = 3;
 
@@ -52,7 +53,8 @@ impl Replay {
             let path = directory.join(format!("in{port}.pcap"));
             write_pcap(
                 &path,
-                (0..FRAMES).map(|index| self.frame(port, index % self.hosts_per_port, &mut rng)),
+                (0..FRAMES.max(self.hosts_per_port))
+                    .map(|index| self.frame(port, index % self.hosts_per_port, &mut rng)),
             );
             format!("net_pcap{port},rx_pcap={},infinite_rx=1", path.display())
         };

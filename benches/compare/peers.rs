@@ -1,8 +1,11 @@
-//! Open vSwitch and testpmd, each forwarding on one CPU.
+//! Open vSwitch, testpmd and VPP, each forwarding on one CPU.
 
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use testbed::{Namespace, Process, TempDir, cpus, run, tempdir, wait_for};
+
+const DEBIAN_OVS: &str = "/usr/lib/openvswitch-switch-dpdk/ovs-vswitchd-dpdk";
 
 /// The sum of the numbers that follow `label` in `text`.
 fn sum_after(label: &str, text: &str) -> u64 {
@@ -30,7 +33,8 @@ fn command(namespace: &Namespace, directory: &TempDir, program: &str) -> Command
 }
 
 impl OpenVswitch {
-    pub fn start(binary: &str, devices: &[String]) -> Self {
+    pub fn start(devices: &[String]) -> Self {
+        let binary = std::env::var("OVS_VSWITCHD").unwrap_or(DEBIAN_OVS.into());
         let (namespace, directory) = (Namespace::create(), tempdir().unwrap());
         let command = |program| command(&namespace, &directory, program);
         run(command("ovsdb-tool").arg("create"));
@@ -44,7 +48,7 @@ impl OpenVswitch {
             format!("other_config:pmd-cpu-mask={mask}"),
             format!("other_config:dpdk-extra=-l {spare} --in-memory --no-pci --no-telemetry"),
         ]));
-        let daemon = Process::spawn(&mut command(binary));
+        let daemon = Process::spawn(&mut command(&binary));
 
         let mut add = command("ovs-vsctl");
         add.args("--timeout=60 add-br br0 -- set bridge br0 datapath_type=netdev".split(' '));
@@ -89,5 +93,65 @@ impl Testpmd {
             // The second answer shows that the first is whole.
             Some(sum_after("TX-packets:", self.0.stdout()[seen..].split_once("Forward stat")?.0))
         })
+    }
+}
+
+/// A bridge domain of memif servers, with a worker that polls them.
+pub struct Vpp {
+    process: Process,
+    _directory: TempDir,
+}
+
+impl Vpp {
+    pub fn binary() -> Option<PathBuf> {
+        let on_path = || {
+            let directories = std::env::var_os("PATH")?;
+            std::env::split_paths(&directories)
+                .map(|path| path.join("vpp"))
+                .find(|path| path.exists())
+        };
+        std::env::var_os("VPP").map(PathBuf::from).or_else(on_path)
+    }
+
+    pub fn start(socket: &Path, ports: usize) -> Self {
+        let (directory, [spare, polling]) = (tempdir().unwrap(), cpus());
+        let port = |id| {
+            format!(
+                "create interface memif id {id} socket-id 1 master\n\
+                 set interface state memif1/{id} up\nset interface l2 bridge memif1/{id} 1\n"
+            )
+        };
+        let (home, ready) = (directory.path().display(), directory.path().join("ready"));
+        // It says nothing when its script has run, so that ends by making another socket.
+        let setup = format!(
+            "create memif socket id 1 filename {}\n{}create memif socket id 2 filename {}\n\
+             create interface memif id 0 socket-id 2 master\n",
+            socket.display(),
+            (0..ports).map(port).collect::<String>(),
+            ready.display()
+        );
+        std::fs::write(directory.path().join("setup"), setup).unwrap();
+        let config = format!(
+            "unix {{ nodaemon runtime-dir {home} cli-listen {home}/cli exec {home}/setup }} \
+             api-segment {{ prefix osmosis-bench }} cpu {{ main-core {spare} corelist-workers {polling} }} \
+             plugins {{ plugin default {{ disable }} plugin memif_plugin.so {{ enable }} }}"
+        );
+        let mut process =
+            Process::spawn(Command::new(Self::binary().unwrap()).args(config.split_whitespace()));
+        wait_for("VPP's sockets", || {
+            assert_eq!(process.exit(), None, "VPP has ended");
+            ready.exists().then_some(())
+        });
+        Self { process, _directory: directory }
+    }
+}
+
+/// Only then does it remove its files from /dev/shm.
+impl Drop for Vpp {
+    fn drop(&mut self) {
+        if self.process.exit().is_none() {
+            self.process.signal(libc::SIGTERM);
+            wait_for("VPP to stop", || self.process.exit());
+        }
     }
 }

@@ -4,7 +4,7 @@ use plotters::coord::Shift;
 use plotters::element::DashedPathElement;
 use plotters::prelude::*;
 
-use super::Estimate;
+use crate::sim::Estimate;
 
 type Drawn = Result<(), Box<dyn std::error::Error>>;
 
@@ -28,6 +28,8 @@ const COLOURS: [RGBColor; 7] = [
 pub enum Axis {
     /// From 0 to 1.
     Share,
+    /// From 0 to a little past the greatest value.
+    Linear,
     /// Logarithmic. That has no zero, so smaller values are drawn at this one.
     Decades(f64),
 }
@@ -35,14 +37,18 @@ pub enum Axis {
 impl Axis {
     fn place(self, value: f64) -> f64 {
         match self {
-            Self::Share => value,
+            Self::Share | Self::Linear => value,
             Self::Decades(floor) => value.max(floor).log10(),
         }
     }
 
     /// Whole decades round `values`, and the most labels that fall on whole ones.
     fn range(self, values: impl Iterator<Item = f64> + Clone) -> (std::ops::Range<f64>, usize) {
-        let Self::Decades(_) = self else { return (0.0..1.0, 11) };
+        match self {
+            Self::Share => return (0.0..1.0, 11),
+            Self::Linear => return (0.0..1.05 * values.fold(1e-3, f64::max), 11),
+            Self::Decades(_) => {}
+        }
         let places = values.map(|value| self.place(value));
         let least = places.clone().reduce(f64::min).unwrap_or(0.0).floor();
         let most = places.fold(least + 1.0, f64::max).ceil();
@@ -52,6 +58,7 @@ impl Axis {
     fn label(self, place: f64) -> String {
         match self {
             Self::Share => format!("{place:.1}"),
+            Self::Linear => ((place * 1e6).round() / 1e6).to_string(),
             Self::Decades(_) if (-2.0..=5.0).contains(&place) => {
                 format!("{:.*}", (-place).max(0.0) as usize, 10f64.powf(place))
             }
@@ -116,6 +123,7 @@ impl Plot {
         let mut chart = ChartBuilder::on(&above)
             .caption(&self.title, (FONT, 22))
             .margin(20)
+            .margin_right(35)
             .x_label_area_size(50)
             .y_label_area_size(70)
             .build_cartesian_2d(x_range, y_range)?;

@@ -1,0 +1,126 @@
+//! Forwarding rates with no generator in the way: each port replays a file.
+
+use std::fs::File;
+use std::thread::sleep;
+use std::time::Duration;
+
+use pcap_file::pcap::PcapReader;
+use testbed::{Replay, median, rate, tempdir};
+
+use crate::contender::{Contender, Threads, osmosis};
+use crate::{Target, interleave, spread};
+
+const FEW: Replay = Replay { ports: 4, hosts_per_port: 1, frame_len: 64 };
+const MANY: Replay = Replay { hosts_per_port: 256, ..FEW };
+const WIDE: Replay = Replay { ports: 16, hosts_per_port: 16, ..FEW };
+const FULL: Replay = Replay { hosts_per_port: 16_384, ..FEW };
+const WARM_UP: Duration = Duration::from_millis(500);
+/// Its flow table starts with room for 10,000 flows, and grows by 1,000 every half second.
+const OVS_WARM_UP: Duration = Duration::from_secs(10);
+const MEASURED: Duration = Duration::from_secs(2);
+const MOST_MEGABYTES: f64 = 512.0;
+
+/// Prints a row for each entry, and returns its median Mpps and megabytes.
+fn compare<const N: usize>(entries: [(Replay, Contender); N]) -> [(f64, f64); N] {
+    let measure = |(case, contender): (Replay, Contender)| {
+        let directory = tempdir().unwrap();
+        let mut running = contender.start(&case.devices(directory.path()));
+        let has_many_flows = contender == Contender::OpenVswitch && case.hosts_per_port > 1;
+        sleep(if has_many_flows { OVS_WARM_UP } else { WARM_UP });
+        (rate(MEASURED, || running.sent()) / 1e6, running.stop() as f64)
+    };
+    let samples = interleave(&entries[0].0.to_string(), &entries, measure);
+    std::array::from_fn(|nth| {
+        let ((case, contender), rates) = (entries[nth], samples[nth].iter().map(|sample| sample.0));
+        let megabytes = median(samples[nth].iter().map(|sample| sample.1));
+        println!("| {case} | {contender} | {} | {megabytes} |", spread(rates.clone(), 1));
+        (median(rates), megabytes)
+    })
+}
+
+fn heading() {
+    println!("| ports x hosts | switch | Mpps | MB |\n|---|---|---|---|");
+}
+
+pub fn rates() -> Vec<Target> {
+    heading();
+    let mut targets = Vec::new();
+    for (case, to_ovs, to_testpmd) in [(FEW, 2.0, 0.6), (MANY, 4.0, 0.5), (WIDE, 4.0, 0.5)] {
+        let contenders = [Contender::OURS, Contender::OpenVswitch, Contender::Testpmd];
+        let [ours, ovs, testpmd] = compare(contenders.map(|contender| (case, contender)));
+        targets.extend([
+            Target::new(format!("{case}, ours to Open vSwitch"), ours.0 / ovs.0, to_ovs),
+            Target::new(format!("{case}, ours to testpmd"), ours.0 / testpmd.0, to_testpmd).aim(),
+            Target::new(
+                format!("{case}, {MOST_MEGABYTES} MB to our memory"),
+                MOST_MEGABYTES / ours.1,
+                1.0,
+            ),
+        ]);
+    }
+    let [full, many] = compare([FULL, MANY].map(|case| (case, Contender::OURS)));
+    targets.push(Target::new(format!("{FULL} to {MANY}"), full.0 / many.0, 0.5));
+    println!();
+    for case in [FEW, MANY, WIDE] {
+        [true, false].into_iter().for_each(|speculation| check_ports(case, speculation));
+    }
+    println!();
+    targets
+}
+
+/// What a second CPU gives: as the arbiter's, or as another worker's.
+pub fn threads() -> Vec<Target> {
+    heading();
+    let setups = [
+        (Threads::Inline, true),
+        (Threads::OwnArbiter, true),
+        (Threads::Inline, false),
+        (Threads::OwnArbiter, false),
+        (Threads::TwoWorkers, true),
+    ];
+    let rates = compare(
+        setups.map(|(threads, speculation)| (MANY, Contender::Osmosis { threads, speculation })),
+    );
+    println!();
+    let target = |(what, nth): (&str, usize)| {
+        Target::new(
+            format!("the arbiter on its own core to inline, {what}"),
+            rates[nth + 1].0 / rates[nth].0,
+            1.0,
+        )
+    };
+    [("with speculation", 0), ("without", 2)].map(target).into()
+}
+
+/// Records what each port sends. A frame may be at another port than its host's only as one of
+/// the extra copies that were flooded before that host was learnt.
+fn check_ports(case: Replay, speculation: bool) {
+    let directory = tempdir().unwrap();
+    let recording = |port| directory.path().join(format!("out{port}.pcap"));
+    let record = |(port, device)| format!("{device},tx_pcap={}", recording(port).display());
+    let devices: Vec<_> = case.devices(directory.path()).iter().enumerate().map(record).collect();
+    let switch = osmosis(&devices, Threads::Inline, speculation);
+    sleep(Duration::from_millis(200));
+    let totals = switch.stop();
+
+    let (mut right, mut elsewhere) = (0, 0);
+    for port in 0..case.ports {
+        let mut file = PcapReader::new(File::open(recording(port)).unwrap()).unwrap();
+        while let Some(packet) = file.next_packet() {
+            *if Replay::home_port(packet.unwrap().data()) == port {
+                &mut right
+            } else {
+                &mut elsewhere
+            } += 1;
+        }
+    }
+    assert_eq!((right, elsewhere), (totals.sum("rx_frames"), totals.sum("flood_copies")));
+    assert!(
+        elsewhere <= 1024 * (case.ports * case.ports) as u64,
+        "flooding ends within one replay"
+    );
+    println!(
+        "{case}, speculation {speculation}: all {right} frames left by their host's port; \
+         {elsewhere} copies were flooded while learning"
+    );
+}

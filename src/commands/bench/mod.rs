@@ -1,0 +1,205 @@
+//! `osmosis bench`.
+
+mod results;
+mod size;
+
+use dpdk::{Pool, PortConfig};
+use indicatif::{ProgressBar, ProgressStyle};
+use itertools::Itertools;
+
+use self::results::Finding;
+use self::size::Size;
+use super::forms::{Forms, name};
+use crate::config::{BitRate, Bounded, Config, Cpu, Device, Period, PortSettings};
+use crate::error::{Result, failure, usage};
+use crate::host::{Cpus, pin, start_dpdk};
+use crate::live::{CheckedPorts, Footprint, Pools};
+use crate::traffic::{Bench, Pace, Tester};
+
+/// Where no line limits a reader.
+const SLOW_READER: BitRate = BitRate(100_000_000);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, clap::ValueEnum)]
+enum Test {
+    /// RFC 2544: the highest rate with no loss between pairs of ports, and the latency at it
+    Throughput,
+    /// The time from the first port to the second, with one frame in flight
+    Latency,
+    /// RFC 2544: the longest burst with no loss
+    BackToBack,
+    /// RFC 2889: throughput from every port to every other
+    #[value(alias = "full-mesh")]
+    Mesh,
+    /// RFC 2889: what one overloaded port does to another that shares a sender. Four ports
+    Congestion,
+    /// The first two ports' latency and rate, while three others overload a sixth
+    Bystander,
+    /// RFC 2889: how many addresses are learnt, and how fast. Three ports. It fills the table
+    Learning,
+}
+
+impl Test {
+    fn least_ports(self) -> usize {
+        match self {
+            Self::Throughput | Self::Latency | Self::BackToBack => 2,
+            Self::Mesh | Self::Learning => 3,
+            Self::Congestion => 4,
+            Self::Bystander => 6,
+        }
+    }
+}
+
+#[derive(clap::Args)]
+#[command(allow_negative_numbers = true)]
+pub struct Arguments {
+    /// What to measure [default: all that there are ports for]
+    #[arg(long, alias = "tests", value_name = "NAME,...", value_delimiter = ',')]
+    test: Vec<Test>,
+    /// Frame sizes with the check sequence, from 64 to 9018, or `imix`
+    #[arg(long, alias = "sizes", value_name = "BYTES,...", value_delimiter = ',')]
+    #[arg(default_value = "64,128,256,512,1024,1280,1518,imix")]
+    size: Vec<Size>,
+    /// The length of a trial. RFC 2544 asks for 60s in a final result
+    #[arg(long, value_name = "DURATION", default_value = "1s")]
+    duration: Period<10>,
+    /// The longest burst that back-to-back tries, in frames
+    #[arg(long, value_name = "N", default_value = "1000000")]
+    burst: Bounded<1, 1_000_000_000>,
+    /// The addresses that learning tries
+    #[arg(long, value_name = "N", default_value = "100000")]
+    addresses: Bounded<1, { (1 << 24) - 1 }>,
+    /// How fast an overloaded port reads [default: its line's rate on a NIC, or else 100Mb/s]
+    #[arg(long, value_name = "RATE")]
+    reader_rate: Option<BitRate>,
+    /// Write and check every byte of each frame, and not only its header. This slows the tester
+    #[arg(long)]
+    check_payload: bool,
+    /// Receive queues on each device. Open vSwitch over memif needs 2
+    #[arg(long, value_name = "N", default_value = "1")]
+    queues: Bounded<1, 16>,
+    /// The tester's CPU, which the switch should not use [default: the lowest]
+    #[arg(long, value_name = "N")]
+    cpu: Option<Cpu>,
+    /// One for each of the switch's ports: PCI addresses, DPDK device strings or Linux interfaces
+    #[arg(value_name = "DEVICE", required = true)]
+    devices: Vec<Device>,
+    /// Options for DPDK's environment
+    #[arg(last = true, value_name = "EAL-OPTIONS")]
+    eal: Vec<String>,
+    #[command(flatten)]
+    forms: Forms,
+}
+
+impl Arguments {
+    /// In an order that leaves the switch's table alone until the last.
+    fn cases(&self) -> Result<Vec<(Test, Size)>> {
+        let ports = self.devices.len();
+        let all = <Test as clap::ValueEnum>::value_variants().iter();
+        let tests = match self.test[..] {
+            [] => all.filter(|test| test.least_ports() <= ports.max(2)).collect_vec(),
+            _ => self.test.iter().sorted().dedup().collect(),
+        };
+        if let Some(&&test) = tests.iter().find(|test| test.least_ports() > ports) {
+            let least = test.least_ports();
+            return Err(usage!(
+                "`{}` needs {least} devices, each on a port of the switch",
+                name(test)
+            ));
+        }
+        let sizes = |test| match test {
+            Test::Learning => vec![Size::LEAST],
+            _ => self.size.iter().copied().sorted().dedup().collect(),
+        };
+        Ok(tests
+            .into_iter()
+            .flat_map(|&test| sizes(test).into_iter().map(move |size| (test, size)))
+            .collect())
+    }
+
+    /// The tester's ports are checked, and given memory, as a switch's would be.
+    fn settings(&self) -> Result<Config> {
+        let mtu = self.size.iter().map(|size| size.mtu()).fold(1500, usize::max);
+        let port = |(index, device): (usize, &Device)| {
+            let device = match device {
+                Device::Interface(name) => {
+                    let frames = (mtu + 128).next_power_of_two();
+                    let driver = format!(
+                        "net_af_packet{index},iface={name},framesz={frames},blocksz={}",
+                        4 * frames
+                    );
+                    driver.parse().map_err(|problem| usage!("{problem}"))?
+                }
+                other => other.clone(),
+            };
+            Ok(PortSettings::new(device).with_sizes(Bounded(mtu), Bounded(self.queues.0)))
+        };
+        if let Some(twin) = self.devices.iter().duplicates_by(|device| device.name()).next() {
+            return Err(usage!("{} is named twice", twin.name()));
+        }
+        let mut config =
+            Config::with_only(self.devices.iter().enumerate().map(port).try_collect()?);
+        config.settle()?;
+        Ok(config)
+    }
+
+    fn start(&self) -> Result<Tester> {
+        let (mut config, cpus) = (self.settings()?, Cpus::allowed()?);
+        config.workers = vec![self.cpu.unwrap_or(cpus.lowest())];
+        cpus.place(&config)?;
+        let ports = CheckedPorts::new(&config.ports)?;
+        let need = Footprint::new(
+            &config,
+            config.ports.len() * Tester::BUFFERS_PER_STATION + Pool::CACHED,
+        );
+        let eal = start_dpdk(&config, &need, &config.workers, &self.eal)?;
+        let pool = Pools::new(eal, &config, need)?.nearest(&config.ports[0]).1;
+        pin(config.workers[0])?;
+        let (mtu, rx_queues) = (config.ports[0].mtu() as u16, self.queues.0 as u16);
+        Tester::new(eal, PortConfig { mtu, rx_queues, ..PortConfig::plain(pool) }, ports.probe(eal)?)
+            .map_err(|error| failure!("a device did not start. A memif or vhost-user client needs its switch running first. {error}"))
+    }
+
+    fn slow_reader(&self) -> Pace {
+        let is_nic = self.devices.iter().all(|device| matches!(device, Device::Pci(_)));
+        let rate = self.reader_rate.or((!is_nic).then_some(SLOW_READER));
+        rate.map_or(Pace::Unlimited, |rate| Pace::BytesPerSecond(rate.0 / 8))
+    }
+}
+
+pub fn bench(arguments: &Arguments) -> Result<()> {
+    let (cases, outlets) = (arguments.cases()?, arguments.forms.check(1)?);
+    let mut tester = arguments.start()?;
+    let style = ProgressStyle::with_template("{spinner} {wide_bar} {pos}/{len} {msg:24}");
+    let bar =
+        ProgressBar::new(cases.len() as u64).with_style(style.expect("the template is valid"));
+    let mut findings = Vec::new();
+    let outcome = cases.iter().try_for_each(|&(test, size)| {
+        bar.set_message(format!("{}, {size}", name(test)));
+        if bar.is_hidden() {
+            tracing::info!("running {}", bar.message());
+        }
+        let mut bench = Bench {
+            tester: &mut tester,
+            duration: arguments.duration.0,
+            lens: &size.lens(),
+            checks_payload: arguments.check_payload,
+            slow_reader: arguments.slow_reader(),
+            progress: &|| bar.tick(),
+        };
+        bench.introduce()?;
+        let finding = Finding::measure(&mut bench, (test, size), arguments);
+        // What was measured while a link went down says nothing of the switch.
+        if let Some(port) = tester.unlinked() {
+            return Err(failure!("the link of device {} went down", port + 1));
+        }
+        findings.push(finding);
+        bar.inc(1);
+        Ok(())
+    });
+    bar.finish_and_clear();
+    // Results may have taken hours, so those before a failure are kept.
+    if !findings.is_empty() {
+        results::write(outlets, &findings)?;
+    }
+    outcome
+}

@@ -1,0 +1,241 @@
+//! The procedures of RFC 2544 and RFC 2889, for a switch that may hold its senders as well as drop.
+
+use std::time::Duration;
+
+use super::Destination::Station;
+use super::load::Hosts;
+use super::{Load, Pace, Tally, Tester};
+use crate::error::{Result, failure};
+
+/// After this much silence, a frame that has not arrived is lost.
+const PATIENCE: Duration = Duration::from_millis(250);
+const LINK_PATIENCE: Duration = Duration::from_secs(10);
+/// Wakes a switch that sleeps, and fills the caches of one that has them.
+const WARM_UP: Duration = Duration::from_millis(100);
+/// A search ends within this share of its answer, or after this many trials.
+const RESOLUTION: f64 = 0.01;
+const MOST_TRIALS: usize = 12;
+/// If the ports refuse less than this share of the frames when first offered, they were not the limit.
+const HARDLY_HELD: f64 = 0.05;
+/// Addresses are taught again, and asked for, at this many a second.
+const SLOW_LEARNING: f64 = 200_000.0;
+
+/// Why a rate is no higher.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Limit {
+    /// The switch lost frames above it.
+    Loss,
+    /// The ports took no more: the line is full, or the switch held its senders.
+    Backpressure,
+    /// The tester could not send or read faster, so the switch may do more.
+    Generator,
+}
+
+/// A load that has been applied, and what became of it.
+pub struct Trial {
+    /// While the load lasted, and with what arrived afterwards.
+    pub during: Tally,
+    pub all: Tally,
+    pub lost: u64,
+    /// The tester's own ports had no room for some frames.
+    was_overrun: bool,
+}
+
+impl Trial {
+    fn is_clean(&self) -> bool {
+        self.lost == 0 && self.all.delivered() > 0
+    }
+
+    fn offered(&self) -> f64 {
+        self.during.sent as f64 / self.during.elapsed.as_secs_f64()
+    }
+
+    /// Frames each second from one station to another.
+    pub fn rate(&self, from: usize, to: usize) -> f64 {
+        self.during.frames[from][to] as f64 / self.during.elapsed.as_secs_f64()
+    }
+
+    pub fn limit(&self) -> Limit {
+        match () {
+            () if self.was_overrun => Limit::Generator,
+            () if !self.is_clean() => Limit::Loss,
+            () if self.all.held as f64 > HARDLY_HELD * self.all.sent as f64 => Limit::Backpressure,
+            () => Limit::Generator,
+        }
+    }
+}
+
+pub struct Throughput {
+    /// At full speed, whatever was lost.
+    pub flat_out: Trial,
+    /// The fastest that lost nothing, if that was slower, or the slowest if all lost some.
+    slower: Option<Trial>,
+}
+
+impl Throughput {
+    pub fn best(&self) -> &Trial {
+        self.slower.as_ref().unwrap_or(&self.flat_out)
+    }
+}
+
+pub struct Learning {
+    /// Addresses each second at full speed, and how many of those the switch kept.
+    pub rate: f64,
+    pub learnt_at_rate: u64,
+    /// After they have all been sent again, slowly.
+    pub learnt: u64,
+}
+
+/// A tester, and the settings that all its trials share.
+pub struct Bench<'a> {
+    pub tester: &'a mut Tester,
+    pub duration: Duration,
+    pub lens: &'a [usize],
+    pub checks_payload: bool,
+    /// How a congested port reads.
+    pub slow_reader: Pace,
+    /// Called before each trial.
+    pub progress: &'a dyn Fn(),
+}
+
+impl Bench<'_> {
+    /// Has the switch learn every station.
+    pub fn introduce(&mut self) -> Result<()> {
+        let start = std::time::Instant::now();
+        // A port that has just come up may not forward yet.
+        while !self.tester.introduce(PATIENCE) {
+            self.tester.write_off();
+            if start.elapsed() > LINK_PATIENCE {
+                return Err(match self.tester.unlinked() {
+                    Some(port) => failure!(
+                        "the link of device {} is down. Is the switch running, and cabled to it?",
+                        port + 1
+                    ),
+                    None => failure!(
+                        "a broadcast from each device did not reach all the others. Put the switch's ports in one VLAN. Open vSwitch over memif needs --queues 2"
+                    ),
+                });
+            }
+        }
+        Ok(())
+    }
+
+    fn run(&mut self, load: Load, duration: Duration) -> Trial {
+        (self.progress)();
+        let (load, overruns) = (load.lean(self.lens, !self.checks_payload), self.tester.overruns());
+        let during = self.tester.run(&load, duration);
+        let mut all = during.clone();
+        all += self.tester.drain(PATIENCE);
+        let (lost, was_overrun) = (self.tester.write_off(), self.tester.overruns() > overruns);
+        Trial { during, all, lost, was_overrun }
+    }
+
+    fn trial(&mut self, load: Load) -> Trial {
+        self.run(load, self.duration)
+    }
+
+    fn warm(&mut self, load: Load) -> Trial {
+        self.run(load.clone(), WARM_UP.min(self.duration));
+        self.trial(load)
+    }
+
+    /// Stations 0 and 1 send to each other, 2 and 3, and so on.
+    pub fn pairs(&self) -> Load {
+        let senders = 0..self.tester.stations() / 2 * 2;
+        senders.fold(Load::default(), |load, sender| load.send(sender, [Station(sender ^ 1)], 0))
+    }
+
+    pub fn mesh(&self) -> Load {
+        Load::all_to_all(self.tester.stations(), 0)
+    }
+
+    /// The greatest amount below `most` at which `load` loses nothing, and that trial.
+    fn search(
+        &mut self,
+        most: f64,
+        mut trial_at: impl FnMut(&mut Self, f64) -> Trial,
+    ) -> (f64, Trial) {
+        let (mut low, mut high, mut best) = (0.0, most, None);
+        for _ in 0..MOST_TRIALS {
+            let middle = (low + high) / 2.0;
+            let trial = trial_at(self, middle);
+            *if trial.is_clean() { &mut low } else { &mut high } = middle;
+            if trial.is_clean() || low == 0.0 {
+                best = Some(trial);
+            }
+            if high - low <= RESOLUTION * high {
+                break;
+            }
+        }
+        (low, best.expect("the first trial is kept"))
+    }
+
+    /// RFC 2544, 26.1, and with a mesh RFC 2889, 5.1.
+    pub fn throughput(&mut self, load: &Load) -> Throughput {
+        let flat_out = self.warm(load.clone());
+        let search =
+            || self.search(flat_out.offered(), |bench, rate| bench.trial(load.clone().at(rate))).1;
+        Throughput { slower: (!flat_out.is_clean()).then(search), flat_out }
+    }
+
+    /// RFC 2544, 26.4: the longest burst from each sender that loses nothing, up to `most`.
+    pub fn back_to_back(&mut self, most: u64) -> (u64, Trial) {
+        let (load, duration) = (self.pairs(), LINK_PATIENCE.max(self.duration));
+        let burst = |bench: &mut Self, frames: f64| {
+            bench.run(load.clone().only(frames.ceil() as u64), duration)
+        };
+        let mut trial = burst(self, most as f64);
+        if !trial.is_clean() {
+            trial = self.search(most as f64, burst).1;
+        }
+        (if trial.is_clean() { trial.all.sent / load.senders.len() as u64 } else { 0 }, trial)
+    }
+
+    /// One frame at a time from station 0 to 1, beside `others`.
+    pub fn latency(&mut self, others: Load) -> Trial {
+        self.warm(others.probe(0, 1, 0))
+    }
+
+    /// RFC 2889, 5.5: station 0 sends to 1 and 3 in turn, and 2 only to 3, which cannot take it all.
+    pub fn congestion(&mut self) -> Trial {
+        let load = Load::default().send(0, [Station(1), Station(3)], 0).send(2, [Station(3)], 0);
+        self.warm(load.read(3, self.slow_reader))
+    }
+
+    /// Stations 2, 3 and 4 overload 5.
+    pub fn overload(&self) -> Load {
+        let load = Load::default().read(5, self.slow_reader);
+        (2..5).fold(load, |load, sender| load.send(sender, [Station(5)], 0))
+    }
+
+    /// From station 0 to 1 at full speed, beside `others`.
+    pub fn stream(&mut self, others: Load) -> Trial {
+        self.warm(others.send(0, [Station(1)], 0))
+    }
+
+    /// RFC 2889, 5.7 and 5.8. Station 0 sends from each address, and then 1 sends to each. What
+    /// any other station sees of that was flooded, and so not learnt.
+    pub fn learning(&mut self, addresses: u32) -> Learning {
+        let duration =
+            LINK_PATIENCE + Duration::from_secs_f64(f64::from(addresses) / SLOW_LEARNING);
+        let one_each = |from, to, hosts| {
+            Load::default().send(from, [Station(to)], 0).hosts(hosts).only(addresses.into())
+        };
+        let (teach, ask) =
+            (one_each(0, 1, Hosts::From(addresses)), one_each(1, 0, Hosts::To(addresses)));
+        let count = |bench: &mut Self| {
+            let mut asked = bench.run(ask.clone().at(SLOW_LEARNING), duration).all;
+            // The last copies may come after the last frames that were waited for.
+            asked += bench.tester.run(&Load::default(), PATIENCE);
+            asked
+                .delivered()
+                .saturating_sub(asked.strays.div_ceil(bench.tester.stations() as u64 - 2))
+        };
+        let taught = self.run(teach.clone(), duration).all;
+        let (rate, learnt_at_rate) =
+            (taught.sent as f64 / taught.elapsed.as_secs_f64(), count(self));
+        self.run(teach.at(SLOW_LEARNING), duration);
+        Learning { rate, learnt_at_rate, learnt: count(self) }
+    }
+}

@@ -1,0 +1,188 @@
+//! One of a tester's ports, with the numbers of its flows.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use control::Instant;
+use dataplane::BURST;
+use dataplane::ethernet::MIN_FRAME;
+use dpdk::{Device, Mbuf, Poller, Pool, Port, PortConfig, Queues, RxQueue, TxQueue};
+
+use super::load::{Hosts, Sender};
+use super::{Destination, Load, Pace, Probe, Tally};
+
+/// What a paced reader may catch up on after a pause.
+const READ_AHEAD: Duration = Duration::from_millis(20);
+/// And a paced sender. More would be a burst that the rate does not call for.
+const SEND_AHEAD: u64 = 2 * BURST as u64;
+
+pub(super) struct Station {
+    number: usize,
+    pub port: Port,
+    rx: Vec<RxQueue>,
+    tx: TxQueue,
+    pub unsent: VecDeque<Mbuf>,
+    /// Its places among its destinations and its lengths.
+    turns: [usize; 2],
+    /// In this run: the frames that it has made, and those that it was too late for.
+    pub made: u64,
+    missed: u64,
+    /// The next number to send in each flow: to each station, and then to all.
+    pub next_to: Vec<u64>,
+    /// The next number expected from each station, in its unicast and its broadcast flow.
+    pub next_from: Vec<[u64; 2]>,
+    pace: Pace,
+    may_read_at: Instant,
+}
+
+#[inline]
+fn next<T: Copy>(list: &[T], turn: &mut usize) -> T {
+    *turn = if *turn + 1 < list.len() { *turn + 1 } else { 0 };
+    list[*turn]
+}
+
+impl Station {
+    pub fn new(
+        (number, stations): (usize, usize),
+        device: Device,
+        config: PortConfig,
+    ) -> Result<Self, dpdk::Error> {
+        let mtu = config.mtu.min(device.limits()?.mtu);
+        let mut port = device.configure(PortConfig { mtu, ..config })?;
+        let Queues { rx, tx, .. } = port.start()?;
+        let (next_to, next_from) = (vec![0; stations + 1], vec![[0; 2]; stations]);
+        let (unsent, turns, made, missed, pace, may_read_at) = Default::default();
+        Ok(Self {
+            number,
+            port,
+            rx,
+            tx,
+            unsent,
+            turns,
+            made,
+            missed,
+            next_to,
+            next_from,
+            pace,
+            may_read_at,
+        })
+    }
+
+    pub fn begin(&mut self, load: &Load, now: Instant) {
+        let pace = load.paces.iter().rfind(|(reader, _)| *reader == self.number);
+        let pace = pace.map_or(Pace::Unlimited, |found| found.1);
+        if std::mem::replace(&mut self.pace, pace) != pace {
+            self.may_read_at = now;
+        }
+        (self.made, self.missed) = (0, 0);
+    }
+
+    /// The frames that `load` lets it make, `elapsed` into the run.
+    #[inline]
+    pub fn due(&mut self, load: &Load, elapsed: Duration) -> u64 {
+        let left = load.frames.map_or(u64::MAX, |frames| frames - self.made);
+        let Some(rate) = load.rate else { return left };
+        let due = ((rate * elapsed.as_secs_f64()) as u64).saturating_sub(self.made + self.missed);
+        self.missed += due.saturating_sub(SEND_AHEAD);
+        due.min(SEND_AHEAD).min(left)
+    }
+
+    /// Returns how many deliveries they should make.
+    #[inline]
+    pub fn generate(
+        &mut self,
+        (load, Sender { destinations, lens, .. }): (&Load, &Sender),
+        frames: u64,
+        (pool, now): (Pool, Instant),
+    ) -> u64 {
+        let (stations, mut deliveries) = (self.next_from.len(), 0);
+        for _ in 0..frames {
+            let destination = next(destinations, &mut self.turns[0]);
+            let (flow, readers) = match destination {
+                Destination::Station(reader) => (reader, 1),
+                Destination::Broadcast => (stations, stations as u64 - 1),
+            };
+            let probe = Probe {
+                source: self.number,
+                destination,
+                sequence: self.next_to[flow],
+                sent_at: now,
+            };
+            let host = |count: u32| 1 + (self.made % u64::from(count)) as u32;
+            let emit = |frame: &mut [u8]| match load.hosts {
+                None if !load.is_bare => probe.emit(frame),
+                None => probe.emit_bare(frame, [0, 0]),
+                Some(Hosts::From(count)) => probe.emit_bare(frame, [host(count), 0]),
+                Some(Hosts::To(count)) => probe.emit_bare(frame, [0, host(count)]),
+            };
+            let Some(frame) = pool.alloc(next(lens, &mut self.turns[1]), emit) else { break };
+            self.unsent.push_back(frame);
+            self.next_to[flow] += 1;
+            self.made += 1;
+            deliveries += readers;
+        }
+        deliveries
+    }
+
+    /// Says whether the port took anything.
+    #[inline]
+    pub fn flush(&mut self, poller: &Poller) -> bool {
+        !self.unsent.is_empty() && self.tx.transmit(poller, &mut self.unsent, u16::MAX) > 0
+    }
+
+    /// A paced reader takes a few frames if it is time, and then waits for as long as they are worth.
+    #[inline]
+    pub fn receive(&mut self, poller: &Poller, now: Instant, burst: &mut Vec<Mbuf>) {
+        let mut take =
+            |most| self.rx.iter_mut().for_each(|queue| queue.receive(poller, burst, most));
+        let Pace::BytesPerSecond(rate) = self.pace else { return take(BURST) };
+        if rate == 0 || now < self.may_read_at {
+            return;
+        }
+        let overdue = now.since(self.may_read_at).min(READ_AHEAD);
+        take(((overdue.as_secs_f64() * rate as f64) as usize / MIN_FRAME).max(1));
+        let bytes: u64 = burst.iter().map(|frame| frame.frame_len() as u64).sum();
+        let since = now.as_nanos() - overdue.as_nanos() as u64;
+        self.may_read_at = Instant::from_nanos(since + bytes * 1_000_000_000 / rate);
+    }
+
+    /// Counts what it has received, and returns how much of that was as it should be.
+    #[inline]
+    pub fn check(
+        &mut self,
+        burst: &mut Vec<Mbuf>,
+        (load, now): (&Load, Instant),
+        tally: &mut Tally,
+    ) -> u64 {
+        let (reader, mut delivered) = (self.number, 0);
+        // Frames that were sent together are timed together.
+        let mut run = (now, 0);
+        for frame in burst.drain(..) {
+            let probe = Probe::parse(frame.as_ref());
+            let Some(Probe { source, destination, sequence, sent_at }) =
+                probe.filter(|probe| probe.source < self.next_from.len())
+            else {
+                tally.corrupt += 1;
+                continue;
+            };
+            let is_broadcast = destination == Destination::Broadcast;
+            let next = &mut self.next_from[source][usize::from(is_broadcast)];
+            if source == reader || !(is_broadcast || destination == Destination::Station(reader)) {
+                tally.strays += 1;
+            } else if sequence < *next {
+                tally.reordered += 1;
+            } else {
+                *next = sequence + 1;
+                tally.frames[source][reader] += 1;
+                tally.bytes[source][reader] += frame.frame_len() as u64;
+                delivered += 1;
+                if run.0 != sent_at {
+                    tally.time(now, std::mem::replace(&mut run, (sent_at, 0)));
+                }
+                run.1 += u64::from(load.probe.as_ref().is_none_or(|probe| probe.station == source));
+            }
+        }
+        tally.time(now, run);
+        delivered
+    }
+}
