@@ -34,7 +34,7 @@ fn main() -> ExitCode {
     let length = humantime::parse_duration(length.as_deref().unwrap_or("1h")).expect("a duration");
     // The tester is also a reader, so a pause of its own must not count as a stall.
     let config = format!(
-        "workers = [{}]\nstall_timeout = '20s'\nbridge.flood_patience = '20s'\narbiter.core = 'inline'",
+        "workers = [{}]\nstall_timeout = '20s'\nflood_patience = '20s'\narbiter.core = 'inline'",
         cpus()[1]
     );
     let mut rig = MemifRig::start(env!("CARGO_BIN_EXE_osmosis"), &config, &[""; PORTS]);

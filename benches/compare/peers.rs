@@ -6,6 +6,7 @@ use std::process::Command;
 use testbed::{Namespace, Process, TempDir, cpus, run, tempdir, wait_for};
 
 const DEBIAN_OVS: &str = "/usr/lib/openvswitch-switch-dpdk/ovs-vswitchd-dpdk";
+const VPP_PREFIX: &str = "osmosis-bench";
 
 /// The sum of the numbers that follow `label` in `text`.
 fn sum_after(label: &str, text: &str) -> u64 {
@@ -80,7 +81,7 @@ impl Testpmd {
         command.args(["-oL", "dpdk-testpmd", "--in-memory", "--no-pci", "--no-telemetry"]);
         command.arg(format!("--lcores=0@{spare},1@{polling}"));
         command.args(devices.iter().map(|device| format!("--vdev={device}")));
-        command.args("-- -i -a --forward-mode=io --no-flush-rx --total-num-mbufs=32768".split(' '));
+        command.args("-- -i -a --forward-mode=io --no-flush-rx --total-num-mbufs=81920".split(' '));
         let mut process = Process::spawn(&mut command);
         process.wait_for_output("testpmd>");
         Self(process)
@@ -133,7 +134,7 @@ impl Vpp {
         std::fs::write(directory.path().join("setup"), setup).unwrap();
         let config = format!(
             "unix {{ nodaemon runtime-dir {home} cli-listen {home}/cli exec {home}/setup }} \
-             api-segment {{ prefix osmosis-bench }} cpu {{ main-core {spare} corelist-workers {polling} }} \
+             api-segment {{ prefix {VPP_PREFIX} }} cpu {{ main-core {spare} corelist-workers {polling} }} \
              plugins {{ plugin default {{ disable }} plugin memif_plugin.so {{ enable }} }}"
         );
         let mut process =
@@ -146,12 +147,14 @@ impl Vpp {
     }
 }
 
-/// Only then does it remove its files from /dev/shm.
+/// It may ignore SIGTERM, and when killed it leaves its shared memory behind.
 impl Drop for Vpp {
     fn drop(&mut self) {
         if self.process.exit().is_none() {
-            self.process.signal(libc::SIGTERM);
-            wait_for("VPP to stop", || self.process.exit());
+            self.process.signal(libc::SIGKILL);
+        }
+        for region in ["global_vm", "vpe-api"] {
+            _ = std::fs::remove_file(format!("/dev/shm/{VPP_PREFIX}-{region}"));
         }
     }
 }

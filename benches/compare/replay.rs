@@ -10,10 +10,12 @@ use testbed::{Replay, median, rate, tempdir};
 use crate::contender::{Contender, Threads, osmosis};
 use crate::{Target, interleave, spread};
 
-const FEW: Replay = Replay { ports: 4, hosts_per_port: 1, frame_len: 64 };
-const MANY: Replay = Replay { hosts_per_port: 256, ..FEW };
-const WIDE: Replay = Replay { ports: 16, hosts_per_port: 16, ..FEW };
-const FULL: Replay = Replay { hosts_per_port: 16_384, ..FEW };
+const FEW: Replay = Replay::new(4, 1);
+const MANY: Replay = Replay::new(4, 256);
+const WIDE: Replay = Replay::new(16, 16);
+const FULL: Replay = Replay::new(4, 16_384);
+/// Files that long overflow the CPU's cache by themselves, whatever addresses are in them.
+const LONG: Replay = Replay { frames: FULL.frames, ..MANY };
 const WARM_UP: Duration = Duration::from_millis(500);
 /// Its flow table starts with room for 10,000 flows, and grows by 1,000 every half second.
 const OVS_WARM_UP: Duration = Duration::from_secs(10);
@@ -58,8 +60,11 @@ pub fn rates() -> Vec<Target> {
             ),
         ]);
     }
-    let [full, many] = compare([FULL, MANY].map(|case| (case, Contender::OURS)));
+    let ours = |case| (case, Contender::OURS);
+    let [full, many, long, _] =
+        compare([ours(FULL), ours(MANY), ours(LONG), (FULL, Contender::Testpmd)]);
     targets.push(Target::new(format!("{FULL} to {MANY}"), full.0 / many.0, 0.5));
+    targets.push(Target::new(format!("{FULL} to {LONG}"), full.0 / long.0, 0.5));
     println!();
     for case in [FEW, MANY, WIDE] {
         [true, false].into_iter().for_each(|speculation| check_ports(case, speculation));

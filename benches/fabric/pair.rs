@@ -13,6 +13,13 @@ use crate::{OSMOSIS, ROUNDS, row};
 const WARM_UP: Duration = Duration::from_millis(500);
 const MEASURED: Duration = Duration::from_secs(2);
 
+/// The first sends for ever, and the second only enough to be learnt.
+fn one_way_devices(frame_len: usize) -> ([String; 2], TempDir) {
+    let directory = tempdir().unwrap();
+    let devices = Replay { frame_len, ..Replay::new(2, 1) }.devices(directory.path());
+    ([devices[0].clone(), devices[1].replace(",infinite_rx=1", "")], directory)
+}
+
 struct Pair {
     nodes: [Switch; 2],
     _turn: Exclusive,
@@ -43,12 +50,10 @@ impl Pair {
         Self { nodes, _turn: turn }
     }
 
-    /// `p0`, on node `a`, sends for ever. `p1`, on node `b`, sends only enough to be learnt.
+    /// `p0` is on node `a`, and `p1` on node `b`.
     fn one_way(frame_len: usize) -> (Self, TempDir) {
-        let directory = tempdir().unwrap();
-        let devices = Replay { ports: 2, hosts_per_port: 1, frame_len }.devices(directory.path());
-        let once = devices[1].trim_end_matches(",infinite_rx=1");
-        (Self::start(true, &[("a", &devices[0]), ("b", once)]), directory)
+        let ([from, to], directory) = one_way_devices(frame_len);
+        (Self::start(true, &[("a", &from), ("b", &to)]), directory)
     }
 
     fn sum(&self, name: &str, values: &[&str]) -> u64 {
@@ -56,15 +61,29 @@ impl Pair {
     }
 }
 
+fn mpps(switch: &Switch) -> f64 {
+    testbed::rate(MEASURED, || switch.metrics().sum("tx_frames_total", &["p1"])) / 1e6
+}
+
+fn across_nodes() -> f64 {
+    let (pair, _files) = Pair::one_way(64);
+    let rate = mpps(&pair.nodes[1]);
+    assert_eq!(pair.sum("dropped_frames_total", &[]), 0);
+    rate
+}
+
+fn on_one_host() -> f64 {
+    let (_turn, ([from, to], _files)) = (Exclusive::acquire(), one_way_devices(64));
+    let switch = Switch::start(Command::new(OSMOSIS), "arbiter.core = 'inline'", &[&from, &to]);
+    sleep(WARM_UP);
+    mpps(&switch)
+}
+
 pub fn rate() -> bool {
-    let mpps = median([(); ROUNDS].map(|()| {
-        let (pair, _files) = Pair::one_way(64);
-        let rate =
-            testbed::rate(MEASURED, || pair.nodes[1].metrics().sum("tx_frames_total", &["p1"]));
-        assert_eq!(pair.sum("dropped_frames_total", &[]), 0);
-        rate / 1e6
-    }));
-    row("64-byte frames from node to node", format!("{mpps:.1} Mpps"), "3", mpps >= 3.0)
+    let rounds = [(); ROUNDS].map(|()| [across_nodes(), on_one_host()]);
+    let [across, local] = [0, 1].map(|case| median(rounds.map(|round| round[case])));
+    let measured = format!("{across:.1} Mpps, and {local:.1} on one host: {:.2}", across / local);
+    row("64-byte frames from node to node", measured, "0.5", across >= 0.5 * local)
 }
 
 pub fn payload() -> bool {

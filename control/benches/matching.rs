@@ -25,7 +25,7 @@ fn matchers(criterion: &mut Criterion) {
             all.into_iter().for_each(|output| matrices[requests].set(input, output, rng.bool()));
         }
         for (name, discipline) in [("islip", Discipline::Islip), ("drrm", Discipline::Drrm)] {
-            for iterations in [1, ports.ilog2() as usize] {
+            for iterations in [1, 2, ports.ilog2() as usize] {
                 let (mut matcher, mut matrices) =
                     (RoundRobin::new(discipline, iterations), matrices.iter().cycle());
                 group.bench_function(

@@ -44,9 +44,7 @@ impl<T> Track<T> {
     #[inline]
     fn push(&mut self, items: impl Iterator<Item = T>) {
         let before = self.queue.len();
-        for item in items {
-            self.queue.push_back(item);
-        }
+        self.queue.extend(items);
         self.arrived += (self.queue.len() - before) as u64;
     }
 
@@ -58,6 +56,10 @@ impl<T> Track<T> {
             return;
         }
         port(&mut self.queue);
+        if self.queue.is_empty() {
+            // The next items start at the front of the ring again, which is in the cache.
+            self.queue.clear();
+        }
         self.reader = match self.reader {
             _ if self.queue.len() < offered => Reader::Moving,
             Reader::Moving => Reader::RefusingSince(now),

@@ -36,6 +36,8 @@ pub struct Address(pub(crate) u64);
 
 impl Address {
     pub(crate) const MASK: u64 = (1 << 48) - 1;
+    /// Equals no address that is read from a frame.
+    pub(crate) const NOBODY: Self = Self(u64::MAX);
     const BRIDGE_GROUP: u64 = u64::from_le_bytes([0x01, 0x80, 0xc2, 0, 0, 0, 0, 0]);
 
     /// A locally administered station's address, made of `noise`.
@@ -47,10 +49,14 @@ impl Address {
         *self.0.to_le_bytes().first_chunk().expect("a word is longer")
     }
 
+    /// The destination and the source.
     #[inline]
-    fn read(header: &[u8; HEADER], at: usize) -> Self {
-        let word = header[at..].first_chunk().expect("both addresses have bytes after them");
-        Self(u64::from_le_bytes(*word) & Self::MASK)
+    pub(crate) fn pair(header: &[u8; HEADER]) -> (Self, Self) {
+        let read = |at: usize| {
+            let word = header[at..].first_chunk().expect("both addresses have bytes after them");
+            Self(u64::from_le_bytes(*word) & Self::MASK)
+        };
+        (read(0), read(6))
     }
 
     #[inline]
@@ -143,7 +149,7 @@ impl Header {
     #[inline]
     pub fn parse(frame: &[u8]) -> Result<Self, DropReason> {
         let bytes = frame.first_chunk::<HEADER>().ok_or(DropReason::Runt)?;
-        let (destination, source) = (Address::read(bytes, 0), Address::read(bytes, 6));
+        let (destination, source) = Address::pair(bytes);
         if source.is_group() {
             return Err(DropReason::GroupSource);
         }

@@ -2,8 +2,10 @@
 
 use control::{Cells, Grant, Instant, Lane, Lanes, PerPort, PortId, PortSet, Request};
 
+use crate::config::MOST_FRAMES_PER_CELL;
+use crate::express::Express;
 use crate::flood::FloodBudget;
-use crate::voq::{Charge, Voqs};
+use crate::voq::{Charge, Voqs, cost};
 use crate::{AdapterConfig, BURST, Credit, Crossbar, Mode, Train, WhenFull};
 
 /// One port's input side.
@@ -16,6 +18,8 @@ pub struct Ingress<T> {
     outputs: PortSet,
     when_full: WhenFull,
     voqs: Voqs<T>,
+    /// In the low lane. An output has items here or in its VOQ, and never in both.
+    express: PerPort<Express<T>>,
     queued: usize,
     lane_frames: usize,
     lane_room: [usize; Lane::COUNT],
@@ -45,7 +49,11 @@ impl<T> Ingress<T> {
         when_full: WhenFull,
         config: &AdapterConfig,
     ) -> Self {
+        let most = |output| {
+            if outputs.contains(output) { config.speculation_credit() } else { Cells::ZERO }
+        };
         Self {
+            express: PerPort::from_fn(|output| Express::new(most(output))),
             outputs,
             port,
             when_full,
@@ -91,8 +99,10 @@ impl<T> Ingress<T> {
     }
 
     /// Items in one VOQ.
+    #[inline]
     pub fn queued_for(&self, output: PortId, lane: Lane) -> usize {
         self.voqs.items(output, lane)
+            + if lane == Lane::Low { self.express[output].len() } else { 0 }
     }
 
     /// Whether a sender to this VOQ should slow down: it waits for a grant, in a lane that is an
@@ -135,13 +145,47 @@ impl<T> Ingress<T> {
         // When dropping, a VOQ may hold no more than it leaves free for the others.
         let reserved = match self.when_full {
             WhenFull::Pause => 0,
-            WhenFull::Drop => self.voqs.get(output, lane).items as usize,
+            WhenFull::Drop => self.queued_for(output, lane),
         };
         if self.lane_room[lane.index()] <= reserved {
             return Err(item);
         }
-        self.lane_room[lane.index()] -= 1;
-        self.push(output, lane, item, len, Charge::Lane);
+        if lane == Lane::Low && self.may_open_express(output) {
+            self.express[output].open(self.credit[output]);
+            self.unannounced[lane.index()].insert(output);
+        }
+        if let Err(item) = self.join_express(output, lane, item, len) {
+            self.lane_room[lane.index()] -= 1;
+            self.push(output, lane, item, len, Charge::Lane);
+        }
+        Ok(())
+    }
+
+    /// Where items are dropped, it must be too short to break the rule for that.
+    #[inline]
+    fn may_open_express(&self, output: PortId) -> bool {
+        let most = self.credit[output].0 as usize * MOST_FRAMES_PER_CELL;
+        most > 0
+            && self.queued_for(output, Lane::Low) == 0
+            && (self.when_full == WhenFull::Pause || self.lane_room[Lane::Low.index()] >= 2 * most)
+    }
+
+    /// A quicker [`enqueue`](Self::enqueue), which takes only an item that can follow others past
+    /// an empty VOQ. Such an item has met no congestion.
+    #[inline(always)]
+    pub(crate) fn join_express(
+        &mut self,
+        output: PortId,
+        lane: Lane,
+        item: T,
+        len: usize,
+    ) -> Result<(), T> {
+        if lane != Lane::Low || self.lane_room[Lane::Low.index()] == 0 {
+            return Err(item);
+        }
+        self.express[output].push(item, cost(len))?;
+        self.lane_room[Lane::Low.index()] -= 1;
+        self.queued += 1;
         Ok(())
     }
 
@@ -167,9 +211,36 @@ impl<T> Ingress<T> {
 
     #[inline(always)]
     fn push(&mut self, output: PortId, lane: Lane, item: T, len: usize, charge: Charge) {
-        self.voqs.push(output, lane, item, len, charge);
         self.queued += 1;
         self.unannounced[lane.index()].insert(output);
+        if lane == Lane::Low && self.express[output].is_open() {
+            self.stop_express(output);
+        }
+        self.voqs.push(output, lane, item, cost(len), charge);
+    }
+
+    /// Its items will have to wait after all.
+    #[inline(never)]
+    fn stop_express(&mut self, output: PortId) {
+        for (item, bytes) in self.express[output].close() {
+            self.voqs.push(output, Lane::Low, item, bytes, Charge::Lane);
+        }
+    }
+
+    /// Says whether it has crossed. The high lane may have spent its credit.
+    #[inline]
+    fn send_express(&mut self, output: PortId, crossbar: &mut impl Crossbar<T>) -> bool {
+        let (express, lane, mode) = (&mut self.express[output], Lane::Low, Mode::Speculative);
+        let (items, cells) = (express.len(), express.cells());
+        if cells > self.credit[output] {
+            self.stop_express(output);
+            return false;
+        }
+        let train = Train { input: self.port, output, lane, mode, cells };
+        crossbar.cross(train, express.close().map(|(item, _)| item));
+        self.credit[output] -= cells;
+        self.book(train, items, 0);
+        true
     }
 
     /// Requests the cells that have arrived, or sends them at once if their VOQ was empty and
@@ -178,6 +249,10 @@ impl<T> Ingress<T> {
     pub fn announce(&mut self, crossbar: &mut impl Crossbar<T>) {
         for lane in Lane::ALL.into_iter().rev() {
             for output in std::mem::take(&mut self.unannounced[lane.index()]) {
+                let is_express = lane == Lane::Low && self.express[output].is_open();
+                if is_express && self.send_express(output, crossbar) {
+                    continue;
+                }
                 let voq = self.voqs.get(output, lane);
                 let cells = voq.unrequested();
                 if cells == Cells::ZERO {
@@ -215,13 +290,21 @@ impl<T> Ingress<T> {
         mode: Mode,
         crossbar: &mut impl Crossbar<T>,
     ) {
+        let train = Train { input: self.port, output, lane, mode, cells };
         let mut release = self.voqs.release(output, lane, cells);
-        crossbar.cross(Train { input: self.port, output, lane, mode, cells }, &mut release);
-        self.crossed[mode as usize] += u64::from(cells.0);
-        self.queued -= release.items;
-        self.lane_room[lane.index()] += release.items - release.flooded;
-        if release.flooded > 0 {
-            self.flood.refund(output, release.flooded);
+        crossbar.cross(train, &mut release);
+        let (items, flooded) = (release.items, release.flooded);
+        self.book(train, items, flooded);
+    }
+
+    /// Takes the `items` that have crossed out of their budgets.
+    #[inline]
+    fn book(&mut self, train: Train, items: usize, flooded: usize) {
+        self.crossed[train.mode as usize] += u64::from(train.cells.0);
+        self.queued -= items;
+        self.lane_room[train.lane.index()] += items - flooded;
+        if flooded > 0 {
+            self.flood.refund(train.output, flooded);
         }
     }
 }

@@ -15,6 +15,7 @@ mod depot;
 mod drop_reason;
 mod egress;
 pub mod ethernet;
+mod express;
 pub mod fabric;
 mod flood;
 pub mod flow_control;

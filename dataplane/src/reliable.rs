@@ -201,6 +201,15 @@ impl<T> Resequencer<T> {
         })
     }
 
+    /// If `cells` from `first` on are the next and it holds none, they need not go through it.
+    /// It then counts them as released, and says so.
+    #[inline]
+    pub(crate) fn wave_through(&mut self, first: Sequence, cells: usize) -> bool {
+        let is_next = first == self.next && self.cells.is_empty();
+        self.next = self.next.plus(if is_next { cells } else { 0 });
+        is_next
+    }
+
     /// Takes a cell, or gives it back if it is a duplicate or outside the window.
     #[inline]
     pub fn insert(&mut self, sequence: Sequence, cell: T) -> Result<(), T> {

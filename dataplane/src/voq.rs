@@ -9,6 +9,12 @@ use crate::ethernet::MIN_FRAME;
 
 type Link = u32;
 
+/// A short frame costs what it would on a wire, which bounds the frames in a train.
+#[inline(always)]
+pub(crate) fn cost(len: usize) -> u16 {
+    u16::try_from(len.max(MIN_FRAME)).expect("an item is under 64 KiB")
+}
+
 /// Which of its input's budgets an item is charged to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Charge {
@@ -73,15 +79,14 @@ impl<T> Voqs<T> {
         &mut self.queues[output][lane.index()]
     }
 
+    #[inline]
     pub fn items(&self, output: PortId, lane: Lane) -> usize {
         self.queues[output][lane.index()].items as usize
     }
 
     /// The caller's budgets keep the pool from running out.
     #[inline(always)]
-    pub fn push(&mut self, output: PortId, lane: Lane, item: T, len: usize, charge: Charge) {
-        // A short frame costs what it would on a wire, which bounds the frames in a train.
-        let bytes = u16::try_from(len.max(MIN_FRAME)).expect("an item is under 64 KiB");
+    pub fn push(&mut self, output: PortId, lane: Lane, item: T, bytes: u16, charge: Charge) {
         let link = self.free;
         let descriptor = &mut self.pool[link as usize];
         self.free = descriptor.next;

@@ -9,16 +9,49 @@ use dpdk::Mbuf;
 use super::Latency;
 use super::tap::{Event, Tap};
 
-#[derive(Default)]
 pub struct Books {
     pub ledger: Ledger,
     pub latency: Latency,
     pub taps: Vec<Tap>,
     /// The time of this pass.
     pub now: Instant,
+    /// The stamp and length of each frame that has left in this pass. The next one's time ends
+    /// their stay, so that a pass reads the clock once.
+    pub departures: Vec<(u64, usize)>,
 }
 
 impl Books {
+    pub fn new(most_departures: usize) -> Self {
+        let (ledger, latency, taps, now) = Default::default();
+        Self { ledger, latency, taps, now, departures: Vec::with_capacity(most_departures) }
+    }
+
+    #[inline]
+    pub fn set_time(&mut self, now: Instant) {
+        for run in self.departures.chunk_by(|a, b| a.0 == b.0) {
+            self.latency.record(now.as_nanos().saturating_sub(run[0].0), run.len() as u64);
+        }
+        self.departures.clear();
+        self.now = now;
+    }
+
+    /// Notes frames that a port is about to be offered. One that it takes may be freed at once.
+    #[inline]
+    pub fn note_offer(&mut self, frames: &[Mbuf]) -> usize {
+        let first = self.departures.len();
+        self.departures.extend(frames.iter().map(|frame| (frame.stamp(), frame.frame_len())));
+        first
+    }
+
+    /// Counts the frames that it `took` of the offer that began at `first`.
+    #[inline]
+    pub fn count_sent(&mut self, port: PortId, first: usize, took: usize) {
+        self.departures.truncate(first + took);
+        self.ledger[port].tx_frames += took as u64;
+        self.ledger[port].tx_bytes +=
+            self.departures[first..].iter().map(|note| note.1 as u64).sum::<u64>();
+    }
+
     #[inline]
     pub fn witness(&mut self, port: PortId, event: Event, frame: &[u8]) {
         self.taps.iter_mut().for_each(|tap| tap.record(self.now, port, event, frame));

@@ -2,11 +2,9 @@
 
 use std::collections::VecDeque;
 
-use control::{Instant, PortId};
 use dataplane::BURST;
 use dpdk::{Mbuf, Poller, Pool};
 
-use super::books::Books;
 use super::port::{Receiver, Transmitter};
 
 pub struct Cable {
@@ -54,11 +52,10 @@ impl Cable {
         }
     }
 
-    /// `scrap` is for the counts, which nobody reads.
     #[inline]
-    pub fn flush(&mut self, poller: &Poller, now: Instant, scrap: &mut Books) {
+    pub fn flush(&mut self, poller: &Poller) {
         if let Some(transmitter) = self.transmitter.as_mut().filter(|_| !self.queue.is_empty()) {
-            transmitter.transmit(poller, PortId::default(), &mut self.queue, now, scrap);
+            transmitter.transmit_unbooked(poller, &mut self.queue);
         }
     }
 }

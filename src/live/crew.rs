@@ -118,6 +118,7 @@ impl Crew {
                 let was_busy = worker.pass(&poller, now);
                 worker.rest(was_busy, now);
             }
+            worker.set_time(clock.now());
             Some(worker)
         })
     }

@@ -6,7 +6,7 @@ use control::{Instant, PortId, PortSet};
 use crossbeam_queue::ArrayQueue;
 use dataplane::bridge::{Bridge, Origin};
 use dataplane::fabric::{Node, wire};
-use dataplane::{DropReason, Ingress};
+use dataplane::{BURST, DropReason, Ingress};
 use dpdk::{Mbuf, Poller, Pool};
 
 use super::books::Books;
@@ -23,13 +23,15 @@ pub type Dissent = [u8; wire::LEAST_MTU];
 pub struct LiveNode {
     pub node: Node<Mbuf>,
     pub cable: Cable,
+    burst: Vec<Mbuf>,
     dissents: Arc<ArrayQueue<Dissent>>,
 }
 
 impl LiveNode {
     pub fn new(member: &Membership, pool: Pool, dissents: Arc<ArrayQueue<Dissent>>) -> Self {
         let node = Node::new(&member.fabric, member.me, Instant::default(), fastrand::u64(..));
-        Self { node, cable: Cable::new(pool, UPLINK_QUEUE), dissents }
+        let (cable, burst) = (Cable::new(pool, UPLINK_QUEUE), Vec::with_capacity(BURST));
+        Self { node, cable, burst, dissents }
     }
 
     #[inline]
@@ -52,16 +54,19 @@ impl LiveNode {
         bridge: &mut Bridge,
         books: &mut Books,
     ) {
-        self.node.unload(now, guests, stalled, |node, bytes, guest| {
-            books.witness(port, Event::Received, bytes);
-            match self.cable.pool.alloc(bytes.len(), |frame| frame.copy_from_slice(bytes)) {
-                Some(frame) => {
-                    frame.set_stamp(now.as_nanos());
-                    bridge.forward(now, frame, Origin::Node(node), guest, books);
+        self.node.unload(now, guests, stalled, |node, frames, guest| {
+            for bytes in frames {
+                books.witness(port, Event::Received, bytes);
+                match self.cable.pool.alloc(bytes.len(), |frame| frame.copy_from_slice(bytes)) {
+                    Some(frame) => {
+                        frame.set_stamp(now.as_nanos());
+                        self.burst.push(frame);
+                    }
+                    // Buffers are as long as the longest frame of any port here.
+                    None => books.reject(port, DropReason::OutputMtu, bytes.len(), bytes),
                 }
-                // Buffers are as long as the longest frame of any port here.
-                None => books.reject(port, DropReason::OutputMtu, bytes.len(), bytes),
             }
+            bridge.forward_burst(now, &mut self.burst, Origin::Node(node), (guest, books), drop);
         });
     }
 

@@ -107,7 +107,7 @@ impl Link {
         let Driver::Dpdk(device, pool) = &mut self.driver else { return Ok(None) };
         let Queues { rx, tx, urgent } = device.start()?;
         self.facts.interrupts = rx.iter().all(|queue| queue.alarm().is_some());
-        let transmitter = Transmitter::Dpdk { queue: tx, urgent, pool: *pool };
+        let transmitter = Transmitter::Dpdk { queue: tx, urgent, pool: *pool, was_full: false };
         Ok(Some(Ends { receivers: rx.into_iter().map(Receiver::Dpdk).collect(), transmitter }))
     }
 

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
-use control::{Instant, PortId};
+use control::PortId;
 use dataplane::{BURST, Depot, DropReason};
 use dpdk::{Mbuf, Poller, Pool, RxQueue, TxQueue};
 
@@ -12,8 +12,9 @@ use super::books::Books;
 use super::interface::{Attachment, InterfaceReader, Sent};
 use super::tap::Event;
 
-/// Frames offered in one call. A port that takes none costs a look at this many.
+/// Frames offered in one call. Each costs a look, so a port that was full gets fewer.
 const OFFER: usize = 64;
+const CAUTIOUS_OFFER: usize = 8;
 
 /// Those of a device that is started.
 pub struct Ends {
@@ -58,7 +59,7 @@ impl Receiver {
 }
 
 pub enum Transmitter {
-    Dpdk { queue: TxQueue, urgent: Option<TxQueue>, pool: Pool },
+    Dpdk { queue: TxQueue, urgent: Option<TxQueue>, pool: Pool, was_full: bool },
     Interface(Arc<Attachment>),
 }
 
@@ -70,30 +71,21 @@ impl Transmitter {
         poller: &Poller,
         port: PortId,
         queue: &mut VecDeque<Mbuf>,
-        now: Instant,
         books: &mut Books,
     ) {
-        let count = |books: &mut Books, stamp: u64, frames, bytes| {
-            books.ledger[port].tx_frames += frames;
-            books.ledger[port].tx_bytes += bytes;
-            books.latency.record(now.as_nanos().saturating_sub(stamp), frames);
-        };
         match self {
-            Self::Dpdk { queue: device, .. } => loop {
-                // A frame that is taken may be freed at once, so it is read beforehand.
-                let mut notes = [(0, 0); OFFER];
-                for (note, frame) in notes.iter_mut().zip(&*queue) {
-                    *note = (frame.stamp(), frame.frame_len() as u64);
-                }
+            Self::Dpdk { queue: device, was_full, .. } => loop {
+                let offer =
+                    queue.as_slices().0.len().min(if *was_full { CAUTIOUS_OFFER } else { OFFER });
+                let first = books.note_offer(&queue.as_slices().0[..offer]);
                 let taken = if books.taps.is_empty() {
-                    device.transmit(poller, queue, OFFER as u16)
+                    device.transmit(poller, queue, offer as u16)
                 } else {
-                    transmit_tapped(device, poller, port, queue, books)
+                    transmit_tapped(device, poller, port, (queue, offer), books)
                 };
-                for run in notes[..taken].chunk_by(|a, b| a.0 == b.0) {
-                    count(books, run[0].0, run.len() as u64, run.iter().map(|note| note.1).sum());
-                }
-                if taken < OFFER || queue.is_empty() {
+                books.count_sent(port, first, taken);
+                *was_full = taken < offer;
+                if *was_full || queue.is_empty() {
                     return;
                 }
             },
@@ -101,7 +93,8 @@ impl Transmitter {
                 while let Some(frame) = queue.front() {
                     match attachment.send(frame.as_ref()) {
                         Sent::Yes => {
-                            count(books, frame.stamp(), 1, frame.frame_len() as u64);
+                            let first = books.note_offer(std::slice::from_ref(frame));
+                            books.count_sent(port, first, 1);
                             books.witness(port, Event::Sent, frame.as_ref());
                         }
                         Sent::Never => books.discard(port, DropReason::Refused, frame.as_ref()),
@@ -113,10 +106,25 @@ impl Transmitter {
         }
     }
 
+    /// As [`transmit`](Self::transmit), for frames that are in no ledger.
+    #[inline]
+    pub fn transmit_unbooked(&mut self, poller: &Poller, queue: &mut VecDeque<Mbuf>) {
+        match self {
+            Self::Dpdk { queue: device, .. } => {
+                while device.transmit(poller, queue, OFFER as u16) == OFFER {}
+            }
+            Self::Interface(attachment) => {
+                let is_gone =
+                    |frame: &mut Mbuf| !matches!(attachment.send(frame.as_ref()), Sent::NotNow);
+                while queue.pop_front_if(is_gone).is_some() {}
+            }
+        }
+    }
+
     /// Sends a frame of the switch's own, ahead of all that it can. Says whether the port took it.
     pub fn send_own(&mut self, poller: &Poller, bytes: &[u8]) -> bool {
         match self {
-            Self::Dpdk { queue, urgent, pool } => {
+            Self::Dpdk { queue, urgent, pool, .. } => {
                 let frame = pool.alloc(bytes.len(), |frame| frame.copy_from_slice(bytes));
                 frame.is_some_and(|frame| urgent.as_mut().unwrap_or(queue).send(poller, frame))
             }
@@ -130,11 +138,11 @@ fn transmit_tapped(
     device: &mut TxQueue,
     poller: &Poller,
     port: PortId,
-    queue: &mut VecDeque<Mbuf>,
+    (queue, offer): (&mut VecDeque<Mbuf>, usize),
     books: &mut Books,
 ) -> usize {
     let kept: [_; OFFER] = std::array::from_fn(|index| queue.get(index).map(Mbuf::share));
-    let taken = device.transmit(poller, queue, OFFER as u16);
+    let taken = device.transmit(poller, queue, offer as u16);
     kept[..taken]
         .iter()
         .flatten()

@@ -107,7 +107,6 @@ pub struct Uplink {
     beyond: Beyond,
     /// What the other switches' frames are counted under.
     port: PortId,
-    scrap: Books,
     homes: PerPort<Home>,
     /// By worker, from the second.
     branches: Vec<Branch>,
@@ -139,7 +138,6 @@ impl FarLink {
         let uplink = Uplink {
             beyond,
             port: layout.uplink(),
-            scrap: Books::default(),
             homes: layout.homes.clone(),
             branches,
             unreachable: unreachable.clone(),
@@ -305,7 +303,7 @@ impl Uplink {
             Beyond::Fabric(fabric) => fabric.transmit(now),
             Beyond::Network(network) => network.transmit(now),
         };
-        self.beyond.cables().iter_mut().for_each(|cable| cable.flush(poller, now, &mut self.scrap));
+        self.beyond.cables().iter_mut().for_each(|cable| cable.flush(poller));
         has_worked
     }
 }

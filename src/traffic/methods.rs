@@ -7,8 +7,8 @@ use super::load::Hosts;
 use super::{Load, Pace, Tally, Tester};
 use crate::error::{Result, failure};
 
-/// After this much silence, a frame that has not arrived is lost.
-const PATIENCE: Duration = Duration::from_millis(250);
+/// For flooded copies, which nobody knows to wait for.
+const STRAGGLERS: Duration = Duration::from_millis(250);
 const LINK_PATIENCE: Duration = Duration::from_secs(10);
 /// Wakes a switch that sleeps, and fills the caches of one that has them.
 const WARM_UP: Duration = Duration::from_millis(100);
@@ -91,6 +91,8 @@ pub struct Learning {
 pub struct Bench<'a> {
     pub tester: &'a mut Tester,
     pub duration: Duration,
+    /// After this much silence, a frame that has not arrived is lost.
+    pub patience: Duration,
     pub lens: &'a [usize],
     pub checks_payload: bool,
     /// How a congested port reads.
@@ -99,12 +101,29 @@ pub struct Bench<'a> {
     pub progress: &'a dyn Fn(),
 }
 
+/// The trial at the greatest amount below `most` that is clean, or else that at the least.
+fn search<T>(most: f64, mut trial_at: impl FnMut(f64) -> T, is_clean: fn(&T) -> bool) -> T {
+    let (mut low, mut high, mut best) = (0.0, most, None);
+    for _ in 0..MOST_TRIALS {
+        let middle = (low + high) / 2.0;
+        let trial = trial_at(middle);
+        *if is_clean(&trial) { &mut low } else { &mut high } = middle;
+        if is_clean(&trial) || low == 0.0 {
+            best = Some(trial);
+        }
+        if high - low <= RESOLUTION * high {
+            break;
+        }
+    }
+    best.expect("the first trial is kept")
+}
+
 impl Bench<'_> {
     /// Has the switch learn every station.
     pub fn introduce(&mut self) -> Result<()> {
         let start = std::time::Instant::now();
         // A port that has just come up may not forward yet.
-        while !self.tester.introduce(PATIENCE) {
+        while !self.tester.introduce(self.patience) {
             self.tester.write_off();
             if start.elapsed() > LINK_PATIENCE {
                 return Err(match self.tester.unlinked() {
@@ -126,7 +145,7 @@ impl Bench<'_> {
         let (load, overruns) = (load.lean(self.lens, !self.checks_payload), self.tester.overruns());
         let during = self.tester.run(&load, duration);
         let mut all = during.clone();
-        all += self.tester.drain(PATIENCE);
+        all += self.tester.drain(self.patience);
         let (lost, was_overrun) = (self.tester.write_off(), self.tester.overruns() > overruns);
         Trial { during, all, lost, was_overrun }
     }
@@ -150,44 +169,22 @@ impl Bench<'_> {
         Load::all_to_all(self.tester.stations(), 0)
     }
 
-    /// The greatest amount below `most` at which `load` loses nothing, and that trial.
-    fn search(
-        &mut self,
-        most: f64,
-        mut trial_at: impl FnMut(&mut Self, f64) -> Trial,
-    ) -> (f64, Trial) {
-        let (mut low, mut high, mut best) = (0.0, most, None);
-        for _ in 0..MOST_TRIALS {
-            let middle = (low + high) / 2.0;
-            let trial = trial_at(self, middle);
-            *if trial.is_clean() { &mut low } else { &mut high } = middle;
-            if trial.is_clean() || low == 0.0 {
-                best = Some(trial);
-            }
-            if high - low <= RESOLUTION * high {
-                break;
-            }
-        }
-        (low, best.expect("the first trial is kept"))
-    }
-
     /// RFC 2544, 26.1, and with a mesh RFC 2889, 5.1.
     pub fn throughput(&mut self, load: &Load) -> Throughput {
         let flat_out = self.warm(load.clone());
-        let search =
-            || self.search(flat_out.offered(), |bench, rate| bench.trial(load.clone().at(rate))).1;
-        Throughput { slower: (!flat_out.is_clean()).then(search), flat_out }
+        let at = |rate| self.trial(load.clone().at(rate));
+        let slower =
+            (!flat_out.is_clean()).then(|| search(flat_out.offered(), at, Trial::is_clean));
+        Throughput { slower, flat_out }
     }
 
     /// RFC 2544, 26.4: the longest burst from each sender that loses nothing, up to `most`.
     pub fn back_to_back(&mut self, most: u64) -> (u64, Trial) {
         let (load, duration) = (self.pairs(), LINK_PATIENCE.max(self.duration));
-        let burst = |bench: &mut Self, frames: f64| {
-            bench.run(load.clone().only(frames.ceil() as u64), duration)
-        };
-        let mut trial = burst(self, most as f64);
+        let mut burst = |frames: f64| self.run(load.clone().only(frames.ceil() as u64), duration);
+        let mut trial = burst(most as f64);
         if !trial.is_clean() {
-            trial = self.search(most as f64, burst).1;
+            trial = search(most as f64, burst, Trial::is_clean);
         }
         (if trial.is_clean() { trial.all.sent / load.senders.len() as u64 } else { 0 }, trial)
     }
@@ -227,7 +224,7 @@ impl Bench<'_> {
         let count = |bench: &mut Self| {
             let mut asked = bench.run(ask.clone().at(SLOW_LEARNING), duration).all;
             // The last copies may come after the last frames that were waited for.
-            asked += bench.tester.run(&Load::default(), PATIENCE);
+            asked += bench.tester.run(&Load::default(), STRAGGLERS);
             asked
                 .delivered()
                 .saturating_sub(asked.strays.div_ceil(bench.tester.stations() as u64 - 2))
@@ -237,5 +234,20 @@ impl Bench<'_> {
             (taught.sent as f64 / taught.elapsed.as_secs_f64(), count(self));
         self.run(teach.at(SLOW_LEARNING), duration);
         Learning { rate, learnt_at_rate, learnt: count(self) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_search_ends_just_below_the_first_loss() {
+        let found = |limit: f64| search(1000.0, |rate| (rate, rate <= limit), |trial| trial.1);
+        for limit in [30.0, 333.0, 500.0, 999.0] {
+            let (rate, is_clean) = found(limit);
+            assert!(is_clean && rate >= limit * (1.0 - RESOLUTION), "{rate} for {limit}");
+        }
+        assert_eq!(found(0.0), (1000.0 / 4096.0, false));
     }
 }

@@ -1,5 +1,6 @@
 //! The command line: what it prints, and how it refuses.
 
+mod bench;
 mod check;
 mod doctor;
 mod plan;

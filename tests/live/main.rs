@@ -2,6 +2,7 @@
 //! ledger and every buffer back.
 
 mod bad_frames;
+mod bench;
 mod bridge;
 mod changes;
 mod congestion;

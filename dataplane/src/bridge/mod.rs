@@ -1,9 +1,9 @@
 //! The learning bridge: the only part of a frame's way that knows Ethernet.
 
+mod burst;
 mod flaps;
 mod loops;
 mod policy;
-mod recent;
 mod rewrite;
 mod table;
 
@@ -19,7 +19,6 @@ use self::flaps::Flaps;
 pub use self::loops::{Loop, Loops};
 use self::policy::Members;
 pub use self::policy::{Policy, PortRules, Tagging};
-use self::recent::{Key, Recent, Way};
 use self::table::Lesson;
 pub use self::table::{AddressTable, Location, Station};
 use crate::ethernet::{Header, Vlan};
@@ -62,11 +61,10 @@ impl Memory {
 /// Each worker has one.
 #[derive(Debug)]
 pub struct Bridge {
-    /// It may be replaced between passes, which differ in their time.
+    /// It may be replaced between bursts.
     pub policy: Arc<Policy>,
     memory: Arc<Memory>,
     flaps: Flaps,
-    recent: Recent,
 }
 
 /// Where a frame came from.
@@ -77,6 +75,27 @@ pub enum Origin<'a, F> {
     Node(NodeId),
     /// Another switch of the network. Of a broadcast each port gets a copy, and this is that port's.
     Endpoint(Endpoint, Option<PortId>),
+}
+
+impl<F> Origin<'_, F> {
+    /// The port that its frames are counted under, and where their senders are.
+    #[inline]
+    fn entrance(&self, uplink: PortId) -> (PortId, Location) {
+        match *self {
+            Self::Port(port, _) => (port, Location::Port(port)),
+            Self::Node(node) => (uplink, Location::Node(node)),
+            Self::Endpoint(from, _) => (uplink, Location::Endpoint(from)),
+        }
+    }
+
+    #[inline]
+    fn reborrow(&mut self) -> Origin<'_, F> {
+        match self {
+            Self::Port(port, remote) => Origin::Port(*port, remote.as_deref_mut()),
+            Self::Node(node) => Origin::Node(*node),
+            Self::Endpoint(from, only) => Origin::Endpoint(*from, *only),
+        }
+    }
 }
 
 /// What has been made out about a frame.
@@ -93,7 +112,7 @@ struct Arrival {
 impl Bridge {
     /// Bridges that have one `memory` act as one.
     pub fn new(memory: Arc<Memory>, policy: Arc<Policy>) -> Self {
-        Self { policy, memory, flaps: Flaps::new(), recent: Recent::default() }
+        Self { policy, memory, flaps: Flaps::new() }
     }
 
     /// What it has learnt.
@@ -112,32 +131,6 @@ impl Bridge {
         self.memory.loops.take_probe(port, &self.policy)
     }
 
-    /// Queues or drops a frame that arrived at `ingress`, and enters it in the ledger. A pause
-    /// that its port obeys is returned, and like a returning probe is in no ledger.
-    #[inline(always)]
-    pub fn forward<D: Depot>(
-        &mut self,
-        now: Instant,
-        frame: D::Frame,
-        origin: Origin<D::Frame>,
-        ingress: &mut Ingress<D::Frame>,
-        depot: &mut D,
-    ) -> Option<PauseFrame> {
-        let len = frame.as_ref().len();
-        if let Origin::Port(input, _) = origin
-            && let Some(Way { output, lane, max_frame }) = self.recall(now, input, frame.as_ref())
-            && len <= max_frame.into()
-            && !ingress.is_congested(output, lane)
-        {
-            depot.ledger()[input].record_arrival(len);
-            if let Err(frame) = ingress.enqueue(output, lane, frame, len) {
-                depot.discard(input, DropReason::QueueFull, frame.as_ref());
-            }
-            return None;
-        }
-        self.forward_any(now, frame, origin, ingress, depot)
-    }
-
     /// For a frame that it has sent towards the network: its endpoint if that is known, and its lane.
     #[inline]
     pub(crate) fn far_way(&self, frame: &[u8]) -> (Option<Endpoint>, Lane) {
@@ -147,50 +140,18 @@ impl Bridge {
             return Default::default();
         };
         let station = Some(header.destination).filter(|address| !address.is_group());
-        let endpoint = match station.and_then(|address| self.memory.table.locate(address, vlan)) {
-            Some(Location::Endpoint(endpoint)) => Some(endpoint),
-            _ => None,
-        };
+        let endpoint =
+            match station.and_then(|address| self.memory.table.reader().locate(address, vlan)) {
+                Some(Location::Endpoint(endpoint)) => Some(endpoint),
+                _ => None,
+            };
         (endpoint, self.policy.high.lane(header.priority))
     }
 
-    #[inline(always)]
-    fn recall(&mut self, now: Instant, input: PortId, frame: &[u8]) -> Option<Way> {
-        let key = Key::of(frame)?;
-        if let Some(way) = self.recent.get(now, input, key) {
-            return Some(way);
-        }
-        let way = self.plain_way(input, frame)?;
-        self.recent.put(key, way);
-        Some(way)
-    }
-
-    /// The way of the usual frame: between two known stations, with nothing to learn or rewrite.
-    #[inline(always)]
-    fn plain_way(&self, input: PortId, frame: &[u8]) -> Option<Way> {
-        let Arrival { header, vlan, members, .. } =
-            self.examine(Instant::default(), input, frame).ok()?;
-        let (table, source) = (
-            &self.memory.table,
-            Station { address: header.source, vlan, location: Location::Port(input) },
-        );
-        if header.destination.is_group() || !table.is_fresh(source) {
-            return None;
-        }
-        let Location::Port(output) = table.locate(header.destination, vlan)? else { return None };
-        let as_it_is = match header.tag {
-            None => members.all - members.tagged,
-            Some(tag) if Vlan::new(tag) == vlan => members.all & members.tagged,
-            Some(_) => PortSet::EMPTY,
-        };
-        let is_plain = members.all.contains(input) && as_it_is.without(input).contains(output);
-        let max_frame =
-            self.policy.rules[input].max_frame.min(self.policy.rules[output].max_frame) as u16;
-        is_plain.then(|| Way { output, lane: self.policy.high.lane(header.priority), max_frame })
-    }
-
+    /// Queues or drops a frame that arrived at `ingress`, and enters it in the ledger. A pause
+    /// that its port obeys is returned, and like a returning probe is in no ledger.
     #[inline(never)]
-    fn forward_any<D: Depot>(
+    pub fn forward<D: Depot>(
         &mut self,
         now: Instant,
         frame: D::Frame,
@@ -199,10 +160,11 @@ impl Bridge {
         depot: &mut D,
     ) -> Option<PauseFrame> {
         let uplink = self.policy.uplink;
-        let (input, location, remote, only) = match origin {
-            Origin::Port(port, remote) => (port, Location::Port(port), remote, None),
-            Origin::Node(node) => (uplink, Location::Node(node), None, None),
-            Origin::Endpoint(from, only) => (uplink, Location::Endpoint(from), None, only),
+        let (input, location) = origin.entrance(uplink);
+        let (remote, only) = match origin {
+            Origin::Port(_, remote) => (remote, None),
+            Origin::Node(_) => (None, None),
+            Origin::Endpoint(_, only) => (None, only),
         };
         let bytes = frame.as_ref();
         let mut arrival = self.examine(now, input, bytes);
@@ -230,10 +192,7 @@ impl Bridge {
             }
             Ok((Some(far), arrival)) => match remote {
                 Some(remote) => {
-                    // A network is its adapters' one output.
-                    let output =
-                        if let Location::Node(node) = far { node } else { PortId::default() };
-                    self.send(frame, &arrival, uplink, (remote, output, Lane::Low), depot)
+                    self.send(frame, &arrival, uplink, (remote, far.output(), Lane::Low), depot)
                 }
                 None => depot.discard(input, DropReason::SamePort, bytes),
             },
@@ -280,8 +239,11 @@ impl Bridge {
             depot.ledger()[input].address_moves += 1;
             self.note_move(Flap { station, from, at: arrival.now });
         }
-        let known =
-            if destination.is_group() { None } else { self.memory.table.locate(destination, vlan) };
+        let known = if destination.is_group() {
+            None
+        } else {
+            self.memory.table.reader().locate(destination, vlan)
+        };
         let route = match known {
             None if destination.is_link_local() => Err(DropReason::LinkLocal),
             Some(Location::Port(output)) if output == input => Err(DropReason::SamePort),
@@ -302,7 +264,6 @@ impl Bridge {
     #[cold]
     fn note_move(&mut self, moved: Flap) {
         self.flaps.note_move(moved);
-        self.recent.clear();
         self.suspect_loop(moved.at, moved.station);
     }
 
@@ -326,17 +287,43 @@ impl Bridge {
         frame: D::Frame,
         arrival: &Arrival,
         port: PortId,
-        (adapter, output, lane): (&mut Ingress<D::Frame>, PortId, Lane),
+        queue: (&mut Ingress<D::Frame>, PortId, Lane),
         depot: &mut D,
     ) {
         let is_tagged = self.tagged(arrival).contains(port);
-        let mut frame = match rewrite::retag(depot, frame, &arrival.header, arrival.vlan, is_tagged)
-        {
-            Ok(frame) if frame.as_ref().len() <= self.policy.rules[port].max_frame => frame,
-            Ok(frame) | Err(frame) => {
-                return depot.discard(port, DropReason::OutputMtu, frame.as_ref());
+        match rewrite::retag(depot, frame, &arrival.header, arrival.vlan, is_tagged) {
+            Ok(frame) if frame.as_ref().len() <= self.policy.rules[port].max_frame => {
+                self.admit(frame, [arrival.input, port], queue, depot)
             }
-        };
+            Ok(frame) | Err(frame) => depot.discard(port, DropReason::OutputMtu, frame.as_ref()),
+        }
+    }
+
+    /// Queues a frame that is fit to leave by the second of `ports`.
+    #[inline(always)]
+    fn admit<D: Depot>(
+        &self,
+        frame: D::Frame,
+        ports: [PortId; 2],
+        (adapter, output, lane): (&mut Ingress<D::Frame>, PortId, Lane),
+        depot: &mut D,
+    ) {
+        let len = frame.as_ref().len();
+        if let Err(frame) = adapter.join_express(output, lane, frame, len) {
+            self.queue(frame, ports, adapter, (output, lane), depot);
+        }
+    }
+
+    /// With a mark, if its sender should slow down.
+    #[inline(never)]
+    fn queue<D: Depot>(
+        &self,
+        mut frame: D::Frame,
+        [input, port]: [PortId; 2],
+        adapter: &mut Ingress<D::Frame>,
+        (output, lane): (PortId, Lane),
+        depot: &mut D,
+    ) {
         if adapter.is_congested(output, lane) && self.policy.ecn {
             let is_marked;
             (frame, is_marked) = rewrite::mark(depot, frame);
@@ -344,7 +331,7 @@ impl Bridge {
         }
         let len = frame.as_ref().len();
         if let Err(frame) = adapter.enqueue(output, lane, frame, len) {
-            depot.discard(arrival.input, DropReason::QueueFull, frame.as_ref());
+            depot.discard(input, DropReason::QueueFull, frame.as_ref());
         }
     }
 

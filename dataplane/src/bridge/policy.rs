@@ -73,6 +73,8 @@ pub struct Policy {
     /// Stands for all other nodes, in the ledger too.
     pub(super) uplink: PortId,
     pub(super) rules: PerPort<PortRules>,
+    /// The longest frame that every port takes.
+    pub(super) fits_all: usize,
     pub(super) untagged: PerPort<Vlan>,
     pub(super) ports: PortSet,
     pub(super) trunks: PortSet,
@@ -88,6 +90,7 @@ impl Policy {
             loop_detection: true,
             uplink,
             rules: PerPort::default(),
+            fits_all: MAX_FRAME,
             untagged: PerPort::default(),
             ports: PortSet::EMPTY,
             trunks: PortSet::EMPTY,
@@ -100,6 +103,7 @@ impl Policy {
     /// Frames go only to and from the ports that have been added.
     pub fn add(&mut self, port: PortId, tagging: &Tagging, rules: PortRules) {
         (self.rules[port], self.untagged[port]) = (rules, tagging.untagged());
+        self.fits_all = self.fits_all.min(rules.max_frame);
         self.ports.insert(port);
         self.trunks.set(port, matches!(tagging, Tagging::Trunk(..)));
         let mut join = |vlan: Vlan| {

@@ -32,7 +32,7 @@ pub(super) fn retag<D: Depot>(
 
 /// Sets Congestion Experienced (RFC 3168), if it is an IP packet whose sender asked for that and
 /// that has no such mark yet. Says whether it did.
-#[cold]
+#[inline]
 pub(super) fn mark<D: Depot>(depot: &D, frame: D::Frame) -> (D::Frame, bool) {
     let Some((at, header)) = marked_header(frame.as_ref()) else { return (frame, false) };
     depot
@@ -41,11 +41,14 @@ pub(super) fn mark<D: Depot>(depot: &D, frame: D::Frame) -> (D::Frame, bool) {
 }
 
 /// Where the IP header is, and what its start becomes.
+#[inline]
 fn marked_header(frame: &[u8]) -> Option<(usize, [u8; IPV4_CHECKSUM + 2])> {
-    let ethertype =
-        |at: usize| Some((at + 2, u16::from_be_bytes(*frame.get(at..)?.first_chunk()?)));
-    let mut ethertypes = (0..=MOST_TAGS).filter_map(|tags| ethertype(ADDRESSES + tags * TAG));
-    let (at, ethertype) = ethertypes.find(|&(_, ethertype)| !is_tag(ethertype))?;
+    let ethertype_at = |at: usize| Some(u16::from_be_bytes(*frame.get(at..)?.first_chunk()?));
+    let mut at = ADDRESSES;
+    while is_tag(ethertype_at(at)?) && at < ADDRESSES + MOST_TAGS * TAG {
+        at += TAG;
+    }
+    let (ethertype, at) = (ethertype_at(at)?, at + 2);
     let old: [u8; _] = *frame[at..].first_chunk()?;
     let mut new = old;
     let field = match (ethertype, new[0] >> 4) {

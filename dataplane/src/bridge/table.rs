@@ -49,6 +49,15 @@ impl Location {
     /// The most endpoints that a table can tell apart.
     pub const MOST_ENDPOINTS: u64 = LOCATIONS - FIRST_ENDPOINT;
 
+    /// The VOQ that leads to it, in the adapter that has one. A network is its adapters' one output.
+    #[inline]
+    pub(super) fn output(self) -> PortId {
+        match self {
+            Self::Port(output) | Self::Node(output) => output,
+            Self::Endpoint(_) => PortId::default(),
+        }
+    }
+
     #[inline]
     fn of(entry: u64) -> Self {
         match (entry >> LOCATION_SHIFT) % LOCATIONS {
@@ -107,6 +116,61 @@ pub struct AddressTable {
     stamp: AtomicU64,
 }
 
+/// Searches a table. It has copies of what a search needs, which a loop keeps in registers.
+#[derive(Clone, Copy)]
+pub(super) struct Reader<'a> {
+    slots: &'a [AtomicU64],
+    key: u64,
+    stamp: u64,
+}
+
+/// All but the address, of an entry that has just been learnt at some location.
+#[derive(Clone, Copy)]
+pub(super) struct Freshness(u64);
+
+impl<'a> Reader<'a> {
+    #[inline(always)]
+    fn home(self, address: Address, vlan: Vlan) -> usize {
+        let product = u128::from(address.0 ^ self.key) * 0x9e37_79b9_7f4a_7c15;
+        let folded = product as u64 ^ (product >> 64) as u64;
+        (folded.wrapping_mul(0xbf58_476d_1ce4_e5b9) >> 32) as usize
+            + usize::from(vlan.number()) * MAX_PROBES
+    }
+
+    #[inline(always)]
+    fn find(self, address: Address, vlan: Vlan) -> Option<(&'a AtomicU64, u64)> {
+        let (home, last) = (self.home(address, vlan), self.slots.len().checked_sub(1)?);
+        for probe in 0..MAX_PROBES {
+            let slot = &self.slots[(home + probe) & last];
+            match slot.load(Relaxed) {
+                EMPTY => break,
+                entry if entry & Address::MASK == address.0 => return Some((slot, entry)),
+                _ => {}
+            }
+        }
+        None
+    }
+
+    /// Where a station is. `address` is not a group address.
+    #[inline(always)]
+    pub fn locate(self, address: Address, vlan: Vlan) -> Option<Location> {
+        Some(Location::of(self.find(address, vlan)?.1))
+    }
+
+    #[inline(always)]
+    pub fn freshness(self, location: Location) -> Freshness {
+        Freshness(location.bits() | self.stamp)
+    }
+
+    /// Whether it is there, and learning it would change nothing.
+    #[inline(always)]
+    pub fn is_fresh(self, address: Address, vlan: Vlan, Freshness(bits): Freshness) -> bool {
+        let fresh = address.0 | bits;
+        self.find(address, vlan)
+            .is_some_and(|(_, entry)| entry == fresh || entry == fresh | PINNED << TICK_SHIFT)
+    }
+}
+
 impl AddressTable {
     /// `key` should be random, so that senders cannot choose addresses that collide.
     pub fn new(capacity: usize, ageing: Duration, key: u64) -> Self {
@@ -140,40 +204,9 @@ impl AddressTable {
         &self.slots[index & (self.slots.len() - 1)]
     }
 
-    #[inline]
-    fn home(&self, address: Address, vlan: Vlan) -> usize {
-        let product = u128::from(address.0 ^ self.key) * 0x9e37_79b9_7f4a_7c15;
-        let folded = product as u64 ^ (product >> 64) as u64;
-        (folded.wrapping_mul(0xbf58_476d_1ce4_e5b9) >> 32) as usize
-            + usize::from(vlan.number()) * MAX_PROBES
-    }
-
-    #[inline]
-    fn find(&self, address: Address, vlan: Vlan) -> Option<(&AtomicU64, u64)> {
-        let home = self.home(address, vlan);
-        for index in home..home + MAX_PROBES {
-            let slot = self.slot(index);
-            match slot.load(Relaxed) {
-                EMPTY => break,
-                entry if entry & Address::MASK == address.0 => return Some((slot, entry)),
-                _ => {}
-            }
-        }
-        None
-    }
-
-    /// Where a station is. `address` is not a group address.
-    #[inline]
-    pub(super) fn locate(&self, address: Address, vlan: Vlan) -> Option<Location> {
-        Some(Location::of(self.find(address, vlan)?.1))
-    }
-
-    /// Whether it is there, and learning it would change nothing.
     #[inline(always)]
-    pub(super) fn is_fresh(&self, station: Station) -> bool {
-        let pinned = station.address.0 | station.location.bits() | PINNED << TICK_SHIFT;
-        self.find(station.address, station.vlan)
-            .is_some_and(|(_, entry)| entry == self.entry_for(station) || entry == pinned)
+    pub(super) fn reader(&self) -> Reader<'_> {
+        Reader { slots: &self.slots, key: self.key, stamp: self.stamp.load(Relaxed) }
     }
 
     #[inline(always)]
@@ -185,8 +218,8 @@ impl AddressTable {
     #[inline]
     pub(super) fn learn(&self, station: Station) -> Lesson {
         let (Station { address, vlan, location }, fresh) = (station, self.entry_for(station));
-        let Some((slot, entry)) = self.find(address, vlan) else {
-            return if self.insert(self.home(address, vlan), fresh, self.capacity) {
+        let Some((slot, entry)) = self.reader().find(address, vlan) else {
+            return if self.insert(self.reader().home(address, vlan), fresh, self.capacity) {
                 Lesson::InPlace
             } else {
                 Lesson::Unheeded
@@ -233,9 +266,9 @@ impl AddressTable {
         let entry = address.0 | location.bits() | PINNED << TICK_SHIFT;
         // A worker may be learning it just now, in an earlier slot.
         for _ in 0..2 {
-            match self.find(address, vlan) {
+            match self.reader().find(address, vlan) {
                 Some((slot, _)) => slot.store(entry, Relaxed),
-                None => _ = self.insert(self.home(address, vlan), entry, usize::MAX),
+                None => _ = self.insert(self.reader().home(address, vlan), entry, usize::MAX),
             }
         }
     }
@@ -244,7 +277,8 @@ impl AddressTable {
         self.slots.iter().enumerate().filter_map(|(index, slot)| {
             let entry = Some(slot.load(Relaxed)).filter(|&entry| entry > VACATED)?;
             let address = Address(entry & Address::MASK);
-            let distance = index.wrapping_sub(self.home(address, Vlan::NONE)) % self.slots.len();
+            let distance =
+                index.wrapping_sub(self.reader().home(address, Vlan::NONE)) % self.slots.len();
             let vlan = Vlan::new((distance / MAX_PROBES) as u16);
             Some((slot, entry, Station { address, vlan, location: Location::of(entry) }))
         })
@@ -324,7 +358,10 @@ mod tests {
             stations().for_each(|station| _ = table.learn(station));
             assert_eq!(table.learnt(), 65_536);
             for (index, Station { address, vlan, location }) in stations().enumerate() {
-                assert_eq!(table.locate(address, vlan), (index < 65_536).then_some(location));
+                assert_eq!(
+                    table.reader().locate(address, vlan),
+                    (index < 65_536).then_some(location)
+                );
             }
         }
     }
@@ -355,7 +392,7 @@ mod tests {
             assert_eq!((table.learnt(), table.stations().count()), (model.len(), model.len()));
             for (Station { address, vlan, location }, silence) in table.stations() {
                 assert_eq!(model[&(address, vlan)], (location, now - silence.unwrap().as_secs()));
-                assert_eq!(table.locate(address, vlan), Some(location));
+                assert_eq!(table.reader().locate(address, vlan), Some(location));
             }
         }
     }

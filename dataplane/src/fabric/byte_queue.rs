@@ -22,8 +22,8 @@ impl ByteQueue {
     }
 
     /// Appends all of `parts` if they fit, and says whether they did.
-    #[inline]
-    pub fn push(&mut self, parts: &[&[u8]]) -> bool {
+    #[inline(always)]
+    pub fn push<const N: usize>(&mut self, parts: [&[u8]; N]) -> bool {
         let more: usize = parts.iter().map(|part| part.len()).sum();
         if self.bytes.len() + more > self.bytes.capacity() {
             if self.len() + more > self.bytes.capacity() {
@@ -31,7 +31,9 @@ impl ByteQueue {
             }
             self.bytes.drain(..std::mem::take(&mut self.head));
         }
-        parts.iter().for_each(|part| self.bytes.extend_from_slice(part));
+        for part in parts {
+            self.bytes.extend_from_slice(part);
+        }
         true
     }
 

@@ -25,4 +25,5 @@ pub mod wire;
 pub use config::{FabricConfig, NodeId, Retransmission};
 pub use counters::{Counters, Farewell, PeerStatus, Rejection};
 pub use node::Node;
+pub use sink::Landed;
 pub use source::Permit;

@@ -10,6 +10,8 @@ use super::wire::{Ack, CELL, Epoch, MOST_HOLES};
 use super::{NodeId, Retransmission};
 use crate::{Resequencer, Sequence};
 
+const CELLS_AT_ONCE: usize = 8;
+
 #[derive(Debug)]
 pub(super) struct Receiver {
     resequencer: Resequencer<[u8; CELL]>,
@@ -31,7 +33,7 @@ impl Receiver {
         };
         Self {
             resequencer: Resequencer::new(window),
-            partial: ByteQueue::new(2 * (record::LONGEST + CELL)),
+            partial: ByteQueue::new(2 * (record::LONGEST + CELLS_AT_ONCE * CELL)),
             unproven: tuning.line.cells_per_frame,
             cells_per_frame: tuning.line.cells_per_frame,
             echo: Instant::default(),
@@ -62,18 +64,34 @@ impl Receiver {
         mut deliver: impl FnMut(PortId, Record) -> Result<(), Violation>,
     ) -> Result<(), Violation> {
         (self.echo, self.owes_ack) = (self.echo.max(stamp), true);
-        for (index, cell) in cells.as_chunks().0.iter().enumerate() {
+        let cells = cells.as_chunks().0;
+        if self.resequencer.wave_through(first, cells.len()) {
+            return cells
+                .chunks(CELLS_AT_ONCE)
+                .try_for_each(|cells| self.join(cells, &mut deliver));
+        }
+        for (index, cell) in cells.iter().enumerate() {
             _ = self.resequencer.insert(first.plus(index), *cell);
             while let Some(cell) = self.resequencer.pop() {
-                self.unproven = self.unproven.saturating_sub(1);
-                assert!(self.partial.push(&[&cell]), "less than a record was left over");
-                let mut rest = self.partial.as_slice();
-                while let Some((port, record)) = Record::parse(&mut rest)? {
-                    deliver(port, record)?;
-                }
-                self.partial.consume(self.partial.len() - rest.len());
+                self.join(&[cell], &mut deliver)?;
             }
         }
+        Ok(())
+    }
+
+    #[inline]
+    fn join(
+        &mut self,
+        cells: &[[u8; CELL]],
+        deliver: &mut impl FnMut(PortId, Record) -> Result<(), Violation>,
+    ) -> Result<(), Violation> {
+        self.unproven = self.unproven.saturating_sub(cells.len() as u32);
+        assert!(self.partial.push([cells.as_flattened()]), "less than a record was left over");
+        let mut rest = self.partial.as_slice();
+        while let Some((port, record)) = Record::parse(&mut rest)? {
+            deliver(port, record)?;
+        }
+        self.partial.consume(self.partial.len() - rest.len());
         Ok(())
     }
 

@@ -41,7 +41,7 @@ const REFUSE: u8 = 8;
 
 impl<'a> Record<'a> {
     /// Hands its bytes to `write`, in order. Its cells fit in 16 bits.
-    #[inline]
+    #[inline(always)]
     pub fn emit(self, port: PortId, mut write: impl FnMut(&[u8])) {
         let (kind, number) = match self {
             Self::Frame(Mode::Granted, frame) => (FRAME, frame.len() as u32),

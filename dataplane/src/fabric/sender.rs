@@ -120,20 +120,29 @@ impl Sender {
         Cells((self.rdq.lost() + fresh) as u32)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn write(&mut self, port: PortId, record: Record) {
-        record.emit(port, |mut bytes| {
-            while !bytes.is_empty() {
-                if self.room == 0 {
-                    self.unsent.push_back(Cell::PADDING);
-                    self.room = CELL;
-                }
-                let part = bytes.split_off(..self.room.min(bytes.len())).expect("it is this long");
-                let cell = self.unsent.back_mut().expect("the room is in a cell");
-                cell.bytes[CELL - self.room..][..part.len()].copy_from_slice(part);
-                self.room -= part.len();
+        record.emit(port, |bytes| match self.unsent.back_mut() {
+            Some(cell) if bytes.len() <= self.room => {
+                cell.bytes[CELL - self.room..][..bytes.len()].copy_from_slice(bytes);
+                self.room -= bytes.len();
             }
+            _ => self.write_across(bytes),
         });
+    }
+
+    #[inline(never)]
+    fn write_across(&mut self, mut bytes: &[u8]) {
+        while !bytes.is_empty() {
+            if self.room == 0 {
+                self.unsent.push_back(Cell::PADDING);
+                self.room = CELL;
+            }
+            let part = bytes.split_off(..self.room.min(bytes.len())).expect("it is this long");
+            let cell = self.unsent.back_mut().expect("the room is in a cell");
+            cell.bytes[CELL - self.room..][..part.len()].copy_from_slice(part);
+            self.room -= part.len();
+        }
     }
 
     /// Counts these frames as sent when all that has been written so far has arrived.

@@ -27,6 +27,24 @@ struct Waiting {
     frames: usize,
 }
 
+/// A burst of frames from one port of another node.
+#[derive(Debug)]
+pub struct Landed<'a> {
+    rest: &'a [u8],
+    frames: usize,
+}
+
+impl<'a> Iterator for Landed<'a> {
+    type Item = &'a [u8];
+
+    #[inline]
+    fn next(&mut self) -> Option<&'a [u8]> {
+        self.frames = self.frames.checked_sub(1)?;
+        let len = usize::from(self.rest.get_u16());
+        self.rest.split_off(..len)
+    }
+}
+
 #[derive(Debug)]
 pub(super) struct Sink {
     port: PortId,
@@ -86,14 +104,13 @@ impl Sink {
         self.waiting.is_empty() && self.wanted + self.granted > Cells::ZERO
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn handle_frame(&mut self, mode: Mode, frame: &[u8]) -> Result<(), Violation> {
         if mode == Mode::Speculative && self.is_refusing() {
             return Ok(());
         }
         let (before, len) = (self.landed.len(), (frame.len() as u16).to_be_bytes());
-        if (mode == Mode::Granted && before > self.firm_bytes) || !self.landed.push(&[&len, frame])
-        {
+        if (mode == Mode::Granted && before > self.firm_bytes) || !self.landed.push([&len, frame]) {
             return Err(Violation);
         }
         let bytes = self.landed.len() - before;
@@ -144,22 +161,25 @@ impl Sink {
         &mut self,
         most: usize,
         sender: &mut Sender,
-        mut take: impl FnMut(&[u8]),
+        take: impl FnOnce(&mut Landed),
     ) -> usize {
-        for taken in 0..most {
-            while self.firm_frames == 0 {
-                let Some(train) = self.waiting.pop_front() else { return taken };
-                (self.firm_bytes, self.firm_frames) = (train.bytes, train.frames);
-                sender.write(self.port, Record::Accept);
-            }
-            let mut rest = self.landed.as_slice();
-            let len = usize::from(rest.get_u16());
-            take(&rest[..len]);
-            self.landed.consume(size_of::<u16>() + len);
-            self.firm_bytes -= size_of::<u16>() + len;
-            self.firm_frames -= 1;
+        while self.firm_frames < most
+            && let Some(train) = self.waiting.pop_front()
+        {
+            self.firm_bytes += train.bytes;
+            self.firm_frames += train.frames;
+            sender.write(self.port, Record::Accept);
         }
-        most
+        let offered = self.firm_frames.min(most);
+        let mut landed = Landed { rest: self.landed.as_slice(), frames: offered };
+        if offered > 0 {
+            take(&mut landed);
+        }
+        let (frames, bytes) = (offered - landed.frames, self.landed.len() - landed.rest.len());
+        self.landed.consume(bytes);
+        self.firm_bytes -= bytes;
+        self.firm_frames -= frames;
+        frames
     }
 
     /// When the oldest speculative train's time to wait ends.

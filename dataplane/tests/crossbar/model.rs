@@ -108,6 +108,7 @@ pub struct Model {
     /// By port, what its reader has paused.
     pub paused: Vec<Lanes>,
     pub bridge: Bridge,
+    pub goes_frame_by_frame: bool,
     pub arbiter: Arbiter,
     setup: Setup,
     wires: Wires,
@@ -130,6 +131,7 @@ impl Model {
             ledger: Ledger::default(),
             delivered: ports().map(|_| Vec::new()).collect(),
             paused: ports().map(|_| Lanes::NONE).collect(),
+            goes_frame_by_frame: false,
             bridge: Bridge::new(
                 Arc::new(Memory::new(1024, Duration::from_secs(300), 1)),
                 Arc::new(policy),
@@ -162,14 +164,15 @@ impl Model {
         let ingress = &mut self.inputs[port];
         let is_ready = ingress.is_ready(self.now, stalled);
         if is_ready {
-            for frame in burst {
-                self.bridge.forward(
-                    self.now,
-                    frame,
-                    Origin::Port(PortId::new(port), None),
-                    ingress,
-                    &mut self.ledger,
-                );
+            let (mut burst, origin) =
+                (Vec::from_iter(burst), || Origin::Port(PortId::new(port), None));
+            let (bridge, ledger) = (&mut self.bridge, &mut self.ledger);
+            if self.goes_frame_by_frame {
+                burst.into_iter().for_each(|frame| {
+                    _ = bridge.forward(self.now, frame, origin(), ingress, ledger)
+                });
+            } else {
+                bridge.forward_burst(self.now, &mut burst, origin(), (ingress, ledger), drop);
             }
             ingress.announce(&mut self.wires);
         }

@@ -26,6 +26,7 @@ fn model() -> Model {
     ];
     let mut setup = Setup::new(ports.len(), 32);
     setup.rules.iter_mut().zip(ports).for_each(|(rules, tagging)| rules.0 = tagging);
+    setup.rules[1].1.max_frame = 1522;
     Model::new(setup)
 }
 
@@ -101,4 +102,45 @@ fn an_address_is_known_only_in_the_vlan_that_it_was_seen_in() {
         |outputs: Vec<(usize, _)>| outputs.into_iter().map(|output| output.0).collect::<Vec<_>>();
     assert_eq!(ports(outputs(&mut model, 0, host(2), UNTAGGED)), [1, 3, 4, 5, 6]);
     assert_eq!(ports(outputs(&mut model, 3, host(2), &tag(20))), [2]);
+}
+
+#[test]
+fn a_burst_fares_as_its_frames_would_one_by_one() {
+    let tags =
+        [UNTAGGED, UNTAGGED, SERVICE, &tag(10), &tag(20), &tag(0xe014), &tag(0xa000), &tag(30)];
+    let stacked = [tag(10), tag(20)].concat();
+    let odd = [BROADCAST, [0; 6], [1, 0, 0, 0, 0, 0], [1, 0x80, 0xc2, 0, 0, 2], host(99)];
+    for seed in 0..20 {
+        let [bursts, singles] = [false, true].map(|goes_frame_by_frame| {
+            let (mut model, mut rng) = (model(), fastrand::Rng::with_seed(seed));
+            model.goes_frame_by_frame = goes_frame_by_frame;
+            for _ in 0..300 {
+                let (port, mut rest, frames) =
+                    (rng.usize(..7), tags[rng.usize(..tags.len())], rng.usize(..=32));
+                let next = || {
+                    let mut address = |usual| match rng.u8(..60) {
+                        0 => odd[rng.usize(..odd.len())],
+                        1 => host(rng.usize(..14)),
+                        _ => host(usual + 7 * rng.usize(..2)),
+                    };
+                    let (source, destination) = (address(port), [0, 1, 2, 3, 4, 5, 6].map(address));
+                    rest = match rng.u8(..20) {
+                        0 => &stacked,
+                        1 | 2 => tags[rng.usize(..tags.len())],
+                        _ => rest,
+                    };
+                    let len =
+                        [13, 16, 18, 1522, 1523, 9217].get(rng.usize(..40)).map_or(64, |&len| len);
+                    frame(destination[rng.usize(..7)], source, rest, len)
+                };
+                model.offer(port, std::iter::repeat_with(next).take(frames));
+                model.step(|_| 16);
+            }
+            model.drain();
+            model
+        });
+        assert!(bursts.delivered == singles.delivered, "seed {seed}");
+        assert!(bursts.ledger.iter().eq(singles.ledger.iter()), "seed {seed}");
+        assert!(bursts.total().tx_frames > 1000);
+    }
 }

@@ -95,9 +95,9 @@ impl Host {
             self.node.handle_frame(now, frame);
         }
         self.ring.clear();
-        self.node.unload(now, &mut self.guests, PortSet::EMPTY, |from, _, _| {
-            self.delivered[from.index()] += 1
-        });
+        while self.node.unload(now, &mut self.guests, PortSet::EMPTY, |from, frames, _| {
+            self.delivered[from.index()] += frames.count()
+        }) {}
         self.node.poll_permits(now, &mut self.permits);
         self.permits.drain(..).for_each(|permit| permit.apply(&mut self.adapter, &mut self.node));
     }

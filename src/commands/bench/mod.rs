@@ -62,6 +62,9 @@ pub struct Arguments {
     /// The length of a trial. RFC 2544 asks for 60s in a final result
     #[arg(long, value_name = "DURATION", default_value = "1s")]
     duration: Period<10>,
+    /// The silence after a trial that makes a missing frame a lost one. RFC 2544 asks for 2s
+    #[arg(long, value_name = "DURATION", default_value = "250ms")]
+    patience: Period<10>,
     /// The longest burst that back-to-back tries, in frames
     #[arg(long, value_name = "N", default_value = "1000000")]
     burst: Bounded<1, 1_000_000_000>,
@@ -131,7 +134,11 @@ impl Arguments {
                 }
                 other => other.clone(),
             };
-            Ok(PortSettings::new(device).with_sizes(Bounded(mtu), Bounded(self.queues.0)))
+            // A memif client chooses its queues, and they hold no buffers.
+            let memif = device.of_driver("net_memif");
+            let is_client = memif.is_some_and(|memif| memif.argument("role") != Some("server"));
+            let queues = if is_client { 1 } else { self.queues.0 };
+            Ok(PortSettings::new(device).with_sizes(Bounded(mtu), Bounded(queues)))
         };
         if let Some(twin) = self.devices.iter().duplicates_by(|device| device.name()).next() {
             return Err(usage!("{} is named twice", twin.name()));
@@ -181,6 +188,7 @@ pub fn bench(arguments: &Arguments) -> Result<()> {
         let mut bench = Bench {
             tester: &mut tester,
             duration: arguments.duration.0,
+            patience: arguments.patience.0,
             lens: &size.lens(),
             checks_payload: arguments.check_payload,
             slow_reader: arguments.slow_reader(),

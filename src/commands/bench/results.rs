@@ -23,7 +23,7 @@ fn figure(value: f64) -> f64 {
 }
 
 fn micros(trial: &Trial, quantile: f64) -> Option<f64> {
-    trial.all.is_timed().then(|| figure(trial.all.latency(quantile).as_secs_f64() * 1e6))
+    trial.during.is_timed().then(|| figure(trial.during.latency(quantile).as_secs_f64() * 1e6))
 }
 
 fn mpps(trial: &Trial, from: usize, to: usize) -> f64 {

@@ -50,7 +50,7 @@ pub fn assemble(config: &Config, placement: &Placement, pools: &Pools) -> io::Re
         slots: SlotCounter::default(),
         dissents: Arc::new(ArrayQueue::new(control::MAX_PORTS)),
     };
-    let Commons { clock, layout, bell, memory, slots, dissents } = &commons;
+    let Commons { layout, bell, memory, slots, dissents, .. } = &commons;
     let idler = |cpu| {
         Idler::new(placement.is_shared(cpu), Some(bell).filter(|_| config.idle == Idle::Sleep))
     };
@@ -89,7 +89,7 @@ pub fn assemble(config: &Config, placement: &Placement, pools: &Pools) -> io::Re
         Ok(Worker::new(
             config,
             layout,
-            WorkerParts { index, clock: *clock, bridge, wiring, far: far.next(), idler },
+            WorkerParts { index, bridge, wiring, far: far.next(), idler },
         ))
     };
     let workers = Wiring::mesh(layout, links)

@@ -23,7 +23,6 @@ use super::plan::PortPlan;
 use super::port::{Receiver, Transmitter};
 use super::uplink::{self, FarLink, Outbound, Uplink};
 use super::wiring::Wiring;
-use crate::clock::Clock;
 use crate::config::Config;
 
 /// A port without an alarm waits this long at most, and so does a timer. In a virtual machine
@@ -57,7 +56,6 @@ struct Outlet {
 }
 
 pub struct Worker {
-    clock: Clock,
     bridge: Bridge,
     /// By place. The outlets and the wiring's outputs have the places of their first queues.
     inlets: Vec<Inlet>,
@@ -96,7 +94,6 @@ fn input<'a>(
 /// What a worker is made of, besides what follows from the settings.
 pub struct WorkerParts {
     pub index: usize,
-    pub clock: Clock,
     pub bridge: Bridge,
     pub wiring: Wiring,
     pub far: Option<FarLink>,
@@ -106,7 +103,7 @@ pub struct WorkerParts {
 impl Worker {
     /// It has no ports until they are plugged in.
     pub fn new(config: &Config, layout: &Layout, parts: WorkerParts) -> Self {
-        let (WorkerParts { index, clock, bridge, wiring, far, idler }, adapters) =
+        let (WorkerParts { index, bridge, wiring, far, idler }, adapters) =
             (parts, &layout.adapters);
         let inlet = |(input, port)| Inlet {
             port,
@@ -125,7 +122,6 @@ impl Worker {
             pauses: None,
         };
         Self {
-            clock,
             bridge,
             inlets: layout.inputs_of(index).map(inlet).collect(),
             outlets: layout
@@ -143,7 +139,7 @@ impl Worker {
             is_receiving: true,
             burst: Vec::with_capacity(BURST),
             grants: Vec::with_capacity(most_grants(adapters)),
-            books: Books::default(),
+            books: Books::new(layout.inputs_of(index).count() * 2 * adapters.egress_frames()),
             idler,
             is_armed: false,
         }
@@ -156,7 +152,7 @@ impl Worker {
     /// Call it before each pass, and before the errands that go with that.
     #[inline]
     pub fn set_time(&mut self, now: Instant) {
-        self.books.now = now;
+        self.books.set_time(now);
     }
 
     /// Says whether anything moved.
@@ -168,7 +164,7 @@ impl Worker {
         let mailed = self.collect_mail();
         self.wiring.flush();
         self.send_own_frames(poller, now);
-        let transmitted = self.transmit(poller);
+        let transmitted = self.transmit(poller, now);
         self.wiring.flush();
         let sent = self.uplink().is_some_and(|uplink| uplink.transmit(poller, now));
         received || exchanged || granted || mailed || transmitted || sent

@@ -1,12 +1,13 @@
 //! From the ports into the VOQs.
 
-use control::{Instant, Lanes, PortSet};
+use control::{Instant, Lanes, PortId, PortSet};
 use dataplane::bridge::Origin;
 use dataplane::ethernet::MIN_FRAME;
 use dataplane::{BURST, DropReason};
-use dpdk::Poller;
+use dpdk::{Mbuf, Poller};
 
 use super::{Inlet, Worker};
+use crate::live::books::Books;
 use crate::live::tap::Event;
 
 /// What a busy port may bring in each pass: several bursts of short frames, so that trains are
@@ -15,6 +16,25 @@ const BYTES_PER_PASS: isize = 8192;
 /// Once a pass has this many frames, the remaining ports wait for the next. More would not fit
 /// the CPU's cache, or the pool's.
 const FRAMES_PER_PASS: usize = 256;
+
+/// Notes when the frames came, rejects any that is not whole, and returns their bytes on a wire.
+#[inline]
+fn stamp(burst: &mut Vec<Mbuf>, port: PortId, books: &mut Books) -> usize {
+    // A driver chains buffers only for a frame that is longer than any MTU here.
+    let is_chained = |frame: &Mbuf| frame.frame_len() != frame.as_ref().len();
+    let (now, mut bytes, mut has_chained) = (books.now.as_nanos(), 0, false);
+    for frame in &*burst {
+        bytes += frame.frame_len().max(MIN_FRAME);
+        has_chained |= is_chained(frame);
+        frame.set_stamp(now);
+    }
+    if has_chained {
+        for frame in burst.extract_if(.., |frame| is_chained(frame)) {
+            books.reject(port, DropReason::Oversized, frame.frame_len(), frame.as_ref());
+        }
+    }
+    bytes
+}
 
 impl Worker {
     #[inline]
@@ -62,28 +82,20 @@ impl Worker {
             }
             let received = self.burst.len();
             frames += received;
-            for frame in self.burst.drain(..) {
-                *allowance -= frame.frame_len().max(MIN_FRAME) as isize;
-                // A driver chains buffers only for a frame that is longer than any MTU here.
-                if frame.frame_len() != frame.as_ref().len() {
-                    books.reject(port, DropReason::Oversized, frame.frame_len(), frame.as_ref());
-                    continue;
-                }
-                frame.set_stamp(now.as_nanos());
-                // What is not IP has no hash, so pauses come by the first queue, whose place is the outlet's.
-                if let Some(pause) = self.bridge.forward(
-                    now,
-                    frame,
-                    Origin::Port(port, remote.as_mut()),
-                    ingress,
-                    books,
-                ) && let Some(pauses) =
-                    self.outlets.get_mut(place).and_then(|outlet| outlet.pauses.as_mut())
-                {
+            if received == 0 {
+                break;
+            }
+            *allowance -= stamp(&mut self.burst, port, books) as isize;
+            // What is not IP has no hash, so pauses come by the first queue, whose place is the outlet's.
+            let obey = |pause| {
+                let outlet = self.outlets.get_mut(place);
+                if let Some(pauses) = outlet.and_then(|outlet| outlet.pauses.as_mut()) {
                     pauses.handle_frame(now, pause);
                     self.pausing.insert(port);
                 }
-            }
+            };
+            let origin = Origin::Port(port, remote.as_mut());
+            self.bridge.forward_burst(now, &mut self.burst, origin, (ingress, books), obey);
             if received < BURST {
                 break;
             }

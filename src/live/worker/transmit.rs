@@ -42,8 +42,8 @@ impl Worker {
     }
 
     #[inline]
-    pub(super) fn transmit(&mut self, poller: &Poller) -> bool {
-        let (mut was_busy, mut now) = (false, None);
+    pub(super) fn transmit(&mut self, poller: &Poller, now: Instant) -> bool {
+        let mut was_busy = false;
         for (place, Outlet { port, transmitter, plan, pauses, .. }) in
             self.outlets.iter_mut().enumerate()
         {
@@ -51,7 +51,7 @@ impl Worker {
             if egress.is_idle() {
                 continue;
             }
-            let (now, queued) = (*now.get_or_insert_with(|| self.clock.now()), egress.queued());
+            let queued = egress.queued();
             let pauses = pauses.as_ref().filter(|_| self.pausing.contains(port) && plan.is_some());
             egress.transmit(
                 now,
@@ -61,7 +61,7 @@ impl Worker {
                         books.discard(port, DropReason::PortDown, frame.as_ref())
                     }),
                     (Some(_), Some(transmitter)) => {
-                        transmitter.transmit(poller, port, queue, now, books)
+                        transmitter.transmit(poller, port, queue, books)
                     }
                     (Some(_), None) => {}
                 },

@@ -152,16 +152,13 @@ impl Host {
             stations.iter_mut().zip(&mut self.inputs).zip(&mut self.remotes)
         {
             if input.is_ready(now, stalled) && remote.is_ready(now, self.node.unreachable()) {
-                for (probe, frame) in std::iter::from_fn(|| station.send(now)).take(BURST) {
-                    checker.note_sent(&probe);
-                    self.bridge.forward(
-                        now,
-                        frame,
-                        Origin::Port(input.port(), Some(remote)),
-                        input,
-                        &mut self.ledger,
-                    );
-                }
+                let sent = std::iter::from_fn(|| station.send(now)).take(BURST);
+                let mut burst = sent
+                    .inspect(|(probe, _)| checker.note_sent(probe))
+                    .map(|sent| sent.1)
+                    .collect();
+                let origin = Origin::Port(input.port(), Some(remote));
+                self.bridge.forward_burst(now, &mut burst, origin, (input, &mut self.ledger), drop);
                 input.announce(&mut self.local);
                 remote.announce(&mut self.node);
                 next = next.into_iter().chain(station.sends_at(now)).min();
@@ -175,9 +172,10 @@ impl Host {
             self.node.handle_frame(now, &frame);
         }
         let guests = &mut self.inputs[self.first_guest..];
-        self.node.unload(now, guests, stalled, |node, bytes, guest| {
-            self.bridge.forward(now, bytes.into(), Origin::Node(node), guest, &mut self.ledger);
-        });
+        while self.node.unload(now, guests, stalled, |node, frames, guest| {
+            let (mut burst, into) = (frames.map(Into::into).collect(), (guest, &mut self.ledger));
+            self.bridge.forward_burst(now, &mut burst, Origin::Node(node), into, drop);
+        }) {}
         guests.iter_mut().for_each(|guest| guest.announce(&mut self.local));
         self.node.poll_permits(now, &mut self.permits);
         let has_permitted = !self.permits.is_empty();

@@ -8,7 +8,6 @@ use std::time::Duration;
 use etherparse::PacketBuilder;
 use pcap_file::pcap::{PcapPacket, PcapWriter};
 
-/// In a file, unless it needs more for each host to send.
 const FRAMES: usize = 1024;
 const PORT_BYTE: usize = 3;
 
@@ -19,6 +18,8 @@ pub struct Replay {
     pub ports: usize,
     /// Each sends as often as the others.
     pub hosts_per_port: usize,
+    /// In each file.
+    pub frames: usize,
     /// Of every frame.
     pub frame_len: usize,
 }
@@ -40,6 +41,12 @@ pub fn write_pcap(path: &Path, frames: impl IntoIterator<Item = Vec<u8>>) {
 }
 
 impl Replay {
+    /// Files of 1,024 frames of 64 bytes, or of as many as it takes for each host to send.
+    pub const fn new(ports: usize, hosts_per_port: usize) -> Self {
+        let frames = if hosts_per_port > FRAMES { hosts_per_port } else { FRAMES };
+        Self { ports, hosts_per_port, frames, frame_len: 64 }
+    }
+
     /// The port of the host that `frame` is for.
     pub fn home_port(frame: &[u8]) -> usize {
         frame[PORT_BYTE].into()
@@ -53,7 +60,7 @@ impl Replay {
             let path = directory.join(format!("in{port}.pcap"));
             write_pcap(
                 &path,
-                (0..FRAMES.max(self.hosts_per_port))
+                (0..self.frames)
                     .map(|index| self.frame(port, index % self.hosts_per_port, &mut rng)),
             );
             format!("net_pcap{port},rx_pcap={},infinite_rx=1", path.display())
@@ -79,6 +86,7 @@ impl Replay {
 
 impl fmt::Display for Replay {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.pad(&format!("{} x {}", self.ports, self.hosts_per_port))
+        write!(f, "{} x {}", self.ports, self.hosts_per_port)?;
+        if self.frames == FRAMES { Ok(()) } else { write!(f, ", files of {}", self.frames) }
     }
 }

@@ -5,23 +5,27 @@ use control::{Cells, Instant, PortId, PortSet};
 use super::Node;
 use crate::fabric::peer::Peer;
 use crate::fabric::source::{Outlets, Permit};
-use crate::fabric::{Farewell, NodeId};
+use crate::fabric::{Farewell, Landed, NodeId};
 use crate::{BURST, Ingress};
 
+/// From one remote port. So many can speculate, and their buffers stay in the CPU's cache.
+const BURSTS_PER_UNLOAD: usize = 4;
+
 impl<F: AsRef<[u8]>> Node<F> {
-    /// Hands the frames that have landed to `forward`, with their node and the input of the local
+    /// Hands the frames that have landed to `forward` in bursts, with their node and the input of the local
     /// crossbar that stands for their port. If `guests` are fewer than the remote ports, some of
-    /// those share one. `stalled` is as for [`Ingress::is_ready`].
+    /// those share one. `stalled` is as for [`Ingress::is_ready`]. Says whether it has left
+    /// frames for the next call that there may be room for.
     #[inline]
     pub fn unload(
         &mut self,
         now: Instant,
         guests: &mut [Ingress<F>],
         stalled: PortSet,
-        mut forward: impl FnMut(NodeId, &[u8], &mut Ingress<F>),
-    ) {
-        let mut was_busy = true;
-        while std::mem::take(&mut was_busy) {
+        mut forward: impl FnMut(NodeId, &mut Landed, &mut Ingress<F>),
+    ) -> bool {
+        for _ in 0..BURSTS_PER_UNLOAD {
+            let mut was_busy = false;
             for node in self.others.starting_at(self.unload_turn) {
                 let Peer { sinks, busy, sender, rank, .. } = &mut self.peers[node.index()];
                 for port in *busy {
@@ -29,7 +33,7 @@ impl<F: AsRef<[u8]>> Node<F> {
                         (&mut sinks[port.index()], (*rank + port.index()) % guests.len());
                     let guest = &mut guests[guest];
                     if guest.is_ready(now, stalled)
-                        && sink.unload(BURST, sender, |frame| forward(node, frame, guest)) > 0
+                        && sink.unload(BURST, sender, |frames| forward(node, frames, guest)) > 0
                     {
                         (self.unload_turn, was_busy) = (node.successor(), true);
                     }
@@ -37,7 +41,11 @@ impl<F: AsRef<[u8]>> Node<F> {
                     busy.set(port, sink.is_busy());
                 }
             }
+            if !was_busy {
+                return false;
+            }
         }
+        true
     }
 
     /// Runs the timers and the reservations, and hands over what the adapters may now send.
