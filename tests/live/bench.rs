@@ -51,7 +51,7 @@ fn a_lossless_switch_passes_every_test_and_its_table_is_measured() {
 
 #[test]
 fn frames_that_a_switch_drops_are_found_missing() {
-    let flags = "--test congestion --size 64 --duration 500ms --reader-rate 1Mb/s --patience 1s";
+    let flags = "--test congestion --size 64 --duration 500ms --reader-rate 10Mb/s --patience 1s";
     let (rows, _, totals) = bench("", &["when_full = 'drop'"; 4], flags);
     let dropped: u64 = totals.drops().iter().map(|(.., frames)| frames).sum();
     // The switch also counts the warm-up's.

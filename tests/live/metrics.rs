@@ -14,14 +14,12 @@ fn the_page_is_clean_whatever_the_ports_are_called() {
     if !has(&["promtool"]) {
         return;
     }
-    let config = format!("{PATIENT}{}", threads(1, true));
+    let config = format!("{PATIENT}{}speculation = false\n", threads(1, true));
     let mut rig = MemifRig::start(OSMOSIS, &config, &[r#"name = 'a"} 1 \n{ü'"#, ""]);
     rig.run_until(&Load::all_to_all(2, 64), |tally, _| tally.delivered() > 1000);
     let page = rig.switch.metrics();
-    assert!(
-        page.sum("rx_bytes_total", &[r#"a\"} 1 \\n{ü"#]) > 0
-            && page.sum("arbiter_slots_total", &[]) > 0
-    );
+    assert!(page.sum("rx_bytes_total", &[r#"a\"} 1 \\n{ü"#]) > 0);
+    assert!(page.sum("arbiter_slots_total", &[]) > 0);
 
     testbed::run(Command::new("promtool").args(["check", "metrics"]).stdin(file_with(&page.0)));
     rig.finish_without_loss();

@@ -60,7 +60,7 @@ fn a_node_shows_its_fabric_and_keeps_its_ports() {
         [json!(["a", "up", true]), json!(["b", "this node", false]), json!(["c", "up", false])]
     );
     for words in ["port add net_null0", "port remove p1"] {
-        assert_refused(&mut node.tool(words), 2, "all nodes of a fabric agree on its ports");
+        assert_refused(&mut node.tool(words), 2, "a fabric or a network agree on its ports");
     }
     std::fs::write(
         node.file(),

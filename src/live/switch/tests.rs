@@ -91,7 +91,11 @@ fn forwarding_allocates_nothing() {
                 rx[0].receive(poller, &mut burst, if index == 0 { 0 } else { BURST });
                 burst.clear();
             }
-            workers.iter_mut().for_each(|worker| _ = worker.pass(poller, clock.now()));
+            for worker in &mut workers {
+                let now = clock.now();
+                worker.set_time(now);
+                worker.pass(poller, now);
+            }
             hub.turn(|_| unreachable!());
         }
         workers.iter().for_each(|worker| report.add(&worker.report()));
