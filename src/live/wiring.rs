@@ -124,6 +124,12 @@ impl Wiring {
         mesh
     }
 
+    /// Whether no other thread sends it mail or grants.
+    #[inline]
+    pub fn is_alone(&self) -> bool {
+        self.mailboxes.is_empty() && matches!(self.arbiter, ArbiterLink::Inline(_))
+    }
+
     #[inline]
     pub fn place(&self, port: PortId) -> usize {
         self.homes[port].place()

@@ -71,6 +71,8 @@ pub struct Worker {
     pausing: PortSet,
     wiring: Wiring,
     is_receiving: bool,
+    /// In the last pass.
+    was_busy: bool,
     burst: Vec<Mbuf>,
     grants: Vec<Grant>,
     books: Books,
@@ -137,6 +139,7 @@ impl Worker {
             pausing: PortSet::EMPTY,
             wiring,
             is_receiving: true,
+            was_busy: false,
             burst: Vec::with_capacity(BURST),
             grants: Vec::with_capacity(most_grants(adapters)),
             books: Books::new(layout.inputs_of(index).count() * 2 * adapters.egress_frames()),
@@ -167,7 +170,8 @@ impl Worker {
         let transmitted = self.transmit(poller, now);
         self.wiring.flush();
         let sent = self.uplink().is_some_and(|uplink| uplink.transmit(poller, now));
-        received || exchanged || granted || mailed || transmitted || sent
+        self.was_busy = received || exchanged || granted || mailed || transmitted || sent;
+        self.was_busy
     }
 
     /// Call it after each pass. It sleeps only while it holds nothing, and with its alarms armed

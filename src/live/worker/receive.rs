@@ -3,7 +3,7 @@
 use control::{Instant, Lanes, PortId, PortSet};
 use dataplane::bridge::Origin;
 use dataplane::ethernet::MIN_FRAME;
-use dataplane::{BURST, DropReason};
+use dataplane::{BURST, DropReason, Ingress};
 use dpdk::{Mbuf, Poller};
 
 use super::{Inlet, Worker};
@@ -16,6 +16,9 @@ const BYTES_PER_PASS: isize = 8192;
 /// Once a pass has this many frames, the remaining ports wait for the next. More would not fit
 /// the CPU's cache, or the pool's.
 const FRAMES_PER_PASS: usize = 256;
+/// Polls in an idle pass of a worker that has only its ports to hear from. The rest of a pass
+/// takes as long as several, and a frame that comes then has to wait.
+const IDLE_POLLS: usize = 32;
 
 /// Notes when the frames came, rejects any that is not whole, and returns their bytes on a wire.
 #[inline]
@@ -40,11 +43,17 @@ impl Worker {
     #[inline]
     pub(super) fn receive(&mut self, poller: &Poller, now: Instant) -> bool {
         let (places, mut frames) = (self.inlets.len(), 0);
-        for _ in 0..places {
+        // After an idle pass, the first frame does not wait for the other ports to be polled.
+        let enough = if self.was_busy { FRAMES_PER_PASS } else { 1 };
+        let is_waiting = !self.was_busy && self.far.is_none() && self.wiring.is_alone();
+        for _ in 0..if is_waiting { places.max(IDLE_POLLS) } else { places } {
             let place = self.next_inlet;
             self.next_inlet = if place + 1 < places { place + 1 } else { 0 };
-            frames += self.receive_at(place, poller, now);
-            if frames >= FRAMES_PER_PASS {
+            let Some(inlet) = self.inlets.get_mut(place) else { break };
+            if !inlet.is_silent(poller, &mut self.burst, &mut self.books) {
+                frames += self.receive_at(place, poller, now);
+            }
+            if frames >= enough {
                 break;
             }
         }
@@ -55,7 +64,8 @@ impl Worker {
         frames > 0
     }
 
-    #[inline]
+    /// `burst` may have the first frames already.
+    #[inline(never)]
     fn receive_at(&mut self, place: usize, poller: &Poller, now: Instant) -> usize {
         let inlet = &mut self.inlets[place];
         let Inlet { port, receiver: Some(receiver), ingress, remote, allowance, .. } = inlet else {
@@ -69,12 +79,14 @@ impl Worker {
         while *allowance > 0 {
             is_held = !ingress.is_ready(now, stalled)
                 || remote.as_mut().is_some_and(|remote| !remote.is_ready(now, unreachable));
-            if is_held {
+            if is_held && self.burst.is_empty() {
                 break;
             }
-            receiver.receive(poller, &mut self.burst, |reason, len, start| {
-                books.reject(port, reason, len, start)
-            });
+            if self.burst.is_empty() {
+                receiver.receive(poller, &mut self.burst, |reason, len, start| {
+                    books.reject(port, reason, len, start)
+                });
+            }
             if !books.taps.is_empty() {
                 self.burst
                     .iter()
@@ -113,6 +125,20 @@ impl Worker {
 }
 
 impl Inlet {
+    /// Whether there is nothing to do. One that is empty and in credit is polled to find out.
+    #[inline(always)]
+    fn is_silent(&mut self, poller: &Poller, burst: &mut Vec<Mbuf>, books: &mut Books) -> bool {
+        let Some(receiver) = &mut self.receiver else { return true };
+        let queued = self.ingress.queued() + self.remote.as_ref().map_or(0, Ingress::queued);
+        if queued > 0 || self.pressure != Lanes::NONE || self.allowance < 0 {
+            return false;
+        }
+        receiver.receive(poller, burst, |reason, len, start| {
+            books.reject(self.port, reason, len, start)
+        });
+        burst.is_empty()
+    }
+
     /// Both lanes share one queue for other nodes.
     #[inline]
     fn pressure_of_queues(&self) -> Lanes {
