@@ -53,7 +53,9 @@ impl<'a> Record<'a> {
             Self::Accept => (ACCEPT, 0),
             Self::Refuse => (REFUSE, 0),
         };
-        write(&[kind, port.index() as u8, (number >> 8) as u8, number as u8]);
+        // As one word. Stored byte by byte, it could not be read until all earlier stores were done.
+        let header = u32::from(kind) << 24 | (port.index() as u32) << 16 | number & 0xffff;
+        write(&header.to_be_bytes());
         match self {
             Self::Frame(_, frame) => write(frame),
             Self::Grant(_, delay) => write(&delay.to_be_bytes()),

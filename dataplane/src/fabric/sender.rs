@@ -182,7 +182,11 @@ impl Sender {
             cell.stamp = stamp;
             cells.extend_from_slice(&cell.bytes);
         }
-        self.room = if self.unsent.is_empty() { 0 } else { self.room };
+        if self.unsent.is_empty() {
+            // The next cells start at the front of the ring again, which is in the cache.
+            self.unsent.clear();
+            self.room = 0;
+        }
         self.last_stamp = stamp;
         self.timer.get_or_insert(self.timeout_from(now));
         (first, stamp)
