@@ -9,7 +9,7 @@ use std::process::ExitCode;
 
 use testbed::{Exclusive, median};
 
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 9;
 
 /// Measures each contender in turn, round after round, and returns each one's samples.
 fn interleave<C: Copy, S>(case: &str, contenders: &[C], measure: impl Fn(C) -> S) -> Vec<Vec<S>> {
