@@ -66,7 +66,7 @@ pub fn rates() -> Vec<Target> {
     targets.push(Target::new(format!("{FULL} to {MANY}"), full.0 / many.0, 0.5));
     targets.push(Target::new(format!("{FULL} to {LONG}"), full.0 / long.0, 0.5));
     println!();
-    for case in [FEW, MANY, WIDE] {
+    for case in [FEW, MANY, WIDE, FULL] {
         [true, false].into_iter().for_each(|speculation| check_ports(case, speculation));
     }
     println!();
@@ -121,7 +121,7 @@ fn check_ports(case: Replay, speculation: bool) {
     }
     assert_eq!((right, elsewhere), (totals.sum("rx_frames"), totals.sum("flood_copies")));
     assert!(
-        elsewhere <= 1024 * (case.ports * case.ports) as u64,
+        elsewhere <= (case.frames * case.ports * case.ports) as u64,
         "flooding ends within one replay"
     );
     println!(

@@ -19,7 +19,7 @@ use crate::error::{Result, usage};
 
 pub(super) const MIN_MTU: usize = 68;
 pub(super) const DEFAULT_MTU: usize = 1500;
-pub(super) const MAX_MTU: usize = MAX_FRAME - HEADER;
+pub const MAX_MTU: usize = MAX_FRAME - HEADER;
 const MAX_NAME_CHARS: usize = 64;
 const DEFAULT_DESCRIPTORS: usize = 1024;
 const DEFAULT_METRES: usize = 100;

@@ -30,6 +30,7 @@ mod wiring;
 mod worker;
 
 pub use self::footprint::Footprint;
+pub use self::interface::Attachment;
 pub use self::latency::Latency;
 pub use self::link::{Link, Port};
 pub use self::network::NetworkReport;

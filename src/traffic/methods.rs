@@ -1,5 +1,6 @@
 //! The procedures of RFC 2544 and RFC 2889, for a switch that may hold its senders as well as drop.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use super::Destination::Station;
@@ -12,9 +13,10 @@ const STRAGGLERS: Duration = Duration::from_millis(250);
 const LINK_PATIENCE: Duration = Duration::from_secs(10);
 /// Wakes a switch that sleeps, and fills the caches of one that has them.
 const WARM_UP: Duration = Duration::from_millis(100);
-/// A search ends within this share of its answer, or after this many trials.
+/// A search ends within this share of its answer.
 const RESOLUTION: f64 = 0.01;
-const MOST_TRIALS: usize = 12;
+/// A search for a rate tells apart no less than this share of full speed.
+const FINEST_RATE: f64 = 1.0 / 4096.0;
 /// If the ports refuse less than this share of the frames when first offered, they were not the limit.
 const HARDLY_HELD: f64 = 0.05;
 /// Addresses are taught again, and asked for, at this many a second.
@@ -99,23 +101,27 @@ pub struct Bench<'a> {
     pub slow_reader: Pace,
     /// Called before each trial.
     pub progress: &'a dyn Fn(),
+    pub is_interrupted: &'a AtomicBool,
 }
 
 /// The trial at the greatest amount below `most` that is clean, or else that at the least.
-fn search<T>(most: f64, mut trial_at: impl FnMut(f64) -> T, is_clean: fn(&T) -> bool) -> T {
+fn search<T>(
+    (finest, most): (f64, f64),
+    mut trial_at: impl FnMut(f64) -> Result<T>,
+    is_clean: fn(&T) -> bool,
+) -> Result<T> {
     let (mut low, mut high, mut best) = (0.0, most, None);
-    for _ in 0..MOST_TRIALS {
+    loop {
         let middle = (low + high) / 2.0;
-        let trial = trial_at(middle);
+        let trial = trial_at(middle)?;
         *if is_clean(&trial) { &mut low } else { &mut high } = middle;
         if is_clean(&trial) || low == 0.0 {
             best = Some(trial);
         }
-        if high - low <= RESOLUTION * high {
-            break;
+        if high - low <= finest.max(RESOLUTION * high) {
+            return Ok(best.expect("the first trial is kept"));
         }
     }
-    best.expect("the first trial is kept")
 }
 
 impl Bench<'_> {
@@ -125,10 +131,11 @@ impl Bench<'_> {
         // A port that has just come up may not forward yet.
         while !self.tester.introduce(self.patience) {
             self.tester.write_off();
+            self.check_interrupt()?;
             if start.elapsed() > LINK_PATIENCE {
                 return Err(match self.tester.unlinked() {
                     Some(port) => failure!(
-                        "the link of device {} is down. Is the switch running, and cabled to it?",
+                        "the link of device {} is down. Is the switch running, cabled to it, and with as many queues as --queues?",
                         port + 1
                     ),
                     None => failure!(
@@ -140,22 +147,38 @@ impl Bench<'_> {
         Ok(())
     }
 
-    fn run(&mut self, load: Load, duration: Duration) -> Trial {
-        (self.progress)();
-        let (load, overruns) = (load.lean(self.lens, !self.checks_payload), self.tester.overruns());
-        let during = self.tester.run(&load, duration);
-        let mut all = during.clone();
-        all += self.tester.drain(self.patience);
-        let (lost, was_overrun) = (self.tester.write_off(), self.tester.overruns() > overruns);
-        Trial { during, all, lost, was_overrun }
+    fn check_interrupt(&self) -> Result<()> {
+        if self.is_interrupted.load(Relaxed) { Err(failure!("interrupted")) } else { Ok(()) }
     }
 
-    fn trial(&mut self, load: Load) -> Trial {
+    /// A load of so many frames takes as long as it needs, unless none is sent for `duration`.
+    fn run(&mut self, load: Load, duration: Duration) -> Result<Trial> {
+        (self.progress)();
+        let (load, overruns) = (load.lean(self.lens, !self.checks_payload), self.tester.overruns());
+        let (mut end, mut last_sent) = (duration, 0);
+        let during = self.tester.run_while(&load, |elapsed, sent| {
+            if load.frames.is_some() && sent > last_sent {
+                (end, last_sent) = (elapsed + duration, sent);
+            }
+            elapsed < end && !self.is_interrupted.load(Relaxed)
+        });
+        self.check_interrupt()?;
+        let mut all = during.clone();
+        all += self.tester.drain(self.patience);
+        // What was measured while a link went down says nothing of the switch.
+        if let Some(port) = self.tester.unlinked() {
+            return Err(failure!("the link of device {} went down", port + 1));
+        }
+        let (lost, was_overrun) = (self.tester.write_off(), self.tester.overruns() > overruns);
+        Ok(Trial { during, all, lost, was_overrun })
+    }
+
+    fn trial(&mut self, load: Load) -> Result<Trial> {
         self.run(load, self.duration)
     }
 
-    fn warm(&mut self, load: Load) -> Trial {
-        self.run(load.clone(), WARM_UP.min(self.duration));
+    fn warm(&mut self, load: Load) -> Result<Trial> {
+        self.run(load.clone(), WARM_UP.min(self.duration))?;
         self.trial(load)
     }
 
@@ -170,32 +193,33 @@ impl Bench<'_> {
     }
 
     /// RFC 2544, 26.1, and with a mesh RFC 2889, 5.1.
-    pub fn throughput(&mut self, load: &Load) -> Throughput {
-        let flat_out = self.warm(load.clone());
-        let at = |rate| self.trial(load.clone().at(rate));
+    pub fn throughput(&mut self, load: &Load) -> Result<Throughput> {
+        let flat_out = self.warm(load.clone())?;
+        let (most, at) = (flat_out.offered(), |rate| self.trial(load.clone().at(rate)));
         let slower =
-            (!flat_out.is_clean()).then(|| search(flat_out.offered(), at, Trial::is_clean));
-        Throughput { slower, flat_out }
+            (!flat_out.is_clean()).then(|| search((FINEST_RATE * most, most), at, Trial::is_clean));
+        Ok(Throughput { slower: slower.transpose()?, flat_out })
     }
 
     /// RFC 2544, 26.4: the longest burst from each sender that loses nothing, up to `most`.
-    pub fn back_to_back(&mut self, most: u64) -> (u64, Trial) {
-        let (load, duration) = (self.pairs(), LINK_PATIENCE.max(self.duration));
-        let mut burst = |frames: f64| self.run(load.clone().only(frames.ceil() as u64), duration);
-        let mut trial = burst(most as f64);
+    pub fn back_to_back(&mut self, most: u64) -> Result<(u64, Trial)> {
+        let load = self.pairs();
+        let mut burst =
+            |frames: f64| self.run(load.clone().only(frames.ceil() as u64), LINK_PATIENCE);
+        let mut trial = burst(most as f64)?;
         if !trial.is_clean() {
-            trial = search(most as f64, burst, Trial::is_clean);
+            trial = search((1.0, most as f64), burst, Trial::is_clean)?;
         }
-        (if trial.is_clean() { trial.all.sent / load.senders.len() as u64 } else { 0 }, trial)
+        Ok((if trial.is_clean() { trial.all.sent / load.senders.len() as u64 } else { 0 }, trial))
     }
 
     /// One frame at a time from station 0 to 1, beside `others`.
-    pub fn latency(&mut self, others: Load) -> Trial {
+    pub fn latency(&mut self, others: Load) -> Result<Trial> {
         self.warm(others.probe(0, 1, 0))
     }
 
     /// RFC 2889, 5.5: station 0 sends to 1 and 3 in turn, and 2 only to 3, which cannot take it all.
-    pub fn congestion(&mut self) -> Trial {
+    pub fn congestion(&mut self) -> Result<Trial> {
         let load = Load::default().send(0, [Station(1), Station(3)], 0).send(2, [Station(3)], 0);
         self.warm(load.read(3, self.slow_reader))
     }
@@ -207,33 +231,30 @@ impl Bench<'_> {
     }
 
     /// From station 0 to 1 at full speed, beside `others`.
-    pub fn stream(&mut self, others: Load) -> Trial {
+    pub fn stream(&mut self, others: Load) -> Result<Trial> {
         self.warm(others.send(0, [Station(1)], 0))
     }
 
     /// RFC 2889, 5.7 and 5.8. Station 0 sends from each address, and then 1 sends to each. What
     /// any other station sees of that was flooded, and so not learnt.
-    pub fn learning(&mut self, addresses: u32) -> Learning {
-        let duration =
-            LINK_PATIENCE + Duration::from_secs_f64(f64::from(addresses) / SLOW_LEARNING);
+    pub fn learning(&mut self, addresses: u32) -> Result<Learning> {
         let one_each = |from, to, hosts| {
             Load::default().send(from, [Station(to)], 0).hosts(hosts).only(addresses.into())
         };
         let (teach, ask) =
             (one_each(0, 1, Hosts::From(addresses)), one_each(1, 0, Hosts::To(addresses)));
         let count = |bench: &mut Self| {
-            let mut asked = bench.run(ask.clone().at(SLOW_LEARNING), duration).all;
+            let mut asked = bench.run(ask.clone().at(SLOW_LEARNING), LINK_PATIENCE)?.all;
             // The last copies may come after the last frames that were waited for.
             asked += bench.tester.run(&Load::default(), STRAGGLERS);
-            asked
-                .delivered()
-                .saturating_sub(asked.strays.div_ceil(bench.tester.stations() as u64 - 2))
+            let flooded = asked.strays.div_ceil(bench.tester.stations() as u64 - 2);
+            Ok(asked.delivered().saturating_sub(flooded))
         };
-        let taught = self.run(teach.clone(), duration).all;
+        let taught = self.run(teach.clone(), LINK_PATIENCE)?.all;
         let (rate, learnt_at_rate) =
-            (taught.sent as f64 / taught.elapsed.as_secs_f64(), count(self));
-        self.run(teach.at(SLOW_LEARNING), duration);
-        Learning { rate, learnt_at_rate, learnt: count(self) }
+            (taught.sent as f64 / taught.elapsed.as_secs_f64(), count(self)?);
+        self.run(teach.at(SLOW_LEARNING), LINK_PATIENCE)?;
+        Ok(Learning { rate, learnt_at_rate, learnt: count(self)? })
     }
 }
 
@@ -241,13 +262,28 @@ impl Bench<'_> {
 mod tests {
     use super::*;
 
+    fn found(range: (f64, f64), limit: f64) -> (f64, bool) {
+        search(range, |amount| Ok((amount, amount <= limit)), |trial| trial.1).unwrap()
+    }
+
     #[test]
     fn a_search_ends_just_below_the_first_loss() {
-        let found = |limit: f64| search(1000.0, |rate| (rate, rate <= limit), |trial| trial.1);
+        let rates = (FINEST_RATE * 1000.0, 1000.0);
         for limit in [30.0, 333.0, 500.0, 999.0] {
-            let (rate, is_clean) = found(limit);
+            let (rate, is_clean) = found(rates, limit);
             assert!(is_clean && rate >= limit * (1.0 - RESOLUTION), "{rate} for {limit}");
         }
-        assert_eq!(found(0.0), (1000.0 / 4096.0, false));
+        assert_eq!(found(rates, 0.0), (1000.0 / 4096.0, false));
+    }
+
+    #[test]
+    fn a_short_burst_is_found_among_long_ones() {
+        for limit in [1.0, 32.0, 1024.0] {
+            let (frames, is_clean) = found((1.0, 1e6), limit);
+            assert!(
+                is_clean && frames.ceil() >= limit * (1.0 - RESOLUTION),
+                "{frames} for {limit}"
+            );
+        }
     }
 }

@@ -3,6 +3,7 @@
 //! A [`Tester`] has a station on each port. Stations send numbered frames as fast as the port
 //! takes them, each regardless of the others, and check every byte that comes back.
 
+mod flow;
 mod load;
 mod methods;
 mod probe;

@@ -8,6 +8,7 @@ use dataplane::BURST;
 use dataplane::ethernet::MIN_FRAME;
 use dpdk::{Device, Mbuf, Poller, Pool, Port, PortConfig, Queues, RxQueue, TxQueue};
 
+use super::flow::{Arrival, Flow};
 use super::load::{Hosts, Sender};
 use super::{Destination, Load, Pace, Probe, Tally};
 
@@ -29,8 +30,8 @@ pub(super) struct Station {
     missed: u64,
     /// The next number to send in each flow: to each station, and then to all.
     pub next_to: Vec<u64>,
-    /// The next number expected from each station, in its unicast and its broadcast flow.
-    pub next_from: Vec<[u64; 2]>,
+    /// From each station, its unicast and its broadcast flow.
+    pub flows: Vec<[Flow; 2]>,
     pace: Pace,
     may_read_at: Instant,
 }
@@ -50,7 +51,7 @@ impl Station {
         let mtu = config.mtu.min(device.limits()?.mtu);
         let mut port = device.configure(PortConfig { mtu, ..config })?;
         let Queues { rx, tx, .. } = port.start()?;
-        let (next_to, next_from) = (vec![0; stations + 1], vec![[0; 2]; stations]);
+        let (next_to, flows) = (vec![0; stations + 1], vec![Default::default(); stations]);
         let (unsent, turns, made, missed, pace, may_read_at) = Default::default();
         Ok(Self {
             number,
@@ -62,7 +63,7 @@ impl Station {
             made,
             missed,
             next_to,
-            next_from,
+            flows,
             pace,
             may_read_at,
         })
@@ -95,7 +96,7 @@ impl Station {
         frames: u64,
         (pool, now): (Pool, Instant),
     ) -> u64 {
-        let (stations, mut deliveries) = (self.next_from.len(), 0);
+        let (stations, mut deliveries) = (self.flows.len(), 0);
         for _ in 0..frames {
             let destination = next(destinations, &mut self.turns[0]);
             let (flow, readers) = match destination {
@@ -146,7 +147,7 @@ impl Station {
         self.may_read_at = Instant::from_nanos(since + bytes * 1_000_000_000 / rate);
     }
 
-    /// Counts what it has received, and returns how much of that was as it should be.
+    /// Counts what it has received, and returns how much of that it was waiting for.
     #[inline]
     pub fn check(
         &mut self,
@@ -160,19 +161,19 @@ impl Station {
         for frame in burst.drain(..) {
             let probe = Probe::parse(frame.as_ref());
             let Some(Probe { source, destination, sequence, sent_at }) =
-                probe.filter(|probe| probe.source < self.next_from.len())
+                probe.filter(|probe| probe.source < self.flows.len())
             else {
                 tally.corrupt += 1;
                 continue;
             };
             let is_broadcast = destination == Destination::Broadcast;
-            let next = &mut self.next_from[source][usize::from(is_broadcast)];
             if source == reader || !(is_broadcast || destination == Destination::Station(reader)) {
                 tally.strays += 1;
-            } else if sequence < *next {
-                tally.reordered += 1;
-            } else {
-                *next = sequence + 1;
+                continue;
+            }
+            let arrival = self.flows[source][usize::from(is_broadcast)].arrive(sequence);
+            tally.reordered += u64::from(matches!(arrival, Arrival::Overtaken | Arrival::Repeated));
+            if matches!(arrival, Arrival::InOrder | Arrival::Overtaken) {
                 tally.frames[source][reader] += 1;
                 tally.bytes[source][reader] += frame.frame_len() as u64;
                 delivered += 1;

@@ -6,6 +6,7 @@ use control::Instant;
 use dataplane::BURST;
 use dataplane::ethernet::MIN_FRAME;
 use dpdk::{Device, Eal, Mbuf, Poller, Pool, PortConfig};
+use itertools::Itertools;
 
 use super::load::Sender;
 use super::station::Station;
@@ -90,8 +91,17 @@ impl Tester {
 
     /// Applies `load` for `duration` or until it is all sent, and returns what happened meanwhile.
     pub fn run(&mut self, load: &Load, duration: Duration) -> Tally {
+        self.run_while(load, |elapsed, _| elapsed < duration)
+    }
+
+    /// `goes_on` is told the time since the start, and the frames sent in it.
+    pub(crate) fn run_while(
+        &mut self,
+        load: &Load,
+        mut goes_on: impl FnMut(Duration, u64) -> bool,
+    ) -> Tally {
         let mut now = self.begin(load);
-        while now.since(self.start) < duration && !self.has_sent_all(load) {
+        while goes_on(now.since(self.start), self.tally.sent) && !self.has_sent_all(load) {
             self.pass(load, now);
             now = self.clock.now();
         }
@@ -119,6 +129,12 @@ impl Tester {
 
     /// Gives those up, and returns how many they are.
     pub(crate) fn write_off(&mut self) -> u64 {
+        let stations = self.stations.len();
+        for (source, reader) in (0..stations).cartesian_product(0..stations) {
+            let next = [reader, stations].map(|flow| self.stations[source].next_to[flow]);
+            let flows = self.stations[reader].flows[source].iter_mut();
+            flows.zip(next).for_each(|(flow, next)| flow.write_off(next));
+        }
         std::mem::take(&mut self.in_flight)
     }
 
@@ -195,7 +211,7 @@ impl Tester {
         }
         for polls in 1_u32.. {
             self.read(to, 1, (load, sent_at));
-            if self.stations[to].next_from[from][0] == self.stations[from].next_to[to]
+            if self.stations[to].flows[from][0].next == self.stations[from].next_to[to]
                 || (polls % 64 == 0 && self.clock.now().since(sent_at) > LONGEST_PROBE)
             {
                 return;

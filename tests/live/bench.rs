@@ -3,7 +3,10 @@
 use std::process::Command;
 
 use serde_json::Value;
-use testbed::{Exclusive, Switch, Totals, cpus, run, tempdir};
+use testbed::{
+    Exclusive, Namespace, Process, Switch, Totals, assert_refused, cpus, has, run, tempdir,
+    wait_for,
+};
 
 use crate::{OSMOSIS, PATIENT, threads};
 
@@ -43,6 +46,7 @@ fn a_lossless_switch_passes_every_test_and_its_table_is_measured() {
         assert_ne!(row["limit"], "loss");
     }
     assert_eq!([&rows[4]["burst_frames"], &rows[4]["sent"]], [5000, 6 * 5000]);
+    assert_eq!(rows[10]["bystander_lost"], 0);
     // The tester's own six addresses are in the table too.
     assert_eq!([&learning["addresses"], &learning["learnt"]], [3000, 994]);
     assert_eq!(totals.drops(), []);
@@ -65,4 +69,57 @@ fn a_size_that_never_arrives_has_no_throughput() {
     let (rows, ..) = bench("", &["mtu = 1000"; 2], flags);
     assert_eq!((rows[1]["mpps"].as_f64(), &rows[1]["limit"]), (Some(0.0), &"loss".into()));
     assert_eq!(rows[1]["lost"], rows[1]["sent"]);
+}
+
+/// Two interfaces, `east` and `west`, that are cabled to each other.
+fn cable(mtu: usize) -> Option<(Namespace, Exclusive)> {
+    has(&["root", "ip"]).then(|| {
+        let (turn, namespace) = (Exclusive::acquire(), Namespace::create());
+        namespace.run(&format!("ip link add east mtu {mtu} up type veth peer name west mtu {mtu}"));
+        namespace.run("ip link set west up");
+        (namespace, turn)
+    })
+}
+
+fn bench_in(namespace: &Namespace, flags: &str) -> Command {
+    let mut command = namespace.command(OSMOSIS);
+    command.args(["bench", "--json"]).args(flags.split(' '));
+    command
+}
+
+#[test]
+fn interfaces_carry_any_size_and_are_put_back() {
+    let Some((namespace, _turn)) = cable(9000) else { return };
+    for size in [64, 1939, 2048, 4000, 8083, 9018] {
+        let flags = format!(
+            "--test back-to-back --burst 3 --patience 5s --check-payload --size {size} east west"
+        );
+        let row: Value = serde_json::from_str(&run(&mut bench_in(&namespace, &flags))).unwrap();
+        assert_eq!([&row["burst_frames"], &row["lost"]], [3, 0], "{row}");
+    }
+    assert!(!namespace.run("ip link").contains("PROMISC"));
+}
+
+#[test]
+fn an_interface_that_is_unfit_is_named() {
+    let Some((namespace, _turn)) = cable(1500) else { return };
+    let refused = |flags, words| assert_refused(&mut bench_in(&namespace, flags), 2, words);
+    refused("--size 1600 east west", "east: its MTU is 1500, and --size needs 1582");
+    refused("east nosuch", "nosuch: there is no such interface");
+    namespace.run("ip link set west down");
+    refused("east west", "west: it is down");
+}
+
+#[test]
+fn an_interrupt_ends_a_trial_and_keeps_the_results_before_it() {
+    let Some((namespace, _turn)) = cable(1500) else { return };
+    let flags =
+        "--test latency,back-to-back --size 64 --duration 10ms --burst 1000000000 east west";
+    let mut bench = Process::spawn(&mut bench_in(&namespace, flags));
+    bench.wait_for_output("running back-to-back");
+    bench.signal(libc::SIGINT);
+    assert_eq!(wait_for("the end", || bench.exit()).code(), Some(1));
+    bench.wait_for_output("interrupted");
+    let row: Value = wait_for("a row", || serde_json::from_str(&bench.stdout()).ok());
+    assert_eq!(row["test"], "latency");
 }

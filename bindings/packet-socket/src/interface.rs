@@ -89,7 +89,21 @@ impl Interface {
 
     /// Brings it up or down.
     pub fn set_up(&self, up: bool) -> io::Result<()> {
-        let flags = self.flags()? & !libc::IFF_UP | if up { libc::IFF_UP } else { 0 };
+        self.set_flag(libc::IFF_UP, up)
+    }
+
+    /// Whether its flag says so, now. A socket's membership does not show there.
+    pub fn is_promiscuous(&self) -> io::Result<bool> {
+        Ok(self.flags()? & libc::IFF_PROMISC != 0)
+    }
+
+    /// Sets or clears that flag.
+    pub fn set_promiscuous(&self, is_promiscuous: bool) -> io::Result<()> {
+        self.set_flag(libc::IFF_PROMISC, is_promiscuous)
+    }
+
+    fn set_flag(&self, flag: i32, is_set: bool) -> io::Result<()> {
+        let flags = self.flags()? & !flag | if is_set { flag } else { 0 };
         let mut argument = ZERO;
         argument.ifru_flags = flags as i16;
         self.ioctl(libc::SIOCSIFFLAGS, argument).map(drop)

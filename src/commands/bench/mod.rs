@@ -1,5 +1,6 @@
 //! `osmosis bench`.
 
+mod interface;
 mod results;
 mod size;
 
@@ -7,15 +8,18 @@ use dpdk::{Pool, PortConfig};
 use indicatif::{ProgressBar, ProgressStyle};
 use itertools::Itertools;
 
+use self::interface::Borrowed;
 use self::results::Finding;
 use self::size::Size;
 use super::forms::{Forms, name};
-use crate::config::{BitRate, Bounded, Config, Cpu, Device, Period, PortSettings};
+use super::signals;
+use crate::config::{BitRate, Bounded, Config, Cpu, Device, MAX_MTU, Period, PortSettings};
 use crate::error::{Result, failure, usage};
 use crate::host::{Cpus, pin, start_dpdk};
 use crate::live::{CheckedPorts, Footprint, Pools};
 use crate::traffic::{Bench, Pace, Tester};
 
+const STANDARD_MTU: usize = 1500;
 /// Where no line limits a reader.
 const SLOW_READER: BitRate = BitRate(100_000_000);
 
@@ -119,20 +123,31 @@ impl Arguments {
             .collect())
     }
 
+    fn mtu(&self) -> usize {
+        self.size.iter().map(|size| size.mtu()).fold(0, usize::max)
+    }
+
+    fn borrow_interfaces(&self) -> Result<Vec<Borrowed>> {
+        let borrow = |device: &Device| match device {
+            Device::Interface(name) => {
+                Some(Borrowed::new(name, self.mtu()).map_err(|error| error.about(name)))
+            }
+            _ => None,
+        };
+        self.devices.iter().filter_map(borrow).collect()
+    }
+
     /// The tester's ports are checked, and given memory, as a switch's would be.
     fn settings(&self) -> Result<Config> {
-        let mtu = self.size.iter().map(|size| size.mtu()).fold(1500, usize::max);
+        let mtu = self.mtu().max(STANDARD_MTU);
         let port = |(index, device): (usize, &Device)| {
-            let device = match device {
-                Device::Interface(name) => {
-                    let frames = (mtu + 128).next_power_of_two();
-                    let driver = format!(
-                        "net_af_packet{index},iface={name},framesz={frames},blocksz={}",
-                        4 * frames
-                    );
-                    driver.parse().map_err(|problem| usage!("{problem}"))?
-                }
-                other => other.clone(),
+            let (device, mtu) = match device {
+                // Buffers are sized by the MTU, and must hold a whole slot.
+                Device::Interface(name) => (
+                    interface::driver(index, name, mtu)?,
+                    (mtu + interface::SLOT_OVERHEAD).min(MAX_MTU),
+                ),
+                other => (other.clone(), mtu),
             };
             // A memif client chooses its queues, and they hold no buffers.
             let memif = device.of_driver("net_memif");
@@ -161,9 +176,20 @@ impl Arguments {
         let eal = start_dpdk(&config, &need, &config.workers, &self.eal)?;
         let pool = Pools::new(eal, &config, need)?.nearest(&config.ports[0]).1;
         pin(config.workers[0])?;
-        let (mtu, rx_queues) = (config.ports[0].mtu() as u16, self.queues.0 as u16);
-        Tester::new(eal, PortConfig { mtu, rx_queues, ..PortConfig::plain(pool) }, ports.probe(eal)?)
-            .map_err(|error| failure!("a device did not start. A memif or vhost-user client needs its switch running first. {error}"))
+        let (mtu, rx_queues) = (self.mtu().max(STANDARD_MTU) as u16, self.queues.0 as u16);
+        let mut drivers = self.devices.iter().cartesian_product(["net_memif", "net_virtio_user"]);
+        let has_client = drivers.any(|(device, driver)| device.of_driver(driver).is_some());
+        let hint = if has_client {
+            "A memif or vhost-user client needs its switch running first. "
+        } else {
+            ""
+        };
+        Tester::new(
+            eal,
+            PortConfig { mtu, rx_queues, ..PortConfig::plain(pool) },
+            ports.probe(eal)?,
+        )
+        .map_err(|error| failure!("a device did not start. {hint}{error}"))
     }
 
     fn slow_reader(&self) -> Pace {
@@ -175,7 +201,8 @@ impl Arguments {
 
 pub fn bench(arguments: &Arguments) -> Result<()> {
     let (cases, outlets) = (arguments.cases()?, arguments.forms.check(1)?);
-    let mut tester = arguments.start()?;
+    let _interfaces = arguments.borrow_interfaces()?;
+    let (is_interrupted, mut tester) = (signals::stop_flag()?, arguments.start()?);
     let style = ProgressStyle::with_template("{spinner} {wide_bar} {pos}/{len} {msg:24}");
     let bar =
         ProgressBar::new(cases.len() as u64).with_style(style.expect("the template is valid"));
@@ -193,14 +220,10 @@ pub fn bench(arguments: &Arguments) -> Result<()> {
             checks_payload: arguments.check_payload,
             slow_reader: arguments.slow_reader(),
             progress: &|| bar.tick(),
+            is_interrupted: &is_interrupted,
         };
         bench.introduce()?;
-        let finding = Finding::measure(&mut bench, (test, size), arguments);
-        // What was measured while a link went down says nothing of the switch.
-        if let Some(port) = tester.unlinked() {
-            return Err(failure!("the link of device {} went down", port + 1));
-        }
-        findings.push(finding);
+        findings.push(Finding::measure(&mut bench, (test, size), arguments)?);
         bar.inc(1);
         Ok(())
     });

@@ -30,8 +30,8 @@ fn mpps(trial: &Trial, from: usize, to: usize) -> f64 {
     figure(trial.rate(from, to) / 1e6)
 }
 
-fn throughput(bench: &mut Bench, load: Load, size: Size) -> (Value, Value) {
-    let found = bench.throughput(&load);
+fn throughput(bench: &mut Bench, load: Load, size: Size) -> Result<(Value, Value)> {
+    let found = bench.throughput(&load)?;
     let best = found.best();
     let rate = if best.lost == 0 { best.during.mpps() } else { 0.0 };
     let fields = json!({
@@ -42,7 +42,7 @@ fn throughput(bench: &mut Bench, load: Load, size: Size) -> (Value, Value) {
         "median_us": micros(best, 0.5),
         "p99_us": micros(best, 0.99),
     });
-    (fields, counts(best))
+    Ok((fields, counts(best)))
 }
 
 fn counts(Trial { all, lost, .. }: &Trial) -> Value {
@@ -55,8 +55,8 @@ fn counts(Trial { all, lost, .. }: &Trial) -> Value {
     })
 }
 
-fn congestion(bench: &mut Bench) -> (Value, Value) {
-    let trial = bench.congestion();
+fn congestion(bench: &mut Bench) -> Result<(Value, Value)> {
+    let trial = bench.congestion()?;
     // Its sender takes the two in turn, so each was sent half of its frames.
     let (made, delivered) = (trial.all.made[0], &trial.all.frames);
     let free_lost = (made / 2).saturating_sub(delivered[0][1]);
@@ -67,42 +67,48 @@ fn congestion(bench: &mut Bench) -> (Value, Value) {
         "uncongested_lost": free_lost,
         "limit": trial.limit(),
     });
-    (fields, counts(&trial))
+    Ok((fields, counts(&trial)))
 }
 
-fn bystander(bench: &mut Bench) -> (Value, Value) {
-    let [quiet, busy] = [Load::default(), bench.overload()].map(|others| bench.stream(others));
-    let timed = bench.latency(bench.overload());
+fn bystander(bench: &mut Bench) -> Result<(Value, Value)> {
+    let (quiet, busy) = (bench.stream(Load::default())?, bench.stream(bench.overload())?);
+    let timed = bench.latency(bench.overload())?;
+    let lost = busy.all.made[0].saturating_sub(busy.all.frames[0][1]);
     let fields = json!({
         "median_us": micros(&timed, 0.5),
         "p99_us": micros(&timed, 0.99),
         "mpps": mpps(&busy, 0, 1),
         "quiet_mpps": mpps(&quiet, 0, 1),
-        "limit": quiet.limit(),
+        "bystander_lost": lost,
+        "limit": if lost > 0 { Limit::Loss } else { quiet.limit() },
     });
-    (fields, counts(&busy))
+    Ok((fields, counts(&busy)))
 }
 
 impl Finding {
-    pub fn measure(bench: &mut Bench, (test, size): (Test, Size), arguments: &Arguments) -> Self {
+    pub fn measure(
+        bench: &mut Bench,
+        (test, size): (Test, Size),
+        arguments: &Arguments,
+    ) -> Result<Self> {
         let (fields, counts) = match test {
-            Test::Throughput => throughput(bench, bench.pairs(), size),
-            Test::Mesh => throughput(bench, bench.mesh(), size),
-            Test::Congestion => congestion(bench),
-            Test::Bystander => bystander(bench),
+            Test::Throughput => throughput(bench, bench.pairs(), size)?,
+            Test::Mesh => throughput(bench, bench.mesh(), size)?,
+            Test::Congestion => congestion(bench)?,
+            Test::Bystander => bystander(bench)?,
             Test::Latency => {
-                let trial = bench.latency(Load::default());
+                let trial = bench.latency(Load::default())?;
                 let [median, p99, most] = [0.5, 0.99, 1.0].map(|quantile| micros(&trial, quantile));
                 (json!({ "median_us": median, "p99_us": p99, "max_us": most }), counts(&trial))
             }
             Test::BackToBack => {
                 let (most, (frames, trial)) =
-                    (arguments.burst.0 as u64, bench.back_to_back(arguments.burst.0 as u64));
+                    (arguments.burst.0 as u64, bench.back_to_back(arguments.burst.0 as u64)?);
                 let limit = if frames == most { trial.limit() } else { Limit::Loss };
                 (json!({ "burst_frames": frames, "limit": limit }), counts(&trial))
             }
             Test::Learning => {
-                let found = bench.learning(arguments.addresses.0 as u32);
+                let found = bench.learning(arguments.addresses.0 as u32)?;
                 let fields = json!({
                     "addresses": arguments.addresses.0,
                     "learnt": found.learnt,
@@ -113,7 +119,7 @@ impl Finding {
             }
         };
         let head = json!({ "test": name(test), "size": size.to_string() });
-        Self { test, size, fields: [head, fields, counts].into_iter().flat_map(row).collect() }
+        Ok(Self { test, size, fields: [head, fields, counts].into_iter().flat_map(row).collect() })
     }
 }
 

@@ -1,0 +1,48 @@
+//! A Linux interface as one of the tester's devices, through DPDK's `af_packet`.
+
+use crate::config::Device;
+use crate::error::{Result, usage};
+use crate::live::Attachment;
+
+/// What a slot of the driver's ring holds besides a frame's payload.
+pub const SLOT_OVERHEAD: usize = 128;
+
+/// The driver wants slots that fill whole pages, and are no larger than a buffer.
+pub fn driver(index: usize, name: &str, mtu: usize) -> Result<Device> {
+    let slot = (mtu + SLOT_OVERHEAD).next_multiple_of(1024);
+    let device = format!("net_af_packet{index},iface={name},framesz={slot},blocksz={}", 4 * slot);
+    device.parse().map_err(|problem| usage!("{problem}"))
+}
+
+/// An interface that is fit for the tests. The driver leaves it promiscuous, which a drop undoes.
+pub struct Borrowed {
+    attachment: Attachment,
+    was_promiscuous: bool,
+}
+
+impl Borrowed {
+    pub fn new(name: &str, mtu: usize) -> Result<Self> {
+        let attachment = Attachment::prepare(name, mtu)?;
+        let interface = &attachment.interface;
+        if interface.mtu < mtu {
+            return Err(usage!(
+                "its MTU is {}, and --size needs {mtu}. Raise it with `ip link`",
+                interface.mtu
+            ));
+        }
+        if !interface.is_up().unwrap_or(false) {
+            return Err(usage!("it is down. Bring it up with `ip link`"));
+        }
+        Ok(Self { was_promiscuous: interface.is_promiscuous().unwrap_or(true), attachment })
+    }
+}
+
+impl Drop for Borrowed {
+    fn drop(&mut self) {
+        let interface = &self.attachment.interface;
+        if !self.was_promiscuous && interface.is_there() {
+            // Without the permission for this, the driver has not changed it either.
+            _ = interface.set_promiscuous(false);
+        }
+    }
+}
