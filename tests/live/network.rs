@@ -176,21 +176,28 @@ fn a_plan_from_measured_traffic_runs_live() {
         return;
     };
     let (directory, mut tester) = (tempdir().unwrap(), ring.tester());
-    let load = Load::default().send(0, [Station(2)], 1000).send(1, [Station(2)], 1000);
-    let is_enough = |tally: &Tally| tally.frames[0][2].min(tally.frames[1][2]) > 2000;
-    let sent = run_until(&mut tester, &load, is_enough).bytes[0][2];
-    let sent = sent + tester.drain(testbed::PATIENCE).bytes[0][2];
+    let mut send = |from: usize, least: u64| {
+        let load = Load::default().send(from, [Station(2)], 1000);
+        let sent = run_until(&mut tester, &load, |tally| tally.bytes[from][2] > least);
+        sent.bytes[from][2] + tester.drain(testbed::PATIENCE).bytes[from][2]
+    };
+    // The far flow must be the heavier, or other circuits are as good.
+    let near = send(1, 0);
+    let sent = send(0, 2 * near);
     let row = json!({ "job": "measured", "from": 0, "to": 2, "ratio": sent });
     assert_eq!(ring.switch(0).show("traffic"), [row]);
     let (file, other) = (directory.path().join("plan.toml"), ring.switch(1).socket());
     let mut plan = ring.switch(0).tool("plan --topology torus:5 --links 1 --json");
     let plan = run(plan.arg("--socket").arg(other).arg("--write").arg(&file));
-    assert_eq!(serde_json::from_str::<Value>(&plan).unwrap()["links"], json!([[0, 2]]));
+    let plan: Value = serde_json::from_str(&plan).unwrap();
+    assert_eq!(plan["links"], json!([[0, 2]]));
+    assert_eq!(plan["max_load_before"].as_f64(), Some((near + sent) as f64));
     ring.finish_without_loss(tester);
 
     let mut planned = network(file.to_str().unwrap(), STEADY, Edge::Memif).unwrap().started(1);
     let mut tester = planned.tester();
-    run_until(&mut tester, &load, is_enough);
+    let load = Load::default().send(0, [Station(2)], 1000).send(1, [Station(2)], 1000);
+    run_until(&mut tester, &load, |tally| tally.frames[0][2].min(tally.frames[1][2]) > 2000);
     assert!(planned.metrics(0).sum("network_hops_total", &["optical"]) > 2000);
     assert_eq!(trace(&mut planned, 0, "2").len(), 2);
     planned.finish_without_loss(tester);
