@@ -29,7 +29,7 @@ pub use self::fabric::Membership;
 use self::fabric::{FabricSettings, NodeSettings};
 pub use self::network::{Arbitration, Buffer, Credits, LinkFlowControl, Posting, live_obstacle};
 use self::network::{LinkSettings, NetworkSettings};
-pub use self::port::{MAX_MTU, Overflow, PortSettings};
+pub use self::port::{DEFAULT_MTU, MAX_MTU, Overflow, PortSettings};
 pub use self::values::{BitRate, Bounded, Cpu, MetricsAddress, Period, SocketPath};
 use crate::error::{Result, usage};
 

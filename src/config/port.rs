@@ -18,7 +18,7 @@ use super::vlan::{StaticAddress, VlanNumber, VlanRange, vlan};
 use crate::error::{Result, usage};
 
 pub(super) const MIN_MTU: usize = 68;
-pub(super) const DEFAULT_MTU: usize = 1500;
+pub const DEFAULT_MTU: usize = 1500;
 pub const MAX_MTU: usize = MAX_FRAME - HEADER;
 const MAX_NAME_CHARS: usize = 64;
 const DEFAULT_DESCRIPTORS: usize = 1024;

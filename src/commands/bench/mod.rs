@@ -13,13 +13,14 @@ use self::results::Finding;
 use self::size::Size;
 use super::forms::{Forms, name};
 use super::signals;
-use crate::config::{BitRate, Bounded, Config, Cpu, Device, MAX_MTU, Period, PortSettings};
+use crate::config::{
+    BitRate, Bounded, Config, Cpu, DEFAULT_MTU, Device, MAX_MTU, Period, PortSettings,
+};
 use crate::error::{Result, failure, usage};
 use crate::host::{Cpus, pin, start_dpdk};
 use crate::live::{CheckedPorts, Footprint, Pools};
 use crate::traffic::{Bench, Pace, Tester};
 
-const STANDARD_MTU: usize = 1500;
 /// Where no line limits a reader.
 const SLOW_READER: BitRate = BitRate(100_000_000);
 
@@ -123,14 +124,18 @@ impl Arguments {
             .collect())
     }
 
-    fn mtu(&self) -> usize {
+    fn longest_payload(&self) -> usize {
         self.size.iter().map(|size| size.mtu()).fold(0, usize::max)
+    }
+
+    fn mtu(&self) -> usize {
+        self.longest_payload().max(DEFAULT_MTU)
     }
 
     fn borrow_interfaces(&self) -> Result<Vec<Borrowed>> {
         let borrow = |device: &Device| match device {
             Device::Interface(name) => {
-                Some(Borrowed::new(name, self.mtu()).map_err(|error| error.about(name)))
+                Some(Borrowed::new(name, self.longest_payload()).map_err(|error| error.about(name)))
             }
             _ => None,
         };
@@ -139,7 +144,7 @@ impl Arguments {
 
     /// The tester's ports are checked, and given memory, as a switch's would be.
     fn settings(&self) -> Result<Config> {
-        let mtu = self.mtu().max(STANDARD_MTU);
+        let mtu = self.mtu();
         let port = |(index, device): (usize, &Device)| {
             let (device, mtu) = match device {
                 // Buffers are sized by the MTU, and must hold a whole slot.
@@ -176,7 +181,7 @@ impl Arguments {
         let eal = start_dpdk(&config, &need, &config.workers, &self.eal)?;
         let pool = Pools::new(eal, &config, need)?.nearest(&config.ports[0]).1;
         pin(config.workers[0])?;
-        let (mtu, rx_queues) = (self.mtu().max(STANDARD_MTU) as u16, self.queues.0 as u16);
+        let (mtu, rx_queues) = (self.mtu() as u16, self.queues.0 as u16);
         let mut drivers = self.devices.iter().cartesian_product(["net_memif", "net_virtio_user"]);
         let has_client = drivers.any(|(device, driver)| device.of_driver(driver).is_some());
         let hint = if has_client {
