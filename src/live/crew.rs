@@ -115,8 +115,8 @@ impl Crew {
                 if !errands.is_empty() {
                     errands.pop().into_iter().for_each(|errand| errand(&mut worker));
                 }
-                let was_busy = worker.pass(&poller, now);
-                worker.rest(was_busy, now);
+                worker.pass(&poller, now);
+                worker.rest(now);
             }
             worker.set_time(clock.now());
             Some(worker)

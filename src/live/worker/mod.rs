@@ -71,7 +71,7 @@ pub struct Worker {
     pausing: PortSet,
     wiring: Wiring,
     is_receiving: bool,
-    /// In the last pass.
+    /// Whether anything moved in the last pass.
     was_busy: bool,
     burst: Vec<Mbuf>,
     grants: Vec<Grant>,
@@ -158,9 +158,8 @@ impl Worker {
         self.books.set_time(now);
     }
 
-    /// Says whether anything moved.
     #[inline]
-    pub fn pass(&mut self, poller: &Poller, now: Instant) -> bool {
+    pub fn pass(&mut self, poller: &Poller, now: Instant) {
         let received = self.is_receiving && self.receive(poller, now);
         let exchanged = self.exchange(poller, now);
         let granted = self.send_granted();
@@ -171,14 +170,13 @@ impl Worker {
         self.wiring.flush();
         let sent = self.uplink().is_some_and(|uplink| uplink.transmit(poller, now));
         self.was_busy = received || exchanged || granted || mailed || transmitted || sent;
-        self.was_busy
     }
 
     /// Call it after each pass. It sleeps only while it holds nothing, and with its alarms armed
     /// since before that pass, so that no frame slips in unheard.
     #[inline]
-    pub fn rest(&mut self, was_busy: bool, now: Instant) {
-        let is_sleepy = self.idler.after_pass(was_busy, now);
+    pub fn rest(&mut self, now: Instant) {
+        let is_sleepy = self.idler.after_pass(self.was_busy, now);
         if is_sleepy && !self.is_empty() {
             std::thread::yield_now();
         } else if is_sleepy != self.is_armed {
