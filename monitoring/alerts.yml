@@ -13,13 +13,18 @@ groups:
         labels: {severity: critical}
         annotations: {summary: "{{ $labels.thread }} on {{ $labels.instance }} has stopped polling."}
       - alert: OsmosisLosingFrames
-        expr: increase(osmosis_dropped_frames_total{reason=~"queue_full|flood_backlog|stalled|refused|unreachable|output_mtu|oversized"}[5m]) > 0
+        expr: increase(osmosis_dropped_frames_total{reason=~"queue_full|slow_reader|flood_backlog|stalled|refused|unreachable|output_mtu|oversized"}[5m]) > 0
         labels: {severity: warning}
         annotations: {summary: "Port {{ $labels.port }} drops frames as {{ $labels.reason }}. See `osmosis show drops`."}
       - alert: OsmosisMissingFrames
         expr: increase(osmosis_missed_frames_total[5m]) > 0
         labels: {severity: warning}
         annotations: {summary: "Port {{ $labels.port }} loses frames before the switch sees them. Check that its sender obeys pauses."}
+      - alert: OsmosisPortNotLossless
+        expr: osmosis_port_lossless == 0 unless osmosis_port_lossless_expected < 1
+        for: 1m
+        labels: {severity: warning}
+        annotations: {summary: "Port {{ $labels.port }} is set to pause its sender, and cannot. The switch's log says why."}
       - alert: OsmosisLinkDown
         expr: osmosis_port_up == 0 and osmosis_port_enabled == 1
         for: 1m
@@ -38,7 +43,7 @@ groups:
         expr: max without (lane) (rate(osmosis_pause_seconds_total{direction="tx"}[5m])) > 0.5
         for: 10m
         labels: {severity: info}
-        annotations: {summary: "Port {{ $labels.port }} holds its sender most of the time. `osmosis show queues` says for whom."}
+        annotations: {summary: "Port {{ $labels.port }} holds its sender most of the time. `osmosis show` says for whom."}
       - alert: OsmosisLoop
         expr: osmosis_port_blocked == 1
         labels: {severity: critical}

@@ -9,7 +9,8 @@ On Debian or Ubuntu: sudo apt-get install libdpdk-dev libclang-dev pkg-config gc
 For a DPDK installed elsewhere, set PKG_CONFIG_PATH.";
 
 /// Drivers are plugins that the EAL loads, but in-memory cables call the ring driver directly.
-const LIBRARIES: [&str; 7] = ["net_ring", "ethdev", "mbuf", "mempool", "rcu", "ring", "eal"];
+const LIBRARIES: [&str; 8] =
+    ["net_ring", "ethdev", "mbuf", "mempool", "rcu", "ring", "timer", "eal"];
 
 fn fail(message: &str) -> ! {
     println!("cargo::error={message}");
@@ -35,7 +36,9 @@ fn main() {
     for flag in &cflags {
         shim.flag(flag);
     }
-    shim.files(["shim/shim.c", "shim/port.c", "shim/memif.c"]).opt_level(3).compile("shim");
+    shim.files(["shim/shim.c", "shim/port.c", "shim/memif.c", "shim/peers.c"])
+        .opt_level(3)
+        .compile("shim");
     for directory in pkg_config("--libs-only-L") {
         println!("cargo::rustc-link-search={}", directory.trim_start_matches("-L"));
     }

@@ -35,8 +35,12 @@ pub struct AdapterConfig {
     pub guests: usize,
     /// Frames that one input may hold in each lane, at least [`BURST`].
     pub queue_frames: usize,
+    /// Frames that one input may hold besides, for outputs that have no right to hold it.
+    pub lossy_frames: usize,
     /// Room for granted cells in each egress queue. The arbiter is told the same.
     pub egress_cells: Cells,
+    /// The arbiter's longest train.
+    pub slot_cells: Cells,
     /// Whether an empty VOQ may send without a grant.
     pub speculation: bool,
     /// How long an output may take nothing before its frames are dropped.
@@ -58,13 +62,24 @@ impl AdapterConfig {
     /// For a guest. Its frames have waited in their node's sink, so it needs only a few trains.
     #[must_use]
     pub fn for_guests(self) -> Self {
-        Self { queue_frames: self.queue_frames.min(256), ..self }
+        Self {
+            queue_frames: self.queue_frames.min(256),
+            lossy_frames: self.lossy_frames.min(256),
+            ..self
+        }
     }
 
     /// For the adapter that holds a port's frames for other nodes, whose outputs those are.
     #[must_use]
     pub fn for_nodes(self, nodes: usize) -> Self {
-        Self { ports: nodes, outputs: nodes, guests: 0, egress_cells: Cells::ZERO, ..self }
+        Self {
+            ports: nodes,
+            outputs: nodes,
+            guests: 0,
+            lossy_frames: 0,
+            egress_cells: Cells::ZERO,
+            ..self
+        }
     }
 
     /// Flooded copies that one input may hold for one output.
@@ -85,7 +100,9 @@ impl AdapterConfig {
 
     /// The most frames that one input holds.
     pub fn ingress_frames(&self) -> usize {
-        Lane::COUNT * self.queue_frames + self.flood_outputs() * self.flood_frames()
+        Lane::COUNT * self.queue_frames
+            + self.lossy_frames
+            + self.flood_outputs() * self.flood_frames()
     }
 
     /// The most trains that are on their way to one output or in its queue.

@@ -21,7 +21,7 @@ pub enum DropReason {
     Storm,
     /// Its input is blocked because of a loop.
     Loop,
-    /// Its input's budget is spent, and that input drops when full.
+    /// In the longest queue of an input that is full, and that does not hold its sender.
     QueueFull,
     /// Longer than its output's MTU allows. Counted at the output, as are the rest.
     OutputMtu,
@@ -38,11 +38,13 @@ pub enum DropReason {
     Unreachable,
     /// Still queued when the switch stopped.
     Shutdown,
+    /// Its output is behind, and has no right to hold senders.
+    SlowReader,
 }
 
 impl DropReason {
     /// Every reason, in the order of their discriminants.
-    pub const ALL: [Self; 17] = [
+    pub const ALL: [Self; 18] = [
         Self::Runt,
         Self::Oversized,
         Self::Malformed,
@@ -60,6 +62,7 @@ impl DropReason {
         Self::Refused,
         Self::Unreachable,
         Self::Shutdown,
+        Self::SlowReader,
     ];
 
     /// The reason in a sentence, with what would help.
@@ -74,7 +77,7 @@ impl DropReason {
             Self::Vlan => "this port does not carry its VLAN; see `vlan`, `trunk` and `native`",
             Self::Storm => "to be flooded, and over this port's `storm_limit`",
             Self::Loop => "this port is blocked because of a loop",
-            Self::QueueFull => "this port's queues were full, and it has `when_full = \"drop\"`",
+            Self::QueueFull => "an output was slow, and this port does not hold its sender",
             Self::OutputMtu => "too long to leave by this port; see its `mtu`",
             Self::FloodBacklog => "a flooded copy, and this port was behind for `flood_patience`",
             Self::Stalled => "this port's reader took nothing, or paused, for `stall_timeout`",
@@ -82,6 +85,7 @@ impl DropReason {
             Self::Refused => "this port's device would never send it",
             Self::Unreachable => "for a node that had no session, or a switch with no route",
             Self::Shutdown => "still queued when the switch stopped",
+            Self::SlowReader => "this port's reader was behind, and it has `when_slow = \"drop\"`",
         }
     }
 
@@ -105,6 +109,7 @@ impl DropReason {
             Self::Refused => "refused",
             Self::Unreachable => "unreachable",
             Self::Shutdown => "shutdown",
+            Self::SlowReader => "slow_reader",
         }
     }
 }

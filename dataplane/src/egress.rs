@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use control::{Cells, Freed, Instant, Lane, Lanes, Notice, Pause, PortId};
 
+use crate::window::Window;
 use crate::{AdapterConfig, Credit, Mode, Train};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -104,6 +105,7 @@ pub struct Egress<T> {
     port: PortId,
     main: Track<T>,
     siding: Siding<T>,
+    window: Window,
     stall_timeout: Duration,
 }
 
@@ -112,7 +114,8 @@ impl<T> Egress<T> {
     pub fn new(port: PortId, config: &AdapterConfig) -> Self {
         let siding =
             Siding { track: Track::new(config), lane: None, freed: Cells::ZERO, told: None };
-        Self { port, main: Track::new(config), siding, stall_timeout: config.stall_timeout }
+        let window = Window::new(config);
+        Self { port, main: Track::new(config), siding, window, stall_timeout: config.stall_timeout }
     }
 
     /// Takes the settings that may change while it holds items.
@@ -123,12 +126,19 @@ impl<T> Egress<T> {
     /// The port has a new reader, which starts with a clean record.
     pub fn forgive(&mut self) {
         (self.main.reader, self.siding.track.reader) = (Reader::Moving, Reader::Moving);
+        self.window.reset();
     }
 
     /// Items waiting for the port.
     #[inline]
     pub fn queued(&self) -> usize {
         self.main.queue.len() + self.siding.track.queue.len()
+    }
+
+    /// The granted cells that it may hold at present. A slow reader gets fewer.
+    #[inline]
+    pub fn window(&self) -> Cells {
+        self.window.size()
     }
 
     /// Whether it has nothing to send and no room to give back.
@@ -168,6 +178,8 @@ impl<T> Egress<T> {
                 port(queue);
             }
         });
+        let is_refused = !self.main.queue.is_empty() && self.main.reader != Reader::Stalled;
+        self.window.note_offer(now, is_refused);
     }
 
     /// Parks a paused lane or sends on one that was, and says whether the main queue must wait.
@@ -233,15 +245,17 @@ impl<T> Egress<T> {
         if std::mem::replace(told, lane) != lane {
             tell(Notice::Pause(Pause { output: self.port, lane }));
         }
-        let mut freed = std::mem::take(freed);
+        let (mut freed, mut drained) = (std::mem::take(freed), Cells::ZERO);
         while let Some(Train { input, output, mode, cells, .. }) =
             self.main.next_departed().or_else(|| track.next_departed())
         {
+            drained += cells;
             match mode {
                 Mode::Granted => freed += cells,
                 Mode::Speculative => lend(Credit { input, output, cells }),
             }
         }
+        let freed = self.window.settle(drained, freed);
         if freed > Cells::ZERO {
             tell(Notice::Freed(Freed { output: self.port, cells: freed }));
         }

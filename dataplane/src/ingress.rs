@@ -5,6 +5,7 @@ use control::{Cells, Grant, Instant, Lane, Lanes, PerPort, PortId, PortSet, Requ
 use crate::config::MOST_FRAMES_PER_CELL;
 use crate::express::Express;
 use crate::flood::FloodBudget;
+use crate::overflow::Overflow;
 use crate::voq::{Charge, Voqs, cost};
 use crate::{AdapterConfig, BURST, Credit, Crossbar, Mode, Train, WhenFull};
 
@@ -16,13 +17,19 @@ use crate::{AdapterConfig, BURST, Credit, Crossbar, Mode, Train, WhenFull};
 pub struct Ingress<T> {
     port: PortId,
     outputs: PortSet,
+    /// Those of them that have no right to hold its sender.
+    lossy: PortSet,
     when_full: WhenFull,
     voqs: Voqs<T>,
+    /// What it has for a VOQ comes after all that is in that VOQ.
+    overflow: Overflow,
     /// In the low lane. An output has items here or in its VOQ, and never in both.
     express: PerPort<Express<T>>,
     queued: usize,
     lane_frames: usize,
-    lane_room: [usize; Lane::COUNT],
+    lossy_frames: usize,
+    /// By [`Charge`]. Flooded copies are limited by `flood` instead.
+    room: [usize; Charge::COUNT],
     flood: FloodBudget,
     /// For each lane, the outputs whose VOQ has grown since the last announcement.
     unannounced: [PortSet; Lane::COUNT],
@@ -55,12 +62,15 @@ impl<T> Ingress<T> {
         Self {
             express: PerPort::from_fn(|output| Express::new(most(output))),
             outputs,
+            lossy: PortSet::EMPTY,
+            overflow: Overflow::default(),
             port,
             when_full,
             voqs: Voqs::new(config.ingress_frames()),
             queued: 0,
             lane_frames: config.queue_frames,
-            lane_room: [config.queue_frames; Lane::COUNT],
+            lossy_frames: config.lossy_frames,
+            room: [config.queue_frames, config.queue_frames, config.lossy_frames, 0],
             flood: FloodBudget::new(config),
             unannounced: Default::default(),
             credit: PerPort::from_fn(|_| config.speculation_credit()),
@@ -72,12 +82,23 @@ impl<T> Ingress<T> {
     #[cold]
     pub fn enlarge(&mut self, lane: Lane, items: usize) {
         self.voqs.enlarge(items);
-        self.lane_room[lane.index()] += items;
+        self.room[Charge::of(lane) as usize] += items;
     }
 
     /// Takes the settings that may change while it holds items.
     pub fn configure(&mut self, when_full: WhenFull, config: &AdapterConfig) {
         (self.when_full, self.flood.patience) = (when_full, config.flood_patience);
+    }
+
+    /// Names the outputs that lose their own excess, and never hold this input.
+    pub fn set_lossy_outputs(&mut self, outputs: PortSet) {
+        self.lossy = outputs;
+    }
+
+    /// Gives an input that [drops](WhenFull::Drop) room for this many bytes beyond its VOQs. Its
+    /// driver must then call [`refill`](Self::refill). This allocates.
+    pub fn resize_overflow(&mut self, bytes: usize) {
+        self.overflow.resize(bytes);
     }
 
     /// Its number on the crossbar.
@@ -92,25 +113,49 @@ impl<T> Ingress<T> {
         self.outputs
     }
 
-    /// Items in all VOQs.
+    /// Items for all outputs.
     #[inline]
     pub fn queued(&self) -> usize {
         self.queued
     }
 
-    /// Items in one VOQ.
-    #[inline]
+    /// Items for one output, in one lane.
     pub fn queued_for(&self, output: PortId, lane: Lane) -> usize {
+        self.in_voq(output, lane) + self.overflow.frames(output, lane)
+    }
+
+    #[inline]
+    fn in_voq(&self, output: PortId, lane: Lane) -> usize {
         self.voqs.items(output, lane)
             + if lane == Lane::Low { self.express[output].len() } else { 0 }
     }
 
-    /// Whether a sender to this VOQ should slow down: it waits for a grant, in a lane that is an
-    /// eighth full. That comes before any [`pressure`](Self::pressure).
+    #[inline(always)]
+    fn room(&self, charge: Charge) -> usize {
+        self.room[charge as usize]
+    }
+
+    #[inline(always)]
+    fn charge(&self, output: PortId, lane: Lane) -> Charge {
+        if self.is_lossy(output) { Charge::Lossy } else { Charge::of(lane) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_lossy(&self, output: PortId) -> bool {
+        self.lossy.contains(output)
+    }
+
+    /// Whether a sender to this VOQ should slow down, however short the wait has been: the VOQ
+    /// waits for a grant, and an eighth of the space for it is taken. That comes before any
+    /// [`pressure`](Self::pressure) and any drop.
     #[inline]
     pub(crate) fn is_congested(&mut self, output: PortId, lane: Lane) -> bool {
-        self.lane_room[lane.index()] < self.lane_frames - self.lane_frames / 8
-            && self.voqs.get(output, lane).requested > Cells::ZERO
+        let is_filling = match self.charge(output, lane) {
+            Charge::Lossy => self.room(Charge::Lossy) < self.lossy_frames - self.lossy_frames / 8,
+            _ if self.overflow.exists() => self.overflow.is_an_eighth_full(),
+            charge => self.room(charge) < self.lane_frames - self.lane_frames / 8,
+        };
+        is_filling && self.voqs.get(output, lane).requested > Cells::ZERO
     }
 
     /// The lanes whose sender must be paused now, if `headroom` frames may still come after that.
@@ -121,7 +166,7 @@ impl<T> Ingress<T> {
         let all = self.lane_frames;
         let most = all.saturating_sub(headroom).clamp(all / 4, all / 2);
         Lanes::from_fn(|lane| {
-            all - self.lane_room[lane.index()] >= most >> u8::from(before.contains(lane))
+            all - self.room(Charge::of(lane)) >= most >> u8::from(before.contains(lane))
         })
     }
 
@@ -136,38 +181,46 @@ impl<T> Ingress<T> {
     pub fn is_ready(&mut self, now: Instant, stalled: PortSet) -> bool {
         self.when_full == WhenFull::Drop
             || (!self.flood.holds_input(now, stalled)
-                && self.lane_room.iter().all(|&room| room >= BURST))
+                && Lane::ALL.into_iter().all(|lane| self.room(Charge::of(lane)) >= BURST))
+    }
+
+    /// Whether items that are so charged are dropped when their budget is spent.
+    #[inline(always)]
+    fn drops(&self, charge: Charge) -> bool {
+        self.when_full == WhenFull::Drop || charge == Charge::Lossy
+    }
+
+    /// When dropping, a VOQ may hold no more than it leaves free for the others.
+    #[inline(always)]
+    fn has_room(&self, output: PortId, lane: Lane, charge: Charge) -> bool {
+        self.room(charge) > if self.drops(charge) { self.in_voq(output, lane) } else { 0 }
     }
 
     /// Queues an item of `len` bytes, or gives it back if there is no room.
     #[inline(always)]
     pub fn enqueue(&mut self, output: PortId, lane: Lane, item: T, len: usize) -> Result<(), T> {
-        // When dropping, a VOQ may hold no more than it leaves free for the others.
-        let reserved = match self.when_full {
-            WhenFull::Pause => 0,
-            WhenFull::Drop => self.queued_for(output, lane),
-        };
-        if self.lane_room[lane.index()] <= reserved {
+        let charge = self.charge(output, lane);
+        if !self.has_room(output, lane, charge) || self.overflow.waiting(lane).contains(output) {
             return Err(item);
         }
-        if lane == Lane::Low && self.may_open_express(output) {
-            self.express[output].open(self.credit[output]);
+        if lane == Lane::Low && self.may_open_express(output, charge) {
+            self.express[output].open(self.credit[output], charge);
             self.unannounced[lane.index()].insert(output);
         }
         if let Err(item) = self.join_express(output, lane, item, len) {
-            self.lane_room[lane.index()] -= 1;
-            self.push(output, lane, item, len, Charge::Lane);
+            self.room[charge as usize] -= 1;
+            self.push(output, lane, item, len, charge);
         }
         Ok(())
     }
 
     /// Where items are dropped, it must be too short to break the rule for that.
     #[inline]
-    fn may_open_express(&self, output: PortId) -> bool {
+    fn may_open_express(&self, output: PortId, charge: Charge) -> bool {
         let most = self.credit[output].0 as usize * MOST_FRAMES_PER_CELL;
         most > 0
-            && self.queued_for(output, Lane::Low) == 0
-            && (self.when_full == WhenFull::Pause || self.lane_room[Lane::Low.index()] >= 2 * most)
+            && self.in_voq(output, Lane::Low) == 0
+            && (!self.drops(charge) || self.room(charge) >= 2 * most)
     }
 
     /// A quicker [`enqueue`](Self::enqueue), which takes only an item that can follow others past
@@ -180,18 +233,77 @@ impl<T> Ingress<T> {
         item: T,
         len: usize,
     ) -> Result<(), T> {
-        if lane != Lane::Low || self.lane_room[Lane::Low.index()] == 0 {
+        let express = &mut self.express[output];
+        let room = &mut self.room[express.charge as usize];
+        if lane != Lane::Low || *room == 0 {
             return Err(item);
         }
-        self.express[output].push(item, cost(len))?;
-        self.lane_room[Lane::Low.index()] -= 1;
+        express.push(item, cost(len))?;
+        *room -= 1;
         self.queued += 1;
         Ok(())
     }
 
+    /// Keeps a copy of a frame that its VOQ had no room for, and says whether it could. `discard`
+    /// is shown the frames of longer queues that are dropped to make room.
+    pub(crate) fn overflow(
+        &mut self,
+        output: PortId,
+        lane: Lane,
+        frame: &[u8],
+        arrival: Instant,
+        mut discard: impl FnMut(&[u8]),
+    ) -> bool {
+        if lane == Lane::Low {
+            self.stop_express(output);
+        }
+        let is_kept = self.overflow.push(output, lane, frame, arrival, |lost| {
+            self.queued -= 1;
+            discard(lost);
+        });
+        self.queued += usize::from(is_kept);
+        is_kept
+    }
+
+    /// Whether it has an overflow buffer.
+    #[inline]
+    pub(crate) fn can_overflow(&self) -> bool {
+        self.overflow.exists()
+    }
+
+    /// Whether it is in need of [`refill`](Self::refill).
+    #[inline]
+    pub fn has_overflowed(&self) -> bool {
+        !self.overflow.is_empty()
+    }
+
+    /// Moves frames from the overflow buffer into the VOQs that have room again. Announce them next.
+    ///
+    /// `restore` makes an item of so many bytes that arrived at that time, if it has a buffer, and
+    /// lets its last argument fill it.
+    pub fn refill(
+        &mut self,
+        mut restore: impl FnMut(usize, Instant, &mut dyn FnMut(&mut [u8])) -> Option<T>,
+    ) {
+        for lane in Lane::ALL {
+            for output in self.overflow.waiting(lane) {
+                let charge = self.charge(output, lane);
+                while self.has_room(output, lane, charge)
+                    && let Some((len, arrival)) = self.overflow.peek(output, lane)
+                    && let Some(item) =
+                        restore(len, arrival, &mut |frame| self.overflow.pop(output, lane, frame))
+                {
+                    self.queued -= 1;
+                    self.room[charge as usize] -= 1;
+                    self.push(output, lane, item, len, charge);
+                }
+            }
+        }
+    }
+
     /// Says where the copies that follow are going.
     pub(crate) fn begin_flood(&mut self, audience: PortSet) {
-        self.flood.audience = audience;
+        self.flood.audience = audience - self.lossy;
     }
 
     /// Queues a flooded copy in the same VOQ as unicast, so that neither overtakes the other.
@@ -202,7 +314,10 @@ impl<T> Ingress<T> {
         item: T,
         len: usize,
     ) -> Result<(), T> {
-        if !self.flood.charge(output) {
+        if self.is_lossy(output) {
+            return self.enqueue(output, lane, item, len);
+        }
+        if self.overflow.waiting(lane).contains(output) || !self.flood.charge(output) {
             return Err(item);
         }
         self.push(output, lane, item, len, Charge::Flood);
@@ -222,8 +337,9 @@ impl<T> Ingress<T> {
     /// Its items will have to wait after all.
     #[inline(never)]
     fn stop_express(&mut self, output: PortId) {
+        let charge = self.express[output].charge;
         for (item, bytes) in self.express[output].close() {
-            self.voqs.push(output, Lane::Low, item, bytes, Charge::Lane);
+            self.voqs.push(output, Lane::Low, item, bytes, charge);
         }
     }
 
@@ -231,7 +347,8 @@ impl<T> Ingress<T> {
     #[inline]
     fn send_express(&mut self, output: PortId, crossbar: &mut impl Crossbar<T>) -> bool {
         let (express, lane, mode) = (&mut self.express[output], Lane::Low, Mode::Speculative);
-        let (items, cells) = (express.len(), express.cells());
+        let (mut items, cells) = ([0; Charge::COUNT], express.cells());
+        items[express.charge as usize] = express.len();
         if cells > self.credit[output] {
             self.stop_express(output);
             return false;
@@ -239,7 +356,7 @@ impl<T> Ingress<T> {
         let train = Train { input: self.port, output, lane, mode, cells };
         crossbar.cross(train, express.close().map(|(item, _)| item));
         self.credit[output] -= cells;
-        self.book(train, items, 0);
+        self.book(train, items);
         true
     }
 
@@ -293,18 +410,20 @@ impl<T> Ingress<T> {
         let train = Train { input: self.port, output, lane, mode, cells };
         let mut release = self.voqs.release(output, lane, cells);
         crossbar.cross(train, &mut release);
-        let (items, flooded) = (release.items, release.flooded);
-        self.book(train, items, flooded);
+        let items = release.items;
+        self.book(train, items);
     }
 
     /// Takes the `items` that have crossed out of their budgets.
     #[inline]
-    fn book(&mut self, train: Train, items: usize, flooded: usize) {
+    fn book(&mut self, train: Train, items: [usize; Charge::COUNT]) {
         self.crossed[train.mode as usize] += u64::from(train.cells.0);
-        self.queued -= items;
-        self.lane_room[train.lane.index()] += items - flooded;
-        if flooded > 0 {
-            self.flood.refund(train.output, flooded);
+        self.queued -= items.iter().sum::<usize>();
+        for charge in [Charge::LowLane, Charge::HighLane, Charge::Lossy] {
+            self.room[charge as usize] += items[charge as usize];
+        }
+        if items[Charge::Flood as usize] > 0 {
+            self.flood.refund(train.output, items[Charge::Flood as usize]);
         }
     }
 }

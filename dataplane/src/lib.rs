@@ -23,9 +23,11 @@ mod ingress;
 mod ledger;
 pub mod network;
 pub mod offload;
+mod overflow;
 mod reliable;
 mod session;
 mod voq;
+mod window;
 
 pub use config::{AdapterConfig, BURST, WhenFull};
 pub use crossbar::{Credit, Crossbar, Mode, Train};

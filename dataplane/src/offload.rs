@@ -1,7 +1,9 @@
 //! The work that Linux leaves to a NIC: finishing checksums and cutting large sends into frames.
 //!
 //! Between virtual interfaces there is no NIC, so frames reach the switch unfinished and up to
-//! 64 KiB long. Every offset here comes from a sender, and is checked before it is used.
+//! 512 KiB long. Every offset here comes from a sender, and is checked before it is used.
+
+use std::ops::Range;
 
 use crc::{CRC_32_ISCSI, Crc};
 use internet_checksum::Checksum;
@@ -11,12 +13,24 @@ use crate::ethernet::{HEADER, TAG, is_tag};
 
 const TCP: u8 = 6;
 const UDP: u8 = 17;
+const GRE: u8 = 47;
+const HOP_BY_HOP: u8 = 0;
+const ROUTING: u8 = 43;
+const DESTINATION_OPTIONS: u8 = 60;
 const UDP_HEADER: usize = 8;
 const IPV6_HEADER: usize = 40;
 /// Where each protocol keeps its checksum. Linux tells SCTP from the others by nothing else.
 const TCP_CHECKSUM: usize = 16;
 const UDP_CHECKSUM: usize = 6;
 const SCTP_CHECKSUM: usize = 8;
+/// The flags in GRE's first byte.
+const GRE_CHECKSUM: u8 = 0x80;
+const GRE_SEQUENCE: u8 = 0x10;
+/// The hop-by-hop header with which Linux gives the length of a packet over 64 KiB (RFC 2675).
+const JUMBO_HEADER: usize = 8;
+const JUMBO_OPTION: [u8; 3] = [0, 0xc2, 4];
+/// An inner IP header is looked for this far before its payload, options and extensions included.
+const MAX_INNER_IP_HEADER: usize = 512;
 const TCP_FIN_PSH: u8 = 0x09;
 const TCP_CWR: u8 = 0x80;
 
@@ -71,8 +85,8 @@ impl Finisher {
     /// The length of frame `index`.
     pub fn frame_len(&self, packet: &[u8], index: usize) -> usize {
         match self.0 {
-            Work::Segment(Segmenter { headers, size, .. }) => {
-                (packet.len() - index * size).min(headers + size)
+            Work::Segment(Segmenter { headers, size, jumbo, .. }) => {
+                (packet.len() - index * size).min(headers + size) - jumbo
             }
             _ => packet.len(),
         }
@@ -124,6 +138,24 @@ struct Layer {
     is_v6: bool,
     protocol: u8,
     transport: usize,
+    /// Where the address is that the transport's checksum covers: the last of a source route.
+    destination: usize,
+}
+
+/// Where the last address of a loose or strict source route is, if that has hops left (RFC 791).
+fn end_of_source_route(packet: &[u8], mut options: Range<usize>) -> Option<usize> {
+    loop {
+        options.start += match *packet.get(options.clone())? {
+            [1, ..] => 1,
+            [131 | 137, len @ 7..=255, next, ..]
+                if next <= len && usize::from(len) <= options.len() =>
+            {
+                return Some(options.start + usize::from(len) - 4);
+            }
+            [2..=255, len @ 2..=255, ..] => len.into(),
+            _ => return None,
+        };
+    }
 }
 
 impl Layer {
@@ -135,12 +167,38 @@ impl Layer {
             _ if is_v6 => (*packet.get(ip + 6)?, ip + IPV6_HEADER),
             _ => return None,
         };
-        // Hop-by-hop and destination options.
-        while is_v6 && matches!(protocol, 0 | 60) {
-            let [next, length] = *packet.get(transport..)?.first_chunk()?;
-            (protocol, transport) = (next, transport + 8 * (usize::from(length) + 1));
+        let mut destination = match is_v6 {
+            true => ip + 24,
+            false => end_of_source_route(packet, ip + 20..transport).unwrap_or(ip + 16),
+        };
+        while is_v6 && matches!(protocol, HOP_BY_HOP | ROUTING | DESTINATION_OPTIONS) {
+            let [next, length, kind, hops_left] = *packet.get(transport..)?.first_chunk()?;
+            let end = transport + 8 * (usize::from(length) + 1);
+            if protocol == ROUTING && hops_left > 0 {
+                destination = match (kind, length) {
+                    (0 | 2, 2..) => end - 16,
+                    // A segment routing header lists the last segment first (RFC 8754).
+                    (4, 2..) => transport + 8,
+                    _ => return None,
+                };
+            }
+            (protocol, transport) = (next, end);
         }
-        (transport <= packet.len()).then_some(Self { ip, is_v6, protocol, transport })
+        (transport <= packet.len()).then_some(Self { ip, is_v6, protocol, transport, destination })
+    }
+
+    /// The length of its jumbo header, or zero.
+    fn jumbo(&self, packet: &[u8]) -> usize {
+        let is_first = self.is_v6 && packet[self.ip + 6] == HOP_BY_HOP;
+        let has_one = is_first && packet[self.ip + IPV6_HEADER + 1..].starts_with(&JUMBO_OPTION);
+        JUMBO_HEADER * usize::from(has_one)
+    }
+
+    /// As it is once the `bytes` at `at` have been taken out.
+    fn without(self, at: usize, bytes: usize) -> Self {
+        let [ip, transport, destination] = [self.ip, self.transport, self.destination]
+            .map(|offset| if offset >= at + bytes { offset - bytes } else { offset });
+        Self { ip, transport, destination, ..self }
     }
 
     fn outermost(packet: &[u8]) -> Option<Self> {
@@ -153,11 +211,12 @@ impl Layer {
 
     /// The IP header that ends at `transport`, inside a tunnel of whatever kind.
     fn ending_at(packet: &[u8], transport: usize) -> Option<Self> {
-        (20..=60).step_by(4).find_map(|length| {
+        (20..=MAX_INNER_IP_HEADER).step_by(4).find_map(|length| {
             let layer = Self::parse(packet, transport.checked_sub(length)?)?;
             let (field, length) = layer.length_field(packet);
-            (layer.transport == transport && usize::from(read_u16(packet, field)?) == length)
-                .then_some(layer)
+            // A length that does not fit its field is given as zero.
+            let stated = u16::try_from(length).unwrap_or(0);
+            (layer.transport == transport && read_u16(packet, field)? == stated).then_some(layer)
         })
     }
 
@@ -187,7 +246,9 @@ impl Layer {
         let (headers, transport) = frame.split_at_mut(self.transport);
         let offset = if self.protocol == TCP { TCP_CHECKSUM } else { UDP_CHECKSUM };
         let mut sum = Checksum::new();
-        sum.add_bytes(&headers[self.ip..][if self.is_v6 { 8..40 } else { 12..20 }]);
+        let (source, len) = if self.is_v6 { (self.ip + 8, 16) } else { (self.ip + 12, 4) };
+        sum.add_bytes(&headers[source..][..len]);
+        sum.add_bytes(&headers[self.destination..][..len]);
         sum.add_bytes(&[0, self.protocol]);
         sum.add_bytes(&(transport.len() as u16).to_be_bytes());
         write_u16(transport, offset, 0);
@@ -199,8 +260,10 @@ impl Layer {
 struct Segmenter {
     tunnel: Option<Layer>,
     inner: Layer,
-    /// The bytes that every segment repeats.
+    /// The bytes that come before the payload.
     headers: usize,
+    /// Those of them that are the outer IP header's jumbo header, which no segment has.
+    jumbo: usize,
     size: usize,
 }
 
@@ -212,9 +275,13 @@ impl Segmenter {
                 let inner = Layer::ending_at(packet, start)?;
                 let tunnel_header = match outer.protocol {
                     UDP => UDP_HEADER,
-                    // IP in IP, and GRE with neither checksum nor sequence number.
-                    4 | 41 => 0,
-                    47 if packet.get(outer.transport)? & 0x90 == 0 => 4,
+                    // IPv4, IPv6 or Ethernet in IP.
+                    4 | 41 | 143 => 0,
+                    GRE => match packet.get(outer.transport)? & (GRE_CHECKSUM | GRE_SEQUENCE) {
+                        0 => 4,
+                        GRE_CHECKSUM => 8,
+                        _ => return None,
+                    },
                     _ => return None,
                 };
                 (outer.transport + tunnel_header <= inner.ip).then_some((Some(outer), inner))?
@@ -228,14 +295,28 @@ impl Segmenter {
             _ => return None,
         };
         let headers = inner.transport + transport_header;
-        (size > 0 && headers <= packet.len()).then_some(Self { tunnel, inner, headers, size })
+        let jumbo = outer.jumbo(packet);
+        let shift = |layer: Layer| layer.without(outer.ip + IPV6_HEADER, jumbo);
+        let (tunnel, inner) = (tunnel.map(shift), shift(inner));
+        (size > 0 && headers <= packet.len()).then_some(Self {
+            tunnel,
+            inner,
+            headers,
+            jumbo,
+            size,
+        })
     }
 
     fn write(&self, packet: &[u8], index: usize, frame: &mut [u8]) {
-        let (headers, payload) = frame.split_at_mut(self.headers);
+        let (headers, payload) = frame.split_at_mut(self.headers - self.jumbo);
         let skipped = index * self.size;
         let rest = &packet[self.headers + skipped..];
-        headers.copy_from_slice(&packet[..self.headers]);
+        headers.copy_from_slice(&packet[self.jumbo..self.headers]);
+        if self.jumbo > 0 {
+            let ip = self.tunnel.unwrap_or(self.inner).ip;
+            headers[..ip + IPV6_HEADER].copy_from_slice(&packet[..ip + IPV6_HEADER]);
+            headers[ip + 6] = packet[ip + IPV6_HEADER];
+        }
         payload.copy_from_slice(&rest[..payload.len()]);
 
         if self.inner.protocol == TCP {
@@ -256,6 +337,9 @@ impl Segmenter {
             if tunnel.protocol == UDP && read_u16(frame, tunnel.transport + UDP_CHECKSUM) != Some(0)
             {
                 tunnel.sum_transport(frame);
+            } else if tunnel.protocol == GRE && frame[tunnel.transport] & GRE_CHECKSUM != 0 {
+                write_u16(frame, tunnel.transport + 4, 0);
+                store_checksum(Checksum::new(), &mut frame[tunnel.transport..], 4);
             }
         }
     }

@@ -18,8 +18,23 @@ pub(crate) fn cost(len: usize) -> u16 {
 /// Which of its input's budgets an item is charged to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Charge {
-    Lane,
+    LowLane,
+    HighLane,
+    /// For an output that has no right to hold the input.
+    Lossy,
     Flood,
+}
+
+impl Charge {
+    pub const COUNT: usize = 4;
+
+    #[inline]
+    pub fn of(lane: Lane) -> Self {
+        match lane {
+            Lane::Low => Self::LowLane,
+            Lane::High => Self::HighLane,
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -68,7 +83,7 @@ impl<T> Voqs<T> {
 
     pub fn enlarge(&mut self, descriptors: usize) {
         let vacant =
-            |link| Descriptor { item: None, next: link + 1, bytes: 0, charge: Charge::Lane };
+            |link| Descriptor { item: None, next: link + 1, bytes: 0, charge: Charge::LowLane };
         let end = self.pool.len() as Link;
         self.pool.reserve_exact(descriptors);
         self.pool.extend((end..end + descriptors as Link).map(vacant));
@@ -109,7 +124,7 @@ impl<T> Voqs<T> {
         let voq = &mut self.queues[output][lane.index()];
         // What is left of the last cell is padding, not credit towards later items.
         voq.deficit = (voq.deficit + cells.bytes()).min(voq.bytes);
-        Release { voq, pool: &mut self.pool, free: &mut self.free, items: 0, flooded: 0 }
+        Release { voq, pool: &mut self.pool, free: &mut self.free, items: Default::default() }
     }
 }
 
@@ -118,10 +133,8 @@ pub(crate) struct Release<'a, T> {
     voq: &'a mut Voq,
     pool: &'a mut [Descriptor<T>],
     free: &'a mut Link,
-    /// Items yielded so far.
-    pub items: usize,
-    /// How many of them were charged to [`Charge::Flood`].
-    pub flooded: usize,
+    /// Items yielded so far, by their [`Charge`].
+    pub items: [usize; Charge::COUNT],
 }
 
 impl<T> Iterator for Release<'_, T> {
@@ -140,8 +153,7 @@ impl<T> Iterator for Release<'_, T> {
         self.voq.items -= 1;
         self.voq.head = std::mem::replace(&mut descriptor.next, *self.free);
         *self.free = link;
-        self.items += 1;
-        self.flooded += usize::from(descriptor.charge == Charge::Flood);
+        self.items[descriptor.charge as usize] += 1;
         descriptor.item.take()
     }
 }

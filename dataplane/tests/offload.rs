@@ -131,3 +131,77 @@ fn damaged_headers_and_offsets_are_refused_or_finished_but_never_panic() {
     }
     assert!(outcomes.iter().all(|&count| count > 5000), "{outcomes:?}");
 }
+
+const PLAIN_TCP: Shape = Shape { v6: false, tcp: true, tagged: false, vxlan: false };
+const IPV6_TCP: Shape = Shape { v6: true, ..PLAIN_TCP };
+
+/// `change` keeps a frame's checksum right. It is made to the large packet and to each frame.
+fn assert_cut_alike(shape: Shape, change: impl Fn(Vec<u8>) -> Vec<u8>) {
+    let payload = [7; 2 * SIZE];
+    let packet = change(unfinished(shape, &payload).0);
+    let checksum = Some((packet.len() - payload.len() - 20, 16));
+    let expected = [0, 1].map(|index| change(build(shape, index, index == 1, &payload[..SIZE])));
+    assert_eq!(finish(&packet, Offloads { checksum, segment_size: Some(SIZE) }).unwrap(), expected);
+}
+
+fn with_ipv4_header(mut frame: Vec<u8>, header_len: usize) -> Vec<u8> {
+    let len = (frame.len() as u16 - 14).to_be_bytes();
+    (frame[14], frame[16], frame[17], frame[24], frame[25]) =
+        (0x40 | (header_len / 4) as u8, len[0], len[1], 0, 0);
+    let checksum = internet_checksum::checksum(&frame[14..][..header_len]);
+    frame[24..26].copy_from_slice(&checksum);
+    frame
+}
+
+#[test]
+fn the_checksum_of_a_source_routed_packet_covers_its_last_hop() {
+    let (last, next) = ([2; 16], [9; 16]);
+    // The kind of routing header, the hops left, the addresses, and the packet's destination.
+    for (kind, hops_left, route, to) in
+        [(4, 0, [last, last], last), (4, 1, [last, next], next), (0, 2, [[8; 16], last], next)]
+    {
+        assert_cut_alike(IPV6_TCP, |mut frame| {
+            let header = [&[6, 4, kind, hops_left, 1, 0, 0, 0], route.as_flattened()].concat();
+            frame.splice(38..54, [&to[..], &header].concat());
+            let len = (frame.len() as u16 - 54).to_be_bytes();
+            frame.splice(18..21, [len[0], len[1], 43]);
+            frame
+        });
+    }
+    assert_cut_alike(PLAIN_TCP, |mut frame| {
+        frame.splice(30..34, [198, 51, 100, 1, 1, 131, 7, 4, 192, 0, 2, 2]);
+        with_ipv4_header(frame, 28)
+    });
+}
+
+#[test]
+fn gre_with_a_checksum_is_cut() {
+    assert_cut_alike(PLAIN_TCP, |frame| {
+        let mut gre = [&[0x80, 0, 8, 0, 0, 0, 0, 0], &frame[14..]].concat();
+        let checksum = internet_checksum::checksum(&gre);
+        gre[4..6].copy_from_slice(&checksum);
+        let mut outer = [&frame[..34], &gre].concat();
+        outer[23] = 47;
+        with_ipv4_header(outer, 20)
+    });
+}
+
+#[test]
+fn packets_over_64_kib_are_cut_with_and_without_a_jumbo_header() {
+    let payload: Vec<u8> = (0..196 * SIZE).map(|at| (at % 251) as u8).collect();
+    for (shape, has_jumbo_header) in [(PLAIN_TCP, false), (IPV6_TCP, false), (IPV6_TCP, true)] {
+        let mut packet = [&build(shape, 0, true, &[]), &payload[..]].concat();
+        packet[if shape.v6 { 18..20 } else { 16..18 }].fill(0);
+        if has_jumbo_header {
+            packet[20] = 0;
+            let len = (packet.len() as u32 - 46).to_be_bytes();
+            packet.splice(54..54, [[6, 0, 0xc2, 4], len].concat());
+        }
+        let checksum = Some((packet.len() - payload.len() - 20, 16));
+        let chunks = payload.chunks(SIZE).enumerate();
+        let expected: Vec<_> =
+            chunks.map(|(index, chunk)| build(shape, index, index == 195, chunk)).collect();
+        let frames = finish(&packet, Offloads { checksum, segment_size: Some(SIZE) }).unwrap();
+        assert!(frames == expected, "{shape:?}, {has_jumbo_header}");
+    }
+}

@@ -78,7 +78,11 @@ pub(super) fn ports(status: &Status) -> impl Iterator<Item = Value> {
             "ecn_marks": account.ecn_marks,
             "rx_pause_frames": received.frames,
             "tx_pause_frames": sent.frames,
-            "held_seconds": sent.time.into_iter().max().unwrap_or_default().as_secs_f64(),
+            "held_seconds": status.held_for(port.id).as_secs_f64(),
+            "holds_by": port.holds_by,
+            "held_by": status.held_by(port.id),
+            "when_slow": settings.when_slow,
+            "window_bytes": (!status.is_uplink(port.id)).then(|| status.report.outputs[port.id].window.bytes()),
         })
     })
 }
@@ -211,13 +215,17 @@ pub(super) fn fabric(status: &Status) -> Result<Vec<Value>> {
             "state": match (peer.is_up, peer.is_unreachable) {
                 _ if node == member.me => "this node",
                 (true, _) => "up",
+                _ if peer.is_refused => "refused",
                 (false, true) => "unreachable",
                 (false, false) => "awaited",
             },
             "arbiter": node == counters.arbiter,
             "round_trip_us": peer.round_trip.map(|time| time.as_micros() as u64),
             "sessions_ended": peer.sessions_ended,
-            "last_trouble": peer.farewell.map(|why| why.explanation()),
+            "last_trouble": match peer.is_refused {
+                true => Some("it is refused, because its file differs. The log says how"),
+                false => peer.farewell.map(|why| why.explanation()),
+            },
         })
     };
     Ok(PortSet::first(status.config.nodes.len()).into_iter().map(row).collect())

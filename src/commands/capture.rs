@@ -19,7 +19,7 @@ use pcap_file::pcapng::blocks::opt_common::CommonOption;
 use super::signals;
 use crate::admin::{CaptureHead, Client, Request};
 use crate::config::{Bounded, Period};
-use crate::error::{Result, failure, usage};
+use crate::error::{Result, failure, usage, with_causes};
 use crate::live::tap::{Event, Kind, Record};
 
 const INBOUND: u32 = 1;
@@ -89,7 +89,7 @@ pub fn capture(arguments: &Arguments) -> Result<()> {
         && !std::iter::successors(Some(&*error as &(dyn Error + 'static)), |&error| error.source())
             .any(is_broken_pipe)
     {
-        return Err(failure!("cannot write the capture: {error}"));
+        return Err(failure!("cannot write the capture: {}", with_causes(&*error)));
     }
     tracing::info!("{} frames captured", outcome.frames);
     if outcome.missed > 0 {

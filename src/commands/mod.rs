@@ -8,6 +8,7 @@ mod destination;
 mod doctor;
 mod forms;
 mod journal;
+mod log;
 mod manual;
 mod plan;
 mod port;
@@ -76,8 +77,12 @@ enum Command {
 /// Runs the command that the process was called with.
 pub fn main() -> ExitCode {
     let Call { command } = Call::parse();
+    let log = matches!(command, Command::Run(_)).then(log::Log::start).and_then(io::Result::ok);
+    let stderr = move || -> Box<dyn Write> {
+        log.clone().map_or_else(|| Box::new(io::stderr()) as _, |log| Box::new(log) as _)
+    };
     tracing_subscriber::fmt()
-        .with_writer(io::stderr)
+        .with_writer(stderr.clone())
         .with_target(false)
         .log_internal_errors(false)
         .init();
@@ -98,9 +103,11 @@ pub fn main() -> ExitCode {
         Command::Plan(arguments) => plan::plan(&arguments),
         Command::Sim(model) => model.simulate(),
     };
-    let Err(error) = outcome else { return ExitCode::SUCCESS };
-    _ = writeln!(io::stderr(), "error: {error}");
-    error.exit_code()
+    if let Err(error) = &outcome {
+        _ = stderr().write_all(format!("error: {error}\n").as_bytes());
+    }
+    _ = stderr().flush();
+    outcome.map_or_else(|error| error.exit_code(), |()| ExitCode::SUCCESS)
 }
 
 /// Writes a result. A reader that has seen enough, as `head` does, is no failure.

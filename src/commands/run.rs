@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use itertools::Itertools;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sd_notify::{NotifyState, notify};
 use signal_hook::consts::SIGHUP;
 use tracing::{info, warn};
@@ -71,7 +72,11 @@ impl Arguments {
 
     fn reload(&self) -> Reload {
         let arguments = self.clone();
-        Arc::new(move || match arguments.config {
+        Arc::new(move || match &arguments.config {
+            // Opening a pipe would wait for a writer.
+            Some(path) if path.metadata().is_ok_and(|file| !file.is_file()) => {
+                Err(usage!("{} is not a regular file, so it cannot be read again", path.display()))
+            }
             Some(_) => arguments.settings(),
             None => {
                 Err(usage!("the switch was started without --config, so it has no file to reload"))
@@ -82,6 +87,7 @@ impl Arguments {
 
 pub fn run(arguments: &Arguments) -> Result<()> {
     let config = arguments.settings()?;
+    raise_descriptor_limit();
     let cpus = Cpus::allowed()?;
     let placement = cpus.place(&config)?;
     let socket = Socket::claim(&config)?;
@@ -131,6 +137,14 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         print(totals::json(&status, buffers))
     } else {
         print(totals::text(&status, buffers))
+    }
+}
+
+/// Each memif and vhost peer takes several, and the usual soft limit is only for programs that use `select`.
+fn raise_descriptor_limit() {
+    let limit = getrlimit(Resource::Nofile);
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }) {
+        warn!("cannot raise the limit on open files: {error}");
     }
 }
 

@@ -8,7 +8,7 @@ use crate::admin::{Client, Request, View};
 use crate::error::Result;
 use crate::table::{Table, plain};
 
-const PORT_COLUMNS: [&str; 11] = [
+const PORT_COLUMNS: [&str; 13] = [
     "port",
     "state",
     "driver",
@@ -20,6 +20,8 @@ const PORT_COLUMNS: [&str; 11] = [
     "dropped",
     "missed",
     "queued",
+    "holds_by",
+    "held_by",
 ];
 
 #[derive(clap::Args)]

@@ -79,7 +79,7 @@ impl Default for ArbiterSettings {
 }
 
 impl ArbiterSettings {
-    fn slot_cells(&self) -> Cells {
+    pub fn slot_cells(&self) -> Cells {
         Cells(self.slot_cells.0 as u32)
     }
 

@@ -9,6 +9,10 @@ use crate::error::usage;
 /// DPDK cuts a longer name short, and then cannot find its own device.
 const MAX_DPDK_NAME: usize = 63;
 const MAX_INTERFACE_NAME: usize = 15;
+/// What `sun_path` holds besides a null. The drivers cut a longer path short.
+const MAX_SOCKET_PATH: usize = 107;
+/// The driver cuts a longer one short.
+const MAX_MEMIF_SECRET: usize = 24;
 const MAX_TEXT: usize = 1024;
 /// What the memif driver gives a slot unless it is told `bsize`.
 const MEMIF_SLOT: usize = 2048;
@@ -99,6 +103,15 @@ impl Device {
         }
     }
 
+    /// Whether it has a driver that can be a ring, and gets its frames from a Linux interface.
+    pub fn is_fed_by_the_kernel(&self) -> bool {
+        let has_interface = |pcap: &DeviceString| {
+            pcap.arguments().any(|(key, _)| key == "iface" || key.starts_with("rx_iface"))
+        };
+        self.of_driver("net_pcap").is_some_and(has_interface)
+            || self.vhost_socket().is_some_and(|(path, _)| path.starts_with("/dev/vhost-"))
+    }
+
     /// The socket that it must have to itself. Its driver deletes whatever is there when it closes.
     pub fn own_socket(&self) -> Option<&str> {
         self.vhost_socket().filter(|(_, listens)| *listens).map(|(path, _)| path)
@@ -160,7 +173,23 @@ impl Device {
                 "its device has {own} receive queues, and {queues} would be read. Make them equal, and 16 at most"
             ));
         }
+        let socket = self
+            .vhost_socket()
+            .map(|(path, _)| path)
+            .or(memif.and_then(|memif| memif.argument("socket")));
+        // An abstract name begins with the null, and the driver ends it with one too.
+        let is_abstract =
+            memif.is_some_and(|memif| memif.argument("socket-abstract") != Some("no"));
+        let max = MAX_SOCKET_PATH - usize::from(is_abstract);
+        if let Some(len) = socket.map(str::len).filter(|&len| len > max) {
+            return Err(usage!(
+                "its socket's path has {len} bytes, and the limit is {max}. Give it a shorter one"
+            ));
+        }
         let Some(memif) = memif else { return Ok(()) };
+        if memif.argument("secret").is_some_and(|secret| secret.len() > MAX_MEMIF_SECRET) {
+            return Err(usage!("memif's `secret` has at most {MAX_MEMIF_SECRET} bytes"));
+        }
         // At a key that it does not know, the driver ignores them all and joins the default socket.
         if let Some((key, _)) = memif.arguments().find(|(key, _)| !MEMIF_KEYS.contains(key)) {
             return Err(usage!("memif has no `{key}`. It takes {}", MEMIF_KEYS.join(", ")));

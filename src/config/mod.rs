@@ -29,7 +29,7 @@ pub use self::fabric::Membership;
 use self::fabric::{FabricSettings, NodeSettings};
 pub use self::network::{Arbitration, Buffer, Credits, LinkFlowControl, Posting, live_obstacle};
 use self::network::{LinkSettings, NetworkSettings};
-pub use self::port::{DEFAULT_MTU, MAX_MTU, Overflow, PortSettings};
+pub use self::port::{DEFAULT_MTU, MAX_MTU, Overflow, PortSettings, WhenSlow};
 pub use self::values::{BitRate, Bounded, Cpu, MetricsAddress, Period, SocketPath};
 use crate::error::{Result, usage};
 
@@ -204,6 +204,8 @@ impl Config {
             outputs,
             guests,
             queue_frames: self.queue_frames.0,
+            lossy_frames: self.queue_frames.0,
+            slot_cells: self.arbiter.slot_cells(),
             egress_cells: self.arbiter.egress_cells(),
             speculation: self.arbiter.speculation,
             stall_timeout: self.stall_timeout.0,

@@ -46,6 +46,15 @@ impl From<Overflow> for WhenFull {
     }
 }
 
+/// What a reader that falls behind may do to those who send to it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum WhenSlow {
+    #[default]
+    Hold,
+    Drop,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Pausing {
@@ -63,7 +72,15 @@ pub struct PortSettings {
     pub device: Device,
     #[serde(default)]
     pub when_full: Overflow,
+    #[serde(default)]
+    pub when_slow: WhenSlow,
     mtu: Option<Bounded<MIN_MTU, MAX_MTU>>,
+    /// Whether `mtu` is that of its Linux interface, and was not asked for.
+    #[serde(skip)]
+    follows_mtu: bool,
+    /// Whether it is an uplink or a link.
+    #[serde(skip)]
+    is_inner: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     vlan: Option<VlanNumber>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -99,7 +116,10 @@ impl PortSettings {
             node: None,
             device,
             when_full: Overflow::default(),
+            when_slow: WhenSlow::default(),
             mtu: None,
+            follows_mtu: false,
+            is_inner: false,
             vlan: None,
             trunk: None,
             native: None,
@@ -133,6 +153,7 @@ impl PortSettings {
         Self {
             name,
             mtu: Some(Bounded(mtu)),
+            is_inner: true,
             flow_control,
             queues: Some(Bounded(1)),
             ..Self::new(device)
@@ -145,6 +166,22 @@ impl PortSettings {
 
     pub fn mtu(&self) -> usize {
         self.mtu.map_or(DEFAULT_MTU, |mtu| mtu.0)
+    }
+
+    /// `None` if it follows its Linux interface.
+    pub fn requested_mtu(&self) -> Option<usize> {
+        Some(self.mtu()).filter(|_| !self.follows_mtu)
+    }
+
+    /// As it is while its interface has `mtu`, if it follows that.
+    pub fn following(&self, mtu: usize) -> Self {
+        let mtu =
+            if self.follows_mtu { Some(Bounded(mtu.clamp(MIN_MTU, MAX_MTU))) } else { self.mtu };
+        Self { mtu, ..self.clone() }
+    }
+
+    pub fn is_inner(&self) -> bool {
+        self.is_inner
     }
 
     pub fn max_frame(&self) -> usize {
@@ -231,7 +268,7 @@ impl PortSettings {
     pub fn starts_like(&self, other: &Self) -> bool {
         let start = |port: &Self| {
             let pausing = matches!(port.device, Device::Pci(_)).then(|| port.pausing());
-            (port.device.clone(), port.mtu(), port.queues(), port.descriptors(), pausing)
+            (port.device.clone(), port.requested_mtu(), port.queues(), port.descriptors(), pausing)
         };
         start(self) == start(other)
     }
@@ -243,6 +280,7 @@ impl PortSettings {
 
     fn settle(&mut self) -> Result<()> {
         if self.mtu.is_none() {
+            self.follows_mtu = matches!(self.device, Device::Interface(_));
             let own = match &self.device {
                 Device::Interface(name) => Interface::find(name).ok().map(|found| found.mtu),
                 _ => None,

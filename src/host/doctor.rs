@@ -62,7 +62,8 @@ pub fn examine(config: Option<&Config>) -> Vec<Finding> {
         .collect_vec();
     let needs_vfio =
         drivers.iter().any(|driver| !driver.as_deref().is_some_and(pci::works_without_vfio));
-    let needs_hugepages = drivers.iter().flatten().any(|driver| driver.contains("uio"));
+    let needs_hugepages =
+        devices.iter().any(|port| pci::needs_physical_addresses(port.device.name()));
     let gravity = |is_needed| if is_needed { Verdict::Failed } else { Verdict::Warning };
 
     let mut findings = memory(&need, &devices, gravity(needs_hugepages));
@@ -119,21 +120,26 @@ fn memory(need: &Footprint, devices: &[&PortSettings], gravity: Verdict) -> Vec<
 
 fn vfio(need: &Footprint, gravity: Verdict) -> [Finding; 3] {
     let groups = fs::read_dir("/sys/kernel/iommu_groups").map_or(0, Iterator::count);
-    let is_unprotected =
-        fs::read_to_string("/sys/module/vfio/parameters/enable_unsafe_noiommu_mode")
-            .is_ok_and(|mode| mode.trim() == "Y");
+    let is_unprotected = pci::is_vfio_without_iommu();
+    let iommu = match groups {
+        _ if is_unprotected => {
+            "not used, so a NIC needs hugepages, and can reach all memory".into()
+        }
+        0 => "off, and vfio-pci needs it".into(),
+        _ => format!("on, with {groups} groups"),
+    };
     let is_loaded = Path::new("/sys/bus/pci/drivers/vfio-pci").exists();
     let limit = getrlimit(Resource::Memlock)
         .current
         .filter(|_| !has_capability(CapabilitySet::IPC_LOCK))
         .map(|bytes| Megabytes((bytes >> 20) as usize));
     [
-        finding("IOMMU", if groups > 0 { format!("on, with {groups} groups") } else { "off, and vfio-pci needs it".into() }).unless(
+        finding("IOMMU", iommu).unless(
             groups > 0 || is_unprotected,
             gravity,
             "Turn VT-d or AMD-Vi on in the firmware, and then: \
              echo 'GRUB_CMDLINE_LINUX=\"$GRUB_CMDLINE_LINUX intel_iommu=on iommu=pt\"' | sudo tee /etc/default/grub.d/iommu.cfg \
-             && sudo update-grub && sudo reboot",
+             && sudo update-grub && sudo reboot. If there is none, as in most clouds, see /usr/share/doc/osmosis/nics.md",
         ),
         finding("vfio-pci", if is_loaded { "loaded" } else { "not loaded" }).unless(is_loaded, gravity, "sudo modprobe vfio-pci"),
         finding("permission to lock memory", limit.map_or("unlimited".into(), |limit| format!("{limit}, and a NIC needs {}", need.dpdk)))

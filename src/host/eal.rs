@@ -2,7 +2,7 @@
 
 use dpdk::Eal;
 
-use super::{Megabytes, cpus, memory};
+use super::{Megabytes, cpus, memory, pci};
 use crate::config::{Config, Cpu, Device};
 use crate::error::{Result, failure, usage};
 use crate::live::Footprint;
@@ -37,6 +37,10 @@ fn options(
             ["--huge-dir", "--huge-unlink", "--file-prefix", "--legacy-mem", "--no-shconf"];
         add(&in_files, &["--in-memory"]);
         add(&in_files, &["--single-file-segments"]);
+        // DPDK would choose this only if such a NIC were there from the start.
+        if pci::is_vfio_without_iommu() && pci::may_use_physical_addresses() {
+            add(&[], &["--iova-mode", "pa"]);
+        }
     } else {
         add(&[], &["--no-huge"]);
         add(&[], &["--no-shconf"]);
@@ -73,6 +77,15 @@ pub fn start_dpdk(
     let insists =
         given.has(&["--huge-", "--in-memory", "--socket-mem", "--socket-limit", "--single-file"]);
     let hugepages = !given.has(&["--no-huge"]) && (insists || free >= need.dpdk);
+    if let Some(port) = config
+        .devices()
+        .find(|port| !hugepages && pci::needs_physical_addresses(port.device.name()))
+    {
+        return Err(failure!(
+            "{port}: without an IOMMU it needs {} of hugepages, and {free} is free. `osmosis doctor` says how to reserve them",
+            need.dpdk
+        ));
+    }
     let ordinary = if hugepages { need.heap } else { need.total() };
     if let Some(available) = memory::available().filter(|&available| available < ordinary) {
         return Err(failure!(

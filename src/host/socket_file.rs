@@ -1,10 +1,13 @@
-//! The file that a killed listener leaves behind.
+//! The file of a socket: where it can be made, and the one that a killed listener leaves behind.
 
 use std::fs;
 use std::io::ErrorKind;
 use std::os::unix::fs::FileTypeExt;
 use std::os::unix::net::UnixDatagram;
 use std::path::Path;
+
+use rustix::fs::{Access, AtFlags, CWD, accessat};
+use rustix::io::Errno;
 
 use crate::error::{Result, failure, usage};
 
@@ -30,5 +33,22 @@ pub fn check_socket_is_free(path: &str) -> Result<()> {
             Err(failure!("its socket is in use. Give it another path than {path}"))
         }
         _ => Ok(()),
+    }
+}
+
+/// Refuses a path at which no socket can be made.
+pub fn check_socket_folder(path: &str) -> Result<()> {
+    let folder = Path::new(path).parent().filter(|folder| *folder != Path::new(""));
+    let folder = folder.unwrap_or(Path::new("."));
+    let access = Access::WRITE_OK | Access::EXEC_OK;
+    match accessat(CWD, folder.join("."), access, AtFlags::EACCESS) {
+        Ok(()) => Ok(()),
+        Err(Errno::NOENT | Errno::NOTDIR) => {
+            Err(usage!("there is no folder {} for its socket. Make it first", folder.display()))
+        }
+        Err(error) => Err(failure!(
+            "cannot make its socket in {}: {error}. Give it another path",
+            folder.display()
+        )),
     }
 }

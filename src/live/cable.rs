@@ -12,6 +12,8 @@ pub struct Cable {
     pub receiver: Option<Receiver>,
     pub transmitter: Option<Transmitter>,
     pub pool: Pool,
+    /// What replaces the source address of its frames, if anything.
+    pub source: Option<[u8; 6]>,
     burst: Vec<Mbuf>,
     queue: VecDeque<Mbuf>,
     most_queued: usize,
@@ -20,7 +22,7 @@ pub struct Cable {
 impl Cable {
     pub fn new(pool: Pool, most_queued: usize) -> Self {
         let (burst, queue) = (Vec::with_capacity(BURST), VecDeque::with_capacity(most_queued));
-        Self { receiver: None, transmitter: None, pool, burst, queue, most_queued }
+        Self { receiver: None, transmitter: None, pool, source: None, burst, queue, most_queued }
     }
 
     /// Frames that wait for the device.
@@ -37,7 +39,11 @@ impl Cable {
             // What cannot be made a frame is not the protocol's, and is in no ledger.
             receiver.receive(poller, &mut self.burst, |_, _, _| {});
             let received = self.burst.len();
-            self.burst.drain(..).for_each(|frame| handle(frame.as_ref()));
+            for mut frame in self.burst.drain(..) {
+                if frame.is_whole() || frame.linearize() {
+                    handle(frame.as_ref());
+                }
+            }
             if received < BURST {
                 break;
             }
@@ -48,7 +54,10 @@ impl Cable {
     #[inline]
     pub fn send(&mut self, bytes: &[u8]) {
         if self.queue.len() < self.most_queued {
-            self.queue.extend(self.pool.alloc(bytes.len(), |frame| frame.copy_from_slice(bytes)));
+            self.queue.extend(self.pool.alloc(bytes.len(), |frame| {
+                frame.copy_from_slice(bytes);
+                self.source.iter().for_each(|source| frame[6..12].copy_from_slice(source));
+            }));
         }
     }
 

@@ -3,7 +3,7 @@
 use control::Notice;
 use dataplane::bridge::AddressTable;
 use dataplane::network::Router;
-use dataplane::{AdapterConfig, BURST};
+use dataplane::{AdapterConfig, BURST, ethernet};
 use dpdk::{Mbuf, Pool};
 
 use super::arbiter::{most_grants, most_notices};
@@ -11,13 +11,14 @@ use super::fabric::UPLINK_QUEUE;
 use super::network::LINK_QUEUE;
 use super::uplink::{Outbound, Parcel};
 use super::wiring::{Mail, most_mail};
-use crate::config::{Config, Membership, PortSettings, Posting};
+use crate::config::{Config, MAX_MTU, Membership, PortSettings, Posting};
 use crate::error::{Result, usage};
 use crate::host::Megabytes;
 
 /// Drivers that cannot scatter want room for a standard frame, rounded up to their own unit.
 const ROOM_UNIT: usize = 1024;
 const LEAST_ROOM: usize = 2048;
+const CHECK_SEQUENCE: usize = 4;
 /// DPDK's own tables, and the drivers' descriptor rings.
 const DPDK_OVERHEAD: Megabytes = Megabytes(32);
 /// The program, DPDK's libraries and the threads' stacks.
@@ -56,7 +57,7 @@ fn device_buffers(port: &PortSettings, adapters: &AdapterConfig) -> usize {
 
 /// Drivers count the check sequence too.
 fn room_for(port: &PortSettings) -> u16 {
-    (port.max_frame() + 4).next_multiple_of(ROOM_UNIT).max(LEAST_ROOM) as u16
+    (port.max_frame() + CHECK_SEQUENCE).next_multiple_of(ROOM_UNIT).max(LEAST_ROOM) as u16
 }
 
 impl Footprint {
@@ -101,6 +102,11 @@ impl Footprint {
             dpdk: Megabytes::covering(buffers * Pool::bytes_per_buffer(room)) + DPDK_OVERHEAD,
             heap: Megabytes::covering(queues + mail + notices + table + streams) + PROGRAM,
         }
+    }
+
+    /// The largest that its buffers allow.
+    pub fn max_mtu(&self) -> usize {
+        (usize::from(self.room) - CHECK_SEQUENCE - ethernet::max_frame(0)).min(MAX_MTU)
     }
 
     pub fn total(&self) -> Megabytes {

@@ -9,15 +9,19 @@ use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
+use control::Cells;
 use dataplane::offload::{Finisher, Offloads};
 use dataplane::{BURST, DropReason};
 use dpdk::{Mbuf, Pool};
 use packet_socket::{BUFFER_LEN, Interface, Packet, PacketSocket};
 use rustix::thread::CapabilitySet;
 
+use super::port::Sent;
 use crate::error::{Result, failure, nearest, usage};
 use crate::host::has_capability;
 
+/// What the socket's own queue can hold, once its packets have been cut into frames.
+pub const BACKLOG_BYTES: usize = 18 << 20;
 /// More packets than a socket holds. A sender may be refilling it.
 const MOST_BACKLOG: usize = 65_536;
 
@@ -26,20 +30,18 @@ pub struct Attachment {
     pub interface: Interface,
     socket: PacketSocket,
     claim: Option<UnixDatagram>,
-    mtu: usize,
+    /// What its MTU is raised to, if it is too low.
+    raised_mtu: Option<usize>,
     was_up: bool,
     is_started: bool,
     was_running: AtomicBool,
     missed: AtomicU64,
 }
 
-pub enum Sent {
-    Yes,
-    NotNow,
-    Never,
-}
-
-fn missing(name: &str) -> crate::error::Error {
+fn missing(name: &str, error: &io::Error) -> crate::error::Error {
+    if error.raw_os_error() != Some(libc::ENODEV) {
+        return failure!("cannot look it up: {error}");
+    }
     let listing = std::fs::read_to_string("/proc/self/net/dev").unwrap_or_default();
     let names = listing.lines().filter_map(|line| Some(line.split_once(':')?.0.trim()));
     match nearest(name, names) {
@@ -51,9 +53,9 @@ fn missing(name: &str) -> crate::error::Error {
 }
 
 impl Attachment {
-    /// Checks that `name` can be a port with this MTU. Touches nothing.
-    pub fn prepare(name: &str, mtu: usize) -> Result<Self> {
-        let interface = Interface::find(name).map_err(|_| missing(name))?;
+    /// Checks that `name` can be a port with this MTU, or with its own. Touches nothing.
+    pub fn prepare(name: &str, mtu: Option<usize>) -> Result<Self> {
+        let interface = Interface::find(name).map_err(|error| missing(name, &error))?;
         if !interface.is_ethernet {
             return Err(usage!("it does not carry Ethernet frames. Use a NIC, a veth or a tap"));
         }
@@ -63,9 +65,11 @@ impl Attachment {
             }
             _ => failure!("cannot open a packet socket: {error}"),
         })?;
-        let was_up = interface.is_up().map_err(|_| missing(name))?;
+        let was_up = interface.is_up().map_err(|error| missing(name, &error))?;
+        let raised_mtu = mtu.filter(|&mtu| mtu > interface.mtu);
         let may_change = has_capability(CapabilitySet::NET_ADMIN);
-        if !may_change && (!was_up || mtu > interface.mtu) {
+        if !may_change && (!was_up || raised_mtu.is_some()) {
+            let mtu = raised_mtu.unwrap_or(interface.mtu);
             return Err(failure!(
                 "no permission to bring it up with MTU {mtu}. Run with CAP_NET_ADMIN, or set it with `ip link` first"
             ));
@@ -75,7 +79,7 @@ impl Attachment {
             interface,
             socket,
             claim: None,
-            mtu,
+            raised_mtu,
             was_up,
             is_started: false,
             was_running,
@@ -103,9 +107,9 @@ impl Attachment {
     /// Raises the MTU if it is too low, brings the interface up, and starts to listen.
     pub fn start(&mut self) -> Result<()> {
         self.is_started = true;
-        if self.mtu > self.interface.mtu {
-            let refused = |error| usage!("it does not take MTU {}: {error}. Lower `mtu`", self.mtu);
-            self.interface.set_mtu(self.mtu).map_err(refused)?;
+        if let Some(mtu) = self.raised_mtu {
+            let refused = |error| usage!("it does not take MTU {mtu}: {error}. Lower `mtu`");
+            self.interface.set_mtu(mtu).map_err(refused)?;
         }
         if !self.was_up {
             self.interface.set_up(true).map_err(|error| failure!("cannot bring it up: {error}"))?;
@@ -117,14 +121,15 @@ impl Attachment {
         if !self.was_up {
             self.interface.set_up(false)?;
         }
-        if self.mtu > self.interface.mtu {
+        // One that somebody else has set since is theirs.
+        if self.raised_mtu == Some(self.interface.present_mtu()?) {
             self.interface.set_mtu(self.interface.mtu)
         } else {
             Ok(())
         }
     }
 
-    pub fn send(&self, frame: &[u8]) -> Sent {
+    fn send(&self, frame: &[u8]) -> Sent {
         // Without a carrier the kernel takes every frame and discards it.
         if !self.was_running.load(Ordering::Relaxed) {
             return Sent::NotNow;
@@ -153,7 +158,7 @@ impl Attachment {
 
     /// Counts what the socket still holds as missed. Nothing else is reading it.
     pub fn abandon_backlog(&self) {
-        let mut buffer = [0; BUFFER_LEN];
+        let mut buffer = new_buffer();
         let packets = std::iter::from_fn(|| self.socket.receive(&mut buffer).ok());
         self.missed.fetch_add(packets.take(MOST_BACKLOG).count() as u64, Ordering::Relaxed);
     }
@@ -175,6 +180,32 @@ impl Drop for Attachment {
     }
 }
 
+pub struct InterfaceWriter {
+    attachment: Arc<Attachment>,
+    window: Cells,
+}
+
+impl InterfaceWriter {
+    pub fn new(attachment: Arc<Attachment>) -> Self {
+        Self { attachment, window: Cells::ZERO }
+    }
+
+    pub fn send(&self, frame: &[u8]) -> Sent {
+        self.attachment.send(frame)
+    }
+
+    /// Frames in the interface's own queue can no longer be scheduled either.
+    pub fn follow(&mut self, window: Cells) {
+        if self.window != window && self.attachment.socket.limit_unsent(window.bytes()).is_ok() {
+            self.window = window;
+        }
+    }
+}
+
+fn new_buffer() -> Box<[u8; BUFFER_LEN]> {
+    vec![0; BUFFER_LEN].try_into().expect("it has that length")
+}
+
 /// The packet in the buffer, and which of its frames are still to be made.
 struct Unfinished {
     bytes: Range<usize>,
@@ -186,13 +217,14 @@ pub struct InterfaceReader {
     attachment: Arc<Attachment>,
     pool: Pool,
     max_frame: usize,
-    buffer: [u8; BUFFER_LEN],
+    buffer: Box<[u8; BUFFER_LEN]>,
     unfinished: Option<Unfinished>,
 }
 
 impl InterfaceReader {
+    /// `max_frame` is what a buffer of `pool` holds.
     pub fn new(attachment: Arc<Attachment>, pool: Pool, max_frame: usize) -> Self {
-        Self { attachment, pool, max_frame, buffer: [0; BUFFER_LEN], unfinished: None }
+        Self { attachment, pool, max_frame, buffer: new_buffer(), unfinished: None }
     }
 
     pub fn alarm(&self) -> BorrowedFd<'_> {

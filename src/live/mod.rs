@@ -7,6 +7,7 @@
 mod arbiter;
 mod books;
 mod cable;
+mod capabilities;
 mod crew;
 mod fabric;
 mod footprint;
@@ -20,6 +21,7 @@ mod open;
 mod plan;
 mod pools;
 mod port;
+mod recording;
 mod report;
 mod ring;
 mod status;
@@ -29,6 +31,7 @@ mod uplink;
 mod wiring;
 mod worker;
 
+pub use self::capabilities::HoldsBy;
 pub use self::footprint::Footprint;
 pub use self::interface::Attachment;
 pub use self::latency::Latency;

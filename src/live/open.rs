@@ -6,10 +6,12 @@ use std::time::{Duration, Instant};
 use dpdk::Eal;
 
 use super::interface::Attachment;
-use super::{Pools, Port};
+use super::{Pools, Port, recording};
 use crate::config::{Device, PortSettings};
 use crate::error::{Error, Result, failure, usage};
-use crate::host::{check_pci, check_recordings, check_socket_is_free, remove_stale_socket};
+use crate::host::{
+    check_pci, check_recordings, check_socket_folder, check_socket_is_free, remove_stale_socket,
+};
 
 /// A socket that has been closed keeps its name while anything polls it, as DPDK's vhost thread
 /// can for a second by way of a reused descriptor.
@@ -45,7 +47,7 @@ impl<'a> CheckedPorts<'a> {
 
     /// For a caller that starts them itself. None is a Linux interface.
     pub fn probe(self, eal: Eal) -> Result<Vec<dpdk::Device>> {
-        self.0.iter().map(|(port, _)| probe(eal, port).map_err(|error| error.about(port))).collect()
+        self.0.iter().map(|(port, _)| probe(eal, port, &port.device_string())).collect()
     }
 
     /// Only a driver can judge its own device string, so every device is probed before any
@@ -54,7 +56,7 @@ impl<'a> CheckedPorts<'a> {
         let probe = |(port, attachment): (&'a PortSettings, Option<Attachment>)| match attachment {
             Some(attachment) => Ok((port, Probed::Interface(attachment))),
             None => {
-                Ok((port, Probed::Dpdk(probe(pools.eal, port).map_err(|error| error.about(port))?)))
+                Ok((port, Probed::Dpdk(probe(pools.eal, port, &recording::device_string(port))?)))
             }
         };
         let start = |(port, probed)| {
@@ -70,24 +72,25 @@ impl<'a> CheckedPorts<'a> {
 
 fn check(port: &PortSettings) -> Result<Option<Attachment>> {
     match &port.device {
-        Device::Interface(name) => Attachment::prepare(name, port.mtu()).map(Some),
+        Device::Interface(name) => Attachment::prepare(name, port.requested_mtu()).map(Some),
         Device::Pci(device) => check_pci(device.name()).map(|()| None),
         Device::Virtual(device) => {
+            port.device.listens_at().into_iter().try_for_each(check_socket_folder)?;
             port.device.own_socket().into_iter().try_for_each(check_socket_is_free)?;
             check_recordings(device).map(|()| None)
         }
     }
 }
 
-fn probe(eal: Eal, port: &PortSettings) -> Result<dpdk::Device> {
+fn probe(eal: Eal, port: &PortSettings, device: &str) -> Result<dpdk::Device> {
     port.device.listens_at().into_iter().for_each(remove_stale_socket);
     let start = Instant::now();
     loop {
-        match dpdk::Device::open(eal, &port.device_string()) {
+        match dpdk::Device::open(eal, device) {
             Err(error) if is_in_use(&error) && start.elapsed() < SOCKET_PATIENCE => {
                 std::thread::sleep(SOCKET_PATIENCE / 20)
             }
-            opened => return opened.map_err(|error| refusal(port, &error)),
+            opened => return opened.map_err(|error| refusal(port, &error).about(port)),
         }
     }
 }
@@ -99,6 +102,10 @@ fn is_in_use(error: &dpdk::Error) -> bool {
 fn refusal(port: &PortSettings, error: &dpdk::Error) -> Error {
     let is_root = rustix::process::geteuid().is_root();
     match (&port.device, error.kind()) {
+        _ if error.is_ambiguous() => usage!(
+            "it has several ports. Choose one with its driver's arguments, as in `{},port=0`",
+            port.device.name()
+        ),
         (Device::Pci(_), _) => failure!(
             "no driver took it. `osmosis doctor` checks the IOMMU, the locked memory and the rest. {error}"
         ),

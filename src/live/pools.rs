@@ -54,6 +54,10 @@ impl Pools {
         *self.by_node.iter().find(|(other, _)| *other == node).unwrap_or(&self.by_node[0])
     }
 
+    pub fn any(&self) -> Pool {
+        self.by_node[0].1
+    }
+
     pub fn buffers(&self) -> usize {
         self.size.buffers * self.by_node.len()
     }

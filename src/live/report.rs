@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use control::{Lane, Lanes, PerPort, PortId, PortSet};
+use control::{Cells, Lane, Lanes, PerPort, PortId, PortSet};
 use crossbeam::utils::CachePadded;
 use crossbeam_queue::ArrayQueue;
 use dataplane::bridge::Flap;
@@ -24,6 +24,8 @@ const PATIENCE: Duration = Duration::from_millis(200);
 pub struct Output {
     /// In its egress queue.
     pub frames: usize,
+    /// What that may hold at present.
+    pub window: Cells,
     /// By its reader, just now.
     pub paused: Lanes,
     /// Received and sent.

@@ -1,6 +1,7 @@
 //! A running switch, seen from outside its polling loops.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use control::network::FarEnd;
 use control::{PortId, Slots};
@@ -9,11 +10,11 @@ use dataplane::bridge::{Location, Loop};
 use dataplane::fabric::{NodeId, PeerStatus};
 use dpdk::Losses;
 
-use super::Report;
 use super::link::Facts;
 use super::network::{LinkReport, Trouble};
 use super::plan::Carrier;
-use crate::config::{BitRate, Config, PortSettings, Posting};
+use super::{HoldsBy, Report};
+use crate::config::{BitRate, Config, Overflow, PortSettings, Posting, WhenSlow};
 
 const REMOVED: &str = "(removed)";
 
@@ -40,6 +41,11 @@ pub struct PortStatus {
     pub settings: Arc<PortSettings>,
     pub facts: Facts,
     pub(super) carrier: Carrier,
+    pub holds_by: HoldsBy,
+    /// Whether it holds by nothing because its sender has been seen to ignore pauses.
+    pub ignores_pauses: bool,
+    /// That of a Linux interface that has a link.
+    pub interface_mtu: Option<usize>,
     pub link_changes: u64,
     /// Unless an operator has taken it down.
     pub is_enabled: bool,
@@ -91,6 +97,9 @@ impl PortStatus {
             settings,
             facts,
             carrier,
+            holds_by: HoldsBy::Backpressure,
+            ignores_pauses: false,
+            interface_mtu: None,
             link_changes,
             is_enabled: true,
             is_stalled,
@@ -107,6 +116,11 @@ impl PortStatus {
         self.carrier != Carrier::Down
     }
 
+    /// Whether it makes its sender wait when its queues are full.
+    pub fn is_lossless(&self) -> bool {
+        self.holds_by != HoldsBy::Nothing && self.settings.when_full == Overflow::Pause
+    }
+
     /// As the link reports it.
     pub fn speed(&self) -> Option<BitRate> {
         self.carrier.speed()
@@ -118,8 +132,8 @@ impl PortStatus {
     }
 
     /// The device's own counters, each with its name and its meaning.
-    pub fn device_losses(&self) -> [(&'static str, u64, &'static str); 4] {
-        let Losses { ring_full, rx_errors, no_buffer, tx_errors } = self.losses;
+    pub fn device_losses(&self) -> [(&'static str, u64, &'static str); 5] {
+        let Losses { ring_full, rx_errors, no_buffer, tx_errors, link_down } = self.losses;
         [
             (
                 "device_ring_full",
@@ -133,6 +147,11 @@ impl PortStatus {
             ),
             ("device_no_buffer", no_buffer, "the device found no free buffer"),
             ("device_tx_error", tx_errors, "the device could not send it"),
+            (
+                "device_link_down",
+                link_down,
+                "counted as sent, and discarded by a device that had just lost its link",
+            ),
         ]
     }
 }
@@ -167,6 +186,27 @@ impl Status {
 
     pub fn port_name(&self, port: PortId) -> &str {
         self.ports.iter().find(|other| other.id == port).map_or(REMOVED, PortStatus::name)
+    }
+
+    /// For how long in all the port's sender has been held.
+    pub fn held_for(&self, port: PortId) -> Duration {
+        let [_, sent] = self.report.outputs[port].pauses;
+        sent.time.into_iter().max().unwrap_or_default()
+    }
+
+    /// The names of the outputs that fill an input's queues: that with the most frames there, and
+    /// any with half as many. Those that lose their own excess fill nothing.
+    pub fn backlogged_outputs(&self, input: PortId) -> Vec<&str> {
+        let frames = |output: &PortStatus| self.report.voqs[input][output.id].iter().sum::<u32>();
+        let outputs =
+            || self.ports.iter().filter(|output| output.settings.when_slow == WhenSlow::Hold);
+        let least = outputs().map(frames).max().unwrap_or(0).div_ceil(2).max(1);
+        outputs().filter(|output| frames(output) >= least).map(PortStatus::name).collect()
+    }
+
+    /// The names of the outputs for which the port's sender is being held.
+    pub fn held_by(&self, port: PortId) -> Vec<&str> {
+        if self.report.paused.contains(port) { self.backlogged_outputs(port) } else { Vec::new() }
     }
 
     pub fn describe(&self, location: Location) -> String {

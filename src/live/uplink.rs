@@ -217,6 +217,14 @@ impl Uplink {
         self.beyond.cables()
     }
 
+    /// Has a cable send from its device's own address, or with `None` from the usual one.
+    pub fn set_address(&mut self, cable: usize, address: Option<[u8; 6]>) {
+        match &mut self.beyond {
+            Beyond::Fabric(fabric) => fabric.node.set_address(address),
+            Beyond::Network(network) => network.cables[cable].source = address,
+        }
+    }
+
     /// If the switch is in a network.
     pub fn router(&mut self) -> Option<&mut Router<Mbuf>> {
         match &mut self.beyond {

@@ -7,6 +7,7 @@ use itertools::iproduct;
 use prometheus::proto::MetricFamily;
 
 use super::family::{Reading, histogram, series, single};
+use crate::config::Overflow;
 use crate::live::{PortStatus, Status};
 
 const DIRECTIONS: [(usize, &str); 2] = [(0, "rx"), (1, "tx")];
@@ -86,6 +87,21 @@ fn of_ports(status: &Status) -> Vec<MetricFamily> {
         per_port(status, "port_paused", "1 if the port's sender is being held.", |port| {
             report.paused.contains(port.id)
         }),
+        per_port(
+            status,
+            "port_lossless",
+            "1 if the port can hold its sender, and is to.",
+            PortStatus::is_lossless,
+        ),
+        per_port(
+            status,
+            "port_lossless_expected",
+            "1 if it is lossless, or has flow control to make it so.",
+            |port| {
+                port.is_lossless()
+                    || (port.settings.has_pauses() && port.settings.when_full == Overflow::Pause)
+            },
+        ),
         per_port(status, "port_stalled", "1 if the port's reader has stopped.", |port| {
             port.is_stalled
         }),

@@ -51,6 +51,10 @@ impl Station {
         let mtu = config.mtu.min(device.limits()?.mtu);
         let mut port = device.configure(PortConfig { mtu, ..config })?;
         let Queues { rx, tx, .. } = port.start()?;
+        match port.set_promiscuous() {
+            Err(error) if error.kind() != std::io::ErrorKind::Unsupported => return Err(error),
+            _ => {}
+        }
         let (next_to, flows) = (vec![0; stations + 1], vec![Default::default(); stations]);
         let (unsent, turns, made, missed, pace, may_read_at) = Default::default();
         Ok(Self {

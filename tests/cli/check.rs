@@ -26,7 +26,7 @@ fn everything_but_the_device_has_a_default() {
     let settings = &json(PORT)["settings"];
     assert_eq!(
         settings["port"],
-        json!([{"name": "p0", "device": "net_null0", "when_full": "pause", "mtu": 1500, "flow_control": "off", "queues": 1}])
+        json!([{"name": "p0", "device": "net_null0", "when_full": "pause", "when_slow": "hold", "mtu": 1500, "flow_control": "off", "queues": 1}])
     );
     assert_eq!([&settings["metrics"], &settings["stall_timeout"]], ["127.0.0.1:9464", "500ms"]);
     assert_eq!(

@@ -56,6 +56,9 @@ fn a_node_whose_file_differs_is_refused_and_both_sides_say_how() {
     fabric.switch(0).process.wait_for_output(&says("c", 2, 1));
     fabric.switch(2).process.wait_for_output(&says("a", 1, 2));
     ping(&fabric.hosts[0], "10.0.0.2");
+    let refused = fabric.switch(0).show("fabric").swap_remove(2);
+    assert_eq!(refused["state"], "refused");
+    assert!(refused["last_trouble"].as_str().unwrap().contains("its file differs"));
     assert_eq!(fabric.metrics(2).sum("fabric_node_up", &[]), 0);
     assert!(fabric.metrics(0).sum("fabric_rejected_frames_total", &["disagrees"]) > 0);
     fabric.finish();

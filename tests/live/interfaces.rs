@@ -32,7 +32,7 @@ impl Network {
     }
 
     /// From the first host to the second.
-    fn send_udp(&self, datagrams: usize, len: usize) {
+    pub fn send_udp(&self, datagrams: usize, len: usize) {
         let socket = self.hosts[0].enter(|| UdpSocket::bind("0.0.0.0:0").unwrap());
         (0..datagrams).for_each(|_| _ = socket.send_to(&vec![0; len], "10.0.0.2:9").unwrap());
     }
@@ -105,14 +105,39 @@ fn ping_tcp_and_broadcast_between_three_hosts() {
 }
 
 #[test]
-fn tcp_over_ipv6() {
+fn tcp_over_ipv6_plain_with_a_routing_header_and_in_packets_over_64_kib() {
     let Some(network) = Network::start("", &["veth1", "veth2"]) else { return };
-    for (index, host) in network.hosts[..2].iter().enumerate() {
-        host.enter(|| std::fs::write("/proc/sys/net/ipv6/conf/eth0/disable_ipv6", "0").unwrap());
+    let [near, far] = [0, 1].map(|index| {
+        let host = &network.hosts[index];
+        for (setting, value) in
+            [("eth0/disable_ipv6", "0"), ("all/seg6_enabled", "1"), ("eth0/seg6_enabled", "1")]
+        {
+            host.enter(|| {
+                std::fs::write(format!("/proc/sys/net/ipv6/conf/{setting}"), value).unwrap()
+            });
+        }
         host.run(&format!("ip address add fd00::{}/64 dev eth0 nodad", index + 1));
+        host
+    });
+    ping(near, "-s 3000 fd00::2");
+    transfer(near, far, "fd00::2", 16);
+
+    let routed = "import socket\n\
+        s = socket.socket(socket.AF_INET6)\n\
+        s.setsockopt(41, 57, bytes([0, 2, 4, 0, 0, 0, 0, 0]) + socket.inet_pton(socket.AF_INET6, 'fd00::2'))\n\
+        s.connect(('fd00::2', 7000))\n\
+        s.sendall(bytes(4 << 20))";
+    if has(&["python3"]) {
+        let listener = far.enter(|| TcpListener::bind("[fd00::2]:7000").unwrap());
+        let _sender = testbed::Process::spawn(near.command("python3").args(["-c", routed]));
+        assert_eq!(
+            std::io::copy(&mut listener.accept().unwrap().0, &mut std::io::sink()).unwrap(),
+            4 << 20
+        );
     }
-    ping(&network.hosts[0], "-s 3000 fd00::2");
-    transfer(&network.hosts[0], &network.hosts[1], "fd00::2", 16);
+
+    near.run("ip link set eth0 gso_max_size 196608");
+    transfer(near, far, "fd00::2", 64);
     assert_eq!(network.switch.stop().drops(), []);
 }
 
@@ -174,14 +199,50 @@ fn frames_for_a_link_with_no_carrier_are_not_counted_as_sent() {
 }
 
 #[test]
-fn a_full_queueing_discipline_loses_nothing_and_what_is_left_unread_is_missed() {
+fn a_full_queueing_discipline_loses_nothing_before_the_switch_stops() {
     let Some(network) = Network::start("", &["veth1", "veth2"]) else { return };
     ping(&network.hosts[0], "10.0.0.2");
     network.middle.run("tc qdisc add dev veth2 root tbf rate 4mbit burst 4k limit 8k");
     network.send_udp(5000, 1000);
     let totals = network.switch.stop();
-    assert_eq!(totals.drops(), []);
+    assert!(totals.drops().iter().all(|(_, reason, _)| *reason == "shutdown"), "{}", totals.0);
     assert!(totals.sum("rx_frames") + totals.sum("missed_frames") > 5000, "{}", totals.0);
+}
+
+#[test]
+fn a_port_follows_its_interfaces_mtu_or_says_why_not() {
+    let config =
+        "port = [{ device = 'veth1' }, { device = 'veth2' }, { device = 'veth3', mtu = 1500 }]";
+    let Some(mut network) = Network::start(config, &[]) else { return };
+    let set = |network: &Network, mtu: usize| {
+        for (index, host) in network.hosts.iter().enumerate() {
+            network.middle.run(&format!("ip link set veth{} mtu {mtu}", index + 1));
+            host.run(&format!("ip link set eth0 mtu {mtu}"));
+        }
+    };
+    set(&network, 2000);
+    ping(&network.hosts[0], "-M do -s 1972 10.0.0.2");
+    network.switch.process.wait_for_output("port p1: its MTU is now 2000");
+    network
+        .switch
+        .process
+        .wait_for_output("port p2: its interface has MTU 2000, but its `mtu` is 1500");
+    set(&network, 9000);
+    network.switch.process.wait_for_output(
+        "port p0: its interface has MTU 9000, but the buffers that were made at start allow 2022",
+    );
+    network.send_udp(1, 8000);
+    network.switch.process.wait_for_output("port p0: dropping frames as oversized");
+    assert!(!testbed::run(&mut network.switch.tool("reload")).contains("p0"));
+
+    network.middle.run("ip link delete veth2");
+    network.switch.process.wait_for_output("port p1: link down");
+    network.middle.run("ip link add veth2 mtu 1400 type veth peer name far mtu 1400");
+    let _again = network.middle.give_to_host("far", "10.0.0.4/24");
+    ping(&network.hosts[0], "10.0.0.4");
+    assert!(network.middle.run("ip link show veth2").contains("mtu 1400"));
+    assert_eq!(network.switch.show("ports")[1]["mtu"], 1400);
+    network.switch.stop();
 }
 
 pub fn socket(namespace: &Namespace, interface: &str) -> PacketSocket {

@@ -4,6 +4,7 @@
 mod bad_frames;
 mod bench;
 mod bridge;
+mod bystanders;
 mod changes;
 mod congestion;
 mod fabric;
@@ -16,6 +17,8 @@ mod lossless;
 mod metrics;
 mod monitoring;
 mod network;
+mod nics;
+mod outside;
 mod package;
 mod pci;
 mod peers;

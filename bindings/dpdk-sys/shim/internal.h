@@ -18,4 +18,8 @@ void shim_thread_wait(sem_t *done);
 /* Call it when probing the device of this name has failed. */
 void shim_memif_forget(const char *name);
 /* Calls act in such a way that no memif peer can come or go at the same time. */
-void shim_memif_exclude_peers(void (*act)(uint16_t port), uint16_t port);
+int shim_memif_exclude_peers(int (*act)(uint16_t port), uint16_t port);
+/* Has the drivers report their links and resets. */
+int shim_port_listen(void);
+/* Closes the descriptors that departed memif peers had passed. No port may be stopping meanwhile. */
+void shim_close_leftovers(void);

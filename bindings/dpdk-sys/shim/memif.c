@@ -46,8 +46,9 @@ void shim_memif_forget(const char *name)
 }
 
 struct errand {
-	void (*act)(uint16_t port);
+	int (*act)(uint16_t port);
 	uint16_t port;
+	int result;
 	sem_t done;
 };
 
@@ -55,12 +56,12 @@ static void run_errand(void *argument)
 {
 	struct errand *errand = argument;
 
-	errand->act(errand->port);
+	errand->result = errand->act(errand->port);
 	sem_post(&errand->done);
 }
 
 /* Stopping a port frees what the interrupt thread frees when the peer leaves, so that thread does both. */
-void shim_memif_exclude_peers(void (*act)(uint16_t port), uint16_t port)
+int shim_memif_exclude_peers(int (*act)(uint16_t port), uint16_t port)
 {
 	struct errand errand = {.act = act, .port = port};
 
@@ -69,6 +70,7 @@ void shim_memif_exclude_peers(void (*act)(uint16_t port), uint16_t port)
 		run_errand(&errand);
 	shim_thread_wait(&errand.done);
 	sem_destroy(&errand.done);
+	return errand.result;
 }
 
 /*

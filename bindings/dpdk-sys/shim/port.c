@@ -4,11 +4,63 @@
 
 #include "internal.h"
 
+#include <pthread.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 
 #include <rte_eth_ring.h>
 #include <rte_ethdev.h>
+
+/* What a driver may report at any time, from DPDK's interrupt thread. */
+static struct {
+	atomic_bool has_link_interrupt;
+	atomic_bool needs_link;
+	atomic_bool needs_reset;
+	/* A NIC without a link takes frames and discards them, so none is offered. */
+	atomic_bool is_down;
+} states[RTE_MAX_ETHPORTS];
+/* Keeps an older reading of a link from replacing a newer one. */
+static pthread_mutex_t link_lock = PTHREAD_MUTEX_INITIALIZER;
+
+bool shim_port_link_up(uint16_t port, uint32_t *megabits)
+{
+	struct rte_eth_link link;
+	bool is_up;
+
+	pthread_mutex_lock(&link_lock);
+	is_up = !states[port].needs_reset && rte_eth_link_get_nowait(port, &link) == 0 &&
+		link.link_status == RTE_ETH_LINK_UP;
+	states[port].is_down = states[port].needs_link && !is_up;
+	pthread_mutex_unlock(&link_lock);
+	*megabits = is_up && link.link_speed != RTE_ETH_SPEED_NUM_UNKNOWN ? link.link_speed : 0;
+	return is_up;
+}
+
+static int note_event(uint16_t port, enum rte_eth_event_type event, void *argument __rte_unused,
+		      void *result __rte_unused)
+{
+	uint32_t megabits;
+
+	if (event == RTE_ETH_EVENT_INTR_RESET) {
+		states[port].needs_reset = true;
+		states[port].is_down = true;
+	} else if (states[port].has_link_interrupt) {
+		shim_port_link_up(port, &megabits);
+	}
+	return 0;
+}
+
+int shim_port_listen(void)
+{
+	return rte_eth_dev_callback_register(RTE_ETH_ALL, RTE_ETH_EVENT_INTR_RESET, note_event, NULL) ?:
+	       rte_eth_dev_callback_register(RTE_ETH_ALL, RTE_ETH_EVENT_INTR_LSC, note_event, NULL);
+}
+
+bool shim_port_needs_reset(uint16_t port)
+{
+	return states[port].needs_reset;
+}
 
 int shim_port_probe(const char *name, const char *device)
 {
@@ -21,7 +73,20 @@ int shim_port_probe(const char *name, const char *device)
 
 int shim_port_find(const char *name, uint16_t *port)
 {
-	return rte_eth_dev_get_port_by_name(name, port);
+	struct rte_eth_dev_info info;
+	int result = -ENODEV;
+	uint16_t other;
+
+	if (rte_eth_dev_get_port_by_name(name, port) == 0)
+		return 0;
+	RTE_ETH_FOREACH_DEV(other) {
+		if (rte_eth_dev_info_get(other, &info) != 0 || info.device == NULL ||
+		    strcmp(rte_dev_name(info.device), name) != 0)
+			continue;
+		result = result == -ENODEV ? 0 : -ENOTUNIQ;
+		*port = other;
+	}
+	return result;
 }
 
 int shim_port_cable(const char *name, uint32_t frames, uint16_t ports[2])
@@ -65,7 +130,6 @@ int shim_port_configure(uint16_t port, struct shim_setup *setup)
 	/* No offloads but RSS: fast free and scatter do not go with flooding by reference. */
 	struct rte_eth_conf conf = {.rxmode.mtu = setup->mtu, .intr_conf.rxq = setup->has_interrupts};
 	struct rte_eth_dev_info info;
-	struct rte_eth_fc_conf pauses;
 	int node = setup->pool->socket_id;
 	int error = rte_eth_dev_info_get(port, &info);
 
@@ -76,13 +140,11 @@ int shim_port_configure(uint16_t port, struct shim_setup *setup)
 			info.flow_type_rss_offloads & (RTE_ETH_RSS_IP | RTE_ETH_RSS_TCP | RTE_ETH_RSS_UDP);
 	setup->has_rss = conf.rx_adv_conf.rss_conf.rss_hf != 0;
 	conf.rxmode.mq_mode = setup->has_rss ? RTE_ETH_MQ_RX_RSS : RTE_ETH_MQ_RX_NONE;
-	/*
-	 * A pause must not wait behind a full ring, so it has a queue of its own. Only a real MAC gets
-	 * one: a paravirtual device opens queues in pairs, and would fill one that nobody reads.
-	 */
-	if (setup->pauses != SHIM_PAUSES_UNTOUCHED && rte_eth_dev_flow_ctrl_get(port, &pauses) != 0)
-		setup->pauses = SHIM_PAUSES_UNTOUCHED;
-	setup->tx_queues = setup->pauses != SHIM_PAUSES_UNTOUCHED && info.max_tx_queues > 1 ? 2 : 1;
+	setup->tx_queues = RTE_MIN(setup->tx_queues, RTE_MAX(info.max_tx_queues, 1));
+	setup->has_link_interrupt &= (*info.dev_flags & RTE_ETH_DEV_INTR_LSC) != 0;
+	conf.intr_conf.lsc = setup->has_link_interrupt;
+	states[port].has_link_interrupt = setup->has_link_interrupt;
+	states[port].needs_link = setup->needs_link;
 
 	error = rte_eth_dev_configure(port, setup->rx_queues, setup->tx_queues, &conf);
 	if (error == 0)
@@ -95,93 +157,124 @@ int shim_port_configure(uint16_t port, struct shim_setup *setup)
 	return error;
 }
 
-/* The NIC's own PAUSE is a backstop, so a driver that refuses a setting is not an error. */
-static void set_pauses(uint16_t port, enum shim_pauses wanted)
+int shim_port_get_mtu(uint16_t port, uint16_t *mtu)
 {
-	struct rte_eth_fc_conf pauses;
-
-	if (wanted == SHIM_PAUSES_UNTOUCHED || rte_eth_dev_flow_ctrl_get(port, &pauses) != 0)
-		return;
-	pauses.mode = wanted == SHIM_PAUSES_LINK ? RTE_ETH_FC_FULL : RTE_ETH_FC_NONE;
-	pauses.mac_ctrl_frame_fwd = 1;
-	if (rte_eth_dev_flow_ctrl_set(port, &pauses) == 0)
-		return;
-	pauses.mac_ctrl_frame_fwd = 0;
-	rte_eth_dev_flow_ctrl_set(port, &pauses);
+	return rte_eth_dev_get_mtu(port, mtu);
 }
 
-int shim_port_start(uint16_t port, const struct shim_setup *setup)
+int shim_port_set_mtu(uint16_t port, uint16_t mtu)
 {
-	int error = rte_eth_dev_start(port);
+	return rte_eth_dev_set_mtu(port, mtu);
+}
+
+int shim_port_get_pauses(uint16_t port, struct shim_pauses *pauses)
+{
+	struct rte_eth_fc_conf conf;
+	int error = rte_eth_dev_flow_ctrl_get(port, &conf);
 
 	if (error != 0)
 		return error;
-	set_pauses(port, setup->pauses);
-	/* A driver without the call has no address filter. */
-	error = rte_eth_promiscuous_enable(port);
-	if (error == 0 || error == -ENOTSUP)
-		error = rte_eth_allmulticast_enable(port);
-	return error == -ENOTSUP ? 0 : error;
+	pauses->sends = conf.mode == RTE_ETH_FC_FULL || conf.mode == RTE_ETH_FC_TX_PAUSE;
+	pauses->obeys = conf.mode == RTE_ETH_FC_FULL || conf.mode == RTE_ETH_FC_RX_PAUSE;
+	pauses->passes_up = conf.mac_ctrl_frame_fwd;
+	return 0;
 }
 
-static void stop(uint16_t port)
+int shim_port_set_pauses(uint16_t port, struct shim_pauses pauses)
 {
-	/* Whatever it says, closing or starting again is all that is left to try. */
+	static const enum rte_eth_fc_mode modes[2][2] = {{RTE_ETH_FC_NONE, RTE_ETH_FC_RX_PAUSE},
+							 {RTE_ETH_FC_TX_PAUSE, RTE_ETH_FC_FULL}};
+	struct rte_eth_fc_conf conf;
+	int error = rte_eth_dev_flow_ctrl_get(port, &conf);
+
+	if (error != 0)
+		return error;
+	conf.mode = modes[pauses.sends][pauses.obeys];
+	conf.mac_ctrl_frame_fwd = pauses.passes_up;
+	return rte_eth_dev_flow_ctrl_set(port, &conf);
+}
+
+int shim_port_set_promiscuous(uint16_t port)
+{
+	int unicast = rte_eth_promiscuous_enable(port);
+	int multicast = rte_eth_allmulticast_enable(port);
+
+	/* Promiscuous mode covers multicast in a driver that has no call for that. */
+	return unicast ?: multicast == -ENOTSUP ? 0 : multicast;
+}
+
+int shim_port_address(uint16_t port, uint8_t address[6])
+{
+	struct rte_ether_addr own = {0};
+	int error = rte_eth_macaddr_get(port, &own);
+
+	memcpy(address, own.addr_bytes, sizeof(own.addr_bytes));
+	return error;
+}
+
+int shim_port_start(uint16_t port)
+{
+	return rte_eth_dev_start(port);
+}
+
+static int stop_and_close(uint16_t port)
+{
+	/* Closing is all that is left to try if it does not stop. */
 	int stopped = rte_eth_dev_stop(port);
 
-	RTE_SET_USED(stopped);
+	return rte_eth_dev_close(port) ?: stopped;
 }
 
-static void stop_and_close(uint16_t port)
-{
-	stop(port);
-	rte_eth_dev_close(port);
-}
-
-/* Returns the device behind the port. */
-static struct rte_device *apply(void (*act)(uint16_t port), uint16_t port)
+static int apply(int (*act)(uint16_t port), uint16_t port)
 {
 	struct rte_eth_dev_info info;
-	bool is_known = rte_eth_dev_info_get(port, &info) == 0;
 
-	if (is_known && info.driver_name != NULL && strcmp(info.driver_name, "net_memif") == 0)
-		shim_memif_exclude_peers(act, port);
-	else
-		act(port);
-	return is_known ? info.device : NULL;
+	if (rte_eth_dev_info_get(port, &info) == 0 && info.driver_name != NULL &&
+	    strcmp(info.driver_name, "net_memif") == 0)
+		return shim_memif_exclude_peers(act, port);
+	return act(port);
 }
 
-void shim_port_stop(uint16_t port)
+int shim_port_stop(uint16_t port)
 {
-	apply(stop, port);
+	return apply(rte_eth_dev_stop, port);
 }
 
-void shim_port_close(uint16_t port)
+int shim_port_close(uint16_t port)
 {
-	struct rte_device *device = apply(stop_and_close, port);
+	struct rte_eth_dev_info info;
+	struct rte_device *device = rte_eth_dev_info_get(port, &info) == 0 ? info.device : NULL;
+	int error;
 
+	states[port].has_link_interrupt = false;
+	error = apply(stop_and_close, port);
 	/* Or else its name stays taken, and a PCI device stays ours. */
 	if (device != NULL && rte_eth_find_next_of(0, device) == RTE_MAX_ETHPORTS)
-		rte_dev_remove(device);
+		error = rte_dev_remove(device) ?: error;
+	states[port].needs_reset = false;
+	states[port].is_down = false;
+	return error;
 }
 
-bool shim_port_link_up(uint16_t port, uint32_t *megabits)
-{
-	struct rte_eth_link link;
-
-	if (rte_eth_link_get_nowait(port, &link) != 0 || link.link_status != RTE_ETH_LINK_UP)
-		return false;
-	*megabits = link.link_speed == RTE_ETH_SPEED_NUM_UNKNOWN ? 0 : link.link_speed;
-	return true;
-}
-
-struct shim_losses shim_port_losses(uint16_t port)
+int shim_port_losses(uint16_t port, struct shim_losses *losses)
 {
 	struct rte_eth_stats stats;
+	int error = rte_eth_stats_get(port, &stats);
 
-	if (rte_eth_stats_get(port, &stats) != 0)
-		return (struct shim_losses){0};
-	return (struct shim_losses){stats.imissed, stats.ierrors, stats.rx_nombuf, stats.oerrors};
+	if (error != 0)
+		return error;
+	*losses = (struct shim_losses){stats.imissed, stats.ierrors, stats.rx_nombuf, stats.oerrors};
+	return 0;
+}
+
+int shim_port_counter(uint16_t port, const char *name, uint64_t *value)
+{
+	uint64_t id;
+	int result = rte_eth_xstats_get_id_by_name(port, name, &id);
+
+	if (result == 0)
+		result = rte_eth_xstats_get_by_id(port, &id, value, 1);
+	return result < 0 ? result : 0;
 }
 
 int shim_rx_alarm(uint16_t port, uint16_t queue)
@@ -189,12 +282,9 @@ int shim_rx_alarm(uint16_t port, uint16_t queue)
 	return rte_eth_dev_rx_intr_ctl_q_get_fd(port, queue);
 }
 
-void shim_rx_arm(uint16_t port, uint16_t queue, bool is_armed)
+int shim_rx_arm(uint16_t port, uint16_t queue, bool is_armed)
 {
-	if (is_armed)
-		rte_eth_dev_rx_intr_enable(port, queue);
-	else
-		rte_eth_dev_rx_intr_disable(port, queue);
+	return is_armed ? rte_eth_dev_rx_intr_enable(port, queue) : rte_eth_dev_rx_intr_disable(port, queue);
 }
 
 uint16_t shim_rx_burst(uint16_t port, uint16_t queue, struct rte_mbuf **mbufs, uint16_t count)
@@ -204,5 +294,7 @@ uint16_t shim_rx_burst(uint16_t port, uint16_t queue, struct rte_mbuf **mbufs, u
 
 uint16_t shim_tx_burst(uint16_t port, uint16_t queue, struct rte_mbuf **mbufs, uint16_t count)
 {
+	if (atomic_load_explicit(&states[port].is_down, memory_order_relaxed))
+		return 0;
 	return rte_eth_tx_burst(port, queue, mbufs, count);
 }

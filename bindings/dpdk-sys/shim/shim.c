@@ -15,6 +15,7 @@
 #include <rte_mbuf_dyn.h>
 #include <rte_mbuf_pool_ops.h>
 #include <rte_rcu_qsbr.h>
+#include <rte_timer.h>
 
 #define FIELD_IS(field, type) \
 	_Static_assert(sizeof(((struct rte_mbuf *)0)->field) == sizeof(type), #field)
@@ -46,22 +47,33 @@ static void silence_printf(int argc, char **argv)
 	stdout = fopencookie(NULL, "w", (cookie_io_functions_t){0}) ?: stderr;
 }
 
-int shim_init(int argc, char **argv, shim_logger *logger)
+int shim_init(int argc, char **argv, shim_logger *logger, size_t *stamp_offset)
 {
 	static const struct rte_mbuf_dynfield stamp = {
 		.name = "osmosis_stamp", .size = sizeof(uint64_t), .align = sizeof(uint64_t)};
 	struct rte_rcu_qsbr *rcu;
+	int result;
 
 	silence_printf(argc, argv);
 	rte_openlog_stream(fopencookie(logger, "w", (cookie_io_functions_t){.write = write_log}));
-	if (rte_eal_init(argc, argv) < 0 ||
-	    rte_mbuf_dynfield_register_offset(&stamp, SHIM_MBUF_STAMP) < 0)
+	/* Drivers claim fields of their own while they are probed, so any offset must do. */
+	if (rte_eal_init(argc, argv) < 0 || (result = rte_mbuf_dynfield_register(&stamp)) < 0)
 		return last_error();
+	*stamp_offset = result;
+	result = rte_timer_subsystem_init();
+	if (result != 0 && result != -EALREADY)
+		return result;
 	rcu = rte_zmalloc(NULL, rte_rcu_qsbr_get_memsize(RTE_MAX_LCORE), RTE_CACHE_LINE_SIZE);
 	if (rcu == NULL || rte_rcu_qsbr_init(rcu, RTE_MAX_LCORE) != 0)
 		return -ENOMEM;
 	__atomic_store_n(&pollers, rcu, __ATOMIC_RELEASE);
-	return 0;
+	return shim_port_listen();
+}
+
+int shim_tend(void)
+{
+	shim_close_leftovers();
+	return rte_lcore_id() == rte_get_main_lcore() ? rte_timer_manage() : -EPERM;
 }
 
 int shim_thread_enter(void)
@@ -182,6 +194,11 @@ bool shim_mbuf_grow(struct rte_mbuf *mbuf, int bytes)
 	if (!RTE_MBUF_DIRECT(mbuf) || rte_mbuf_refcnt_read(mbuf) != 1)
 		return false;
 	return (bytes < 0 ? rte_pktmbuf_adj(mbuf, -bytes) : rte_pktmbuf_prepend(mbuf, bytes)) != NULL;
+}
+
+bool shim_mbuf_linearize(struct rte_mbuf *mbuf)
+{
+	return RTE_MBUF_DIRECT(mbuf) && rte_mbuf_refcnt_read(mbuf) == 1 && rte_pktmbuf_linearize(mbuf) == 0;
 }
 
 struct rte_mempool *shim_mbuf_pool(const struct rte_mbuf *mbuf)

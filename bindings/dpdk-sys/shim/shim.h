@@ -12,8 +12,6 @@ enum shim_layout {
 	SHIM_MBUF_DATA_OFF = offsetof(struct rte_mbuf, data_off),
 	SHIM_MBUF_PKT_LEN = offsetof(struct rte_mbuf, pkt_len),
 	SHIM_MBUF_DATA_LEN = offsetof(struct rte_mbuf, data_len),
-	/* Eight aligned bytes, which shim_init claims as a dynamic field. */
-	SHIM_MBUF_STAMP = (offsetof(struct rte_mbuf, dynfield1) + 7) & ~7,
 	SHIM_MBUF_OVERHEAD = sizeof(struct rte_mbuf) + RTE_PKTMBUF_HEADROOM,
 	SHIM_MAX_PORTS = RTE_MAX_ETHPORTS,
 	SHIM_POOL_CACHE = RTE_MEMPOOL_CACHE_MAX_SIZE,
@@ -25,7 +23,12 @@ struct shim_limits {
 	uint16_t rx_queues;
 };
 
-enum shim_pauses { SHIM_PAUSES_UNTOUCHED, SHIM_PAUSES_LINK, SHIM_PAUSES_PASSED_UP };
+/* What a NIC's own MAC does about PAUSE frames. */
+struct shim_pauses {
+	bool sends;
+	bool obeys;
+	bool passes_up;
+};
 
 /* What is asked for. Configuring changes it to what the device gives. */
 struct shim_setup {
@@ -37,7 +40,9 @@ struct shim_setup {
 	uint16_t tx_descriptors;
 	bool has_rss;
 	bool has_interrupts;
-	enum shim_pauses pauses;
+	bool has_link_interrupt;
+	/* Whether it is given no frames while it is known to have no link. */
+	bool needs_link;
 };
 
 struct shim_losses {
@@ -49,7 +54,10 @@ struct shim_losses {
 
 typedef void shim_logger(const char *text, size_t len);
 
-int shim_init(int argc, char **argv, shim_logger *logger);
+/* It claims eight aligned bytes in every buffer, and says where they are. */
+int shim_init(int argc, char **argv, shim_logger *logger, size_t *stamp_offset);
+/* Call it from the thread that called shim_init. */
+int shim_tend(void);
 int shim_thread_enter(void);
 void shim_thread_quiesce(void);
 void shim_thread_leave(void);
@@ -65,24 +73,36 @@ struct rte_mbuf *shim_mbuf_alloc(struct rte_mempool *pool, uint16_t len);
 bool shim_mbuf_share(struct rte_mbuf *mbuf);
 /* Makes it longer or shorter at the front. False if it is shared or there is no room. */
 bool shim_mbuf_grow(struct rte_mbuf *mbuf, int bytes);
+/* Gathers a chain into its first buffer. False if there is no room. */
+bool shim_mbuf_linearize(struct rte_mbuf *mbuf);
 struct rte_mempool *shim_mbuf_pool(const struct rte_mbuf *mbuf);
 void shim_mbuf_free(struct rte_mbuf *mbuf);
 
 /* The name is the start of the device string, and no port has it. */
 int shim_port_probe(const char *name, const char *device);
+/* By its own name, or by that of a device that has no other port. */
 int shim_port_find(const char *name, uint16_t *port);
 int shim_port_cable(const char *name, uint32_t frames, uint16_t ports[2]);
 int shim_port_limits(uint16_t port, struct shim_limits *limits);
 int shim_port_configure(uint16_t port, struct shim_setup *setup);
-int shim_port_start(uint16_t port, const struct shim_setup *setup);
-void shim_port_stop(uint16_t port);
-void shim_port_close(uint16_t port);
+int shim_port_start(uint16_t port);
+int shim_port_stop(uint16_t port);
+int shim_port_close(uint16_t port);
+int shim_port_get_mtu(uint16_t port, uint16_t *mtu);
+int shim_port_set_mtu(uint16_t port, uint16_t mtu);
+int shim_port_get_pauses(uint16_t port, struct shim_pauses *pauses);
+int shim_port_set_pauses(uint16_t port, struct shim_pauses pauses);
+int shim_port_set_promiscuous(uint16_t port);
+int shim_port_address(uint16_t port, uint8_t address[6]);
 /* The speed is zero if the driver does not know it. */
 bool shim_port_link_up(uint16_t port, uint32_t *megabits);
-struct shim_losses shim_port_losses(uint16_t port);
+bool shim_port_needs_reset(uint16_t port);
+int shim_port_losses(uint16_t port, struct shim_losses *losses);
+/* One of the driver's extended statistics. */
+int shim_port_counter(uint16_t port, const char *name, uint64_t *value);
 
 /* The descriptor that an armed queue signals when a frame comes, or -1. */
 int shim_rx_alarm(uint16_t port, uint16_t queue);
-void shim_rx_arm(uint16_t port, uint16_t queue, bool is_armed);
+int shim_rx_arm(uint16_t port, uint16_t queue, bool is_armed);
 uint16_t shim_rx_burst(uint16_t port, uint16_t queue, struct rte_mbuf **mbufs, uint16_t count);
 uint16_t shim_tx_burst(uint16_t port, uint16_t queue, struct rte_mbuf **mbufs, uint16_t count);

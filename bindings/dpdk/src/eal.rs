@@ -7,7 +7,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use dpdk_sys as sys;
 
 use crate::Error;
+use crate::device::control;
 use crate::error::{c_string, check, keep_log};
+use crate::mbuf::STAMP_OFFSET;
 
 /// Proof that DPDK has started.
 #[derive(Clone, Copy, Debug)]
@@ -23,17 +25,27 @@ impl Eal {
             .collect::<Result<Vec<_>, _>>()?;
         let argc = argv.len() as c_int;
         argv.push(std::ptr::null_mut());
+        let (argv, mut stamp_offset) = (argv.leak().as_mut_ptr(), 0);
         // SAFETY: `argv` holds `argc` strings and a null. DPDK writes to them and keeps pointers
         // into them, so they are leaked.
-        check(unsafe { sys::shim_init(argc, argv.leak().as_mut_ptr(), Some(keep_log)) })?;
+        check(|| unsafe { sys::shim_init(argc, argv, Some(keep_log), &mut stamp_offset) })?;
+        STAMP_OFFSET.store(stamp_offset, Ordering::Relaxed);
         Ok(Self(()))
+    }
+
+    /// Runs the drivers' timers, such as the watchdog that finds an ENA device dead, and closes what
+    /// departed peers have left open. It fails on any thread but the one that called [`Eal::init`].
+    pub fn tend(self) -> Result<(), Error> {
+        let _control = control();
+        // SAFETY: the EAL is running, and no other control call is.
+        check(|| unsafe { sys::shim_tend() })
     }
 
     /// Makes the calling thread one that polls ports. Pin it first. It is not the thread that
     /// called [`Eal::init`].
     pub fn enter(self) -> Result<Poller, Error> {
         // SAFETY: the EAL is running.
-        check(unsafe { sys::shim_thread_enter() })?;
+        check(|| unsafe { sys::shim_thread_enter() })?;
         Ok(Poller(PhantomData))
     }
 

@@ -5,16 +5,20 @@
 
 #![allow(unsafe_code)]
 
+mod device;
 mod eal;
 mod error;
+mod losses;
 mod mbuf;
 mod pool;
 mod port;
 mod queue;
 
+pub use device::{Device, Limits, MAX_PORTS};
 pub use eal::{Eal, Poller};
 pub use error::{Error, take_log};
+pub use losses::Losses;
 pub use mbuf::Mbuf;
 pub use pool::Pool;
-pub use port::{Device, Limits, Losses, MAX_PORTS, Pauses, Port, PortConfig, Queues};
+pub use port::{Pauses, Port, PortConfig, Queues};
 pub use queue::{RxQueue, TxQueue};

@@ -2,11 +2,14 @@
 
 use std::ops::Range;
 use std::ptr::NonNull;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use dpdk_sys as sys;
 
 use crate::Pool;
+
+/// Where the stamp is in a buffer. It is set before there is an [`Eal`](crate::Eal), and so a buffer.
+pub(crate) static STAMP_OFFSET: AtomicUsize = AtomicUsize::new(0);
 
 /// A frame. It is one word, moves and is never cloned; dropping it gives the buffer back.
 /// Its bytes change only while no other reference shares them.
@@ -49,10 +52,16 @@ impl Mbuf {
         unsafe { *self.field::<u32>(sys::SHIM_MBUF_PKT_LEN) as usize }
     }
 
+    /// Whether all of it is in one buffer.
+    #[inline]
+    pub fn is_whole(&self) -> bool {
+        self.frame_len() == self.as_ref().len()
+    }
+
     #[inline]
     fn stamp_field(&self) -> &AtomicU64 {
         // SAFETY: `Eal::init` claimed these eight aligned bytes in every buffer.
-        unsafe { self.field(sys::SHIM_MBUF_STAMP) }
+        unsafe { self.field(STAMP_OFFSET.load(Ordering::Relaxed) as _) }
     }
 
     /// What [`set_stamp`](Self::set_stamp) last stored in this buffer.
@@ -101,6 +110,18 @@ impl Mbuf {
         };
         frame[range.start..end].copy_from_slice(bytes);
         Ok(self)
+    }
+
+    /// Gathers a frame that its driver spread over several buffers into the first. Says whether
+    /// that had room.
+    pub fn linearize(&mut self) -> bool {
+        // SAFETY: the buffer is live, and nothing borrows its bytes.
+        unsafe { sys::shim_mbuf_linearize(self.0.as_ptr()) }
+    }
+
+    /// A copy with `padding` at its end, if there is a buffer for one.
+    pub fn padded(&self, padding: &[u8]) -> Option<Self> {
+        self.copy_spliced(self.as_ref().len()..self.as_ref().len(), padding)
     }
 
     fn copy_spliced(&self, range: Range<usize>, bytes: &[u8]) -> Option<Self> {

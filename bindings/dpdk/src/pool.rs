@@ -29,7 +29,7 @@ impl Pool {
     pub fn new(eal: Eal, buffers: u32, room: u16, node: Option<u16>) -> Result<Self, Error> {
         let (name, mut pool) = (eal.unique_name("pool")?, ptr::null_mut());
         // SAFETY: the EAL is running, and both pointers are valid for the call.
-        check(unsafe {
+        check(|| unsafe {
             sys::shim_pool_create(
                 name.as_ptr(),
                 buffers,

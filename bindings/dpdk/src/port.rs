@@ -1,77 +1,19 @@
-//! Ethernet devices, from probing to closing.
+//! A device that has been configured: starting it, and asking after it.
 
+use std::cell::Cell;
 use std::ffi::CStr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::io::ErrorKind;
+use std::sync::Arc;
 
 use dpdk_sys as sys;
 
-use crate::error::{c_string, check};
-use crate::{Eal, Error, Pool, RxQueue, TxQueue};
+use crate::device::control;
+use crate::{Device, Error, Losses, Pool, RxQueue, TxQueue};
 
-/// The most devices that DPDK allows a process.
-pub const MAX_PORTS: usize = sys::SHIM_MAX_PORTS as usize;
-
-const EBUSY: i32 = 16;
-
-/// The ids that have a [`Device`]. Its lock is held over every control call, since DPDK leaves
-/// serialising those to the application.
-static OWNED: Mutex<Vec<u16>> = Mutex::new(Vec::new());
-
-fn control() -> MutexGuard<'static, Vec<u16>> {
-    OWNED.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// A device that a driver has taken and that has not started.
-#[derive(Debug)]
-pub struct Device {
-    pub(crate) id: u16,
-    /// Held while a queue's interrupt is switched, since some devices have one register for all.
-    pub(crate) interrupt_mask: Mutex<()>,
-}
-
-/// What a device can do.
-#[derive(Clone, Debug)]
-pub struct Limits {
-    /// Its driver's name.
-    pub driver: String,
-    /// The largest MTU.
-    pub mtu: u16,
-    /// The most receive queues.
-    pub rx_queues: u16,
-}
-
-/// What a device has lost by itself.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Losses {
-    /// Frames that found the receive ring full.
-    pub ring_full: u64,
-    /// Frames that arrived damaged.
-    pub rx_errors: u64,
-    /// Times that the pool had no buffer for the ring.
-    pub no_buffer: u64,
-    /// Frames that it could not send.
-    pub tx_errors: u64,
-}
-
-impl std::ops::Add for Losses {
-    type Output = Self;
-
-    fn add(self, other: Self) -> Self {
-        Self {
-            ring_full: self.ring_full + other.ring_full,
-            rx_errors: self.rx_errors + other.rx_errors,
-            no_buffer: self.no_buffer + other.no_buffer,
-            tx_errors: self.tx_errors + other.tx_errors,
-        }
-    }
-}
-
-/// What a NIC's own MAC does about PAUSE frames.
+/// What a NIC's own MAC is to do about PAUSE frames.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pauses {
-    /// Whatever its driver chose.
-    Untouched,
-    /// It sends them when its own buffer fills, obeys them, and passes them up.
+    /// It sends them when its own buffer fills, obeys them, and passes them up if it can.
     Link,
     /// It only passes them up.
     PassedUp,
@@ -82,16 +24,26 @@ pub enum Pauses {
 pub struct PortConfig {
     /// Where received frames go.
     pub pool: Pool,
-    /// At most [`Limits::mtu`].
+    /// At most [`Limits::mtu`](crate::Limits::mtu).
     pub mtu: u16,
-    /// At most [`Limits::rx_queues`].
+    /// At most [`Limits::rx_queues`](crate::Limits::rx_queues).
     pub rx_queues: u16,
     /// Descriptors in each queue, as far as the device allows.
     pub descriptors: u16,
     /// Whether receive queues should have an [alarm](RxQueue::alarm).
     pub has_interrupts: bool,
-    /// Its flow control.
-    pub pauses: Pauses,
+    /// Whether it should have an [urgent](Queues::urgent) queue.
+    pub has_urgent_queue: bool,
+    /// Whether it is refused frames while it is known to have no link. That is known from
+    /// [`Port::link`], and at once if it `has_link_interrupt`.
+    pub needs_link: bool,
+    /// Whether its driver should report changes of its link.
+    pub has_link_interrupt: bool,
+    /// Whether its MTU and its flow control are those of a kernel interface. They are then put
+    /// back when it closes.
+    pub shares_interface: bool,
+    /// The extended statistic that counts [`Losses::link_down`].
+    pub link_down_counter: Option<&'static CStr>,
 }
 
 impl PortConfig {
@@ -103,71 +55,30 @@ impl PortConfig {
             rx_queues: 1,
             descriptors: 1024,
             has_interrupts: false,
-            pauses: Pauses::Untouched,
+            has_urgent_queue: false,
+            needs_link: false,
+            has_link_interrupt: false,
+            shares_interface: false,
+            link_down_counter: None,
         }
     }
 }
 
 impl Device {
-    /// Takes the device that a string such as `net_memif0,role=server` or `0000:3b:00.0` names,
-    /// probing it unless the EAL has.
-    pub fn open(_: Eal, device: &str) -> Result<Self, Error> {
-        let name = c_string(device.split(',').next().unwrap_or_default())?;
-        let (device, mut id) = (c_string(device)?, 0);
-        let mut owned = control();
-        // SAFETY: the EAL is running, the lock is held, and the pointers are valid for the calls.
-        unsafe {
-            if sys::shim_port_find(name.as_ptr(), &mut id) != 0 {
-                check(sys::shim_port_probe(name.as_ptr(), device.as_ptr()))?;
-                check(sys::shim_port_find(name.as_ptr(), &mut id))?;
-            }
-        }
-        check(if owned.contains(&id) { EBUSY } else { 0 })?;
-        owned.push(id);
-        Ok(Self { id, interrupt_mask: Mutex::new(()) })
-    }
-
-    /// Two devices joined in memory by a ring of `frames` each way.
-    pub fn cable(eal: Eal, frames: u32) -> Result<[Self; 2], Error> {
-        let (name, mut ids) = (eal.unique_name("cable")?, [0; 2]);
-        let mut owned = control();
-        // SAFETY: as in `open`.
-        check(unsafe { sys::shim_port_cable(name.as_ptr(), frames, ids.as_mut_ptr()) })?;
-        owned.extend(ids);
-        Ok(ids.map(|id| Self { id, interrupt_mask: Mutex::new(()) }))
-    }
-
-    /// What its driver says of it.
-    pub fn limits(&self) -> Result<Limits, Error> {
-        let (_control, mut limits) = (control(), sys::shim_limits::default());
-        // SAFETY: the device is open, the lock is held, and the pointer is valid for the call,
-        // which leaves a string in it that lives as long as the driver.
-        let driver = unsafe {
-            check(sys::shim_port_limits(self.id, &mut limits))?;
-            CStr::from_ptr(limits.driver)
-        };
-        Ok(Limits {
-            driver: driver.to_string_lossy().into(),
-            mtu: limits.mtu,
-            rx_queues: limits.rx_queues,
-        })
-    }
-
     /// Sets its queues up.
-    pub fn configure(self, config: PortConfig) -> Result<Port, Error> {
+    pub fn configure(mut self, config: PortConfig) -> Result<Port, Error> {
+        if config.shares_interface {
+            self.former_mtu = Some(self.mtu()?).filter(|&mtu| mtu < config.mtu);
+            self.former_pauses = self.pauses().ok();
+        }
+        let (setup, is_started, last_reading, losses) = Default::default();
         let mut port =
-            Port { device: Arc::new(self), config, setup: Default::default(), is_started: false };
+            Port { device: Arc::new(self), config, setup, is_started, last_reading, losses };
         port.configure()?;
+        if port.device.former_mtu.is_some() {
+            port.device.set_mtu(config.mtu)?;
+        }
         Ok(port)
-    }
-}
-
-impl Drop for Device {
-    fn drop(&mut self) {
-        let mut owned = control();
-        // SAFETY: the lock is held, and no queue is left, since each keeps the device alive.
-        unsafe { sys::shim_port_close(self.id) };
-        owned.retain(|&id| id != self.id);
     }
 }
 
@@ -178,6 +89,9 @@ pub struct Port {
     config: PortConfig,
     setup: sys::shim_setup,
     is_started: bool,
+    /// The driver's counters, and their sum over any restarts from zero.
+    last_reading: Cell<Losses>,
+    losses: Cell<Losses>,
 }
 
 // SAFETY: the one pointer in it is to a pool, which any thread may use.
@@ -190,32 +104,29 @@ pub struct Queues {
     pub rx: Vec<RxQueue>,
     /// For all ordinary frames.
     pub tx: TxQueue,
-    /// For those that must not wait behind them, if pauses were asked for and the device has one.
+    /// For those that must not wait behind them, if it was asked for and the device has one.
     pub urgent: Option<TxQueue>,
 }
 
 impl Port {
-    /// Interrupts only shorten a sleep, so a device that refuses them goes without.
+    /// A device that refuses receive interrupts goes without, and its queues then have no alarm.
     fn configure(&mut self) -> Result<(), Error> {
-        let PortConfig { pool, mtu, rx_queues, descriptors, has_interrupts, pauses } = self.config;
+        let config = self.config;
         self.setup = sys::shim_setup {
-            pool: pool.0,
-            mtu,
-            rx_queues,
-            rx_descriptors: descriptors,
-            tx_descriptors: descriptors,
-            has_interrupts,
-            pauses: match pauses {
-                Pauses::Untouched => sys::SHIM_PAUSES_UNTOUCHED,
-                Pauses::Link => sys::SHIM_PAUSES_LINK,
-                Pauses::PassedUp => sys::SHIM_PAUSES_PASSED_UP,
-            },
-            ..Default::default()
+            pool: config.pool.0,
+            mtu: config.mtu,
+            rx_queues: config.rx_queues,
+            tx_queues: 1 + u16::from(config.has_urgent_queue),
+            rx_descriptors: config.descriptors,
+            tx_descriptors: config.descriptors,
+            has_rss: false,
+            has_interrupts: config.has_interrupts,
+            has_link_interrupt: config.has_link_interrupt,
+            needs_link: config.needs_link,
         };
-        let control = control();
-        // SAFETY: the device is open and stopped, the lock is held, and pools are never freed.
-        let result = check(unsafe { sys::shim_port_configure(self.device.id, &mut self.setup) });
-        drop(control);
+        // SAFETY: the device is open and stopped, and pools are never freed.
+        let result =
+            self.device.call(|id| unsafe { sys::shim_port_configure(id, &mut self.setup) });
         if result.is_err() && std::mem::take(&mut self.config.has_interrupts) {
             self.configure()
         } else {
@@ -223,24 +134,24 @@ impl Port {
         }
     }
 
-    /// Starts the device in promiscuous mode, stopping it first if need be. It fails while a queue
-    /// from an earlier start is left.
+    /// Starts the device, stopping it first if need be. It fails while a queue from an earlier
+    /// start is left.
     pub fn start(&mut self) -> Result<Queues, Error> {
-        check(if self.is_in_use() { EBUSY } else { 0 })?;
-        let (id, control) = (self.device.id, control());
-        // SAFETY: the device is configured, none of its queues is in use, and the lock is held.
-        let result = check(unsafe {
-            if self.is_started {
-                sys::shim_port_stop(id);
-            }
-            sys::shim_port_start(id, &self.setup)
-        });
-        self.is_started = result.is_ok();
+        if self.is_in_use() {
+            return Err(ErrorKind::ResourceBusy.into());
+        }
+        if std::mem::take(&mut self.is_started) {
+            // SAFETY: the device is open, and none of its queues is in use.
+            self.device.call(|id| unsafe { sys::shim_port_stop(id) })?;
+        }
+        // SAFETY: the device is configured.
+        let result = self.device.call(|id| unsafe { sys::shim_port_start(id) });
         if result.is_err() && std::mem::take(&mut self.config.has_interrupts) {
-            drop(control);
             return self.configure().and_then(|()| self.start());
         }
         result?;
+        self.is_started = true;
+        let (id, _control) = (self.device.id, control());
         let rx = |queue| {
             // SAFETY: the device is started with this queue, and the lock is held.
             let alarm = self.setup.has_interrupts.then(|| unsafe { sys::shim_rx_alarm(id, queue) });
@@ -252,6 +163,35 @@ impl Port {
             tx: tx(0),
             urgent: (self.setup.tx_queues > 1).then(|| tx(1)),
         })
+    }
+
+    /// Asks for the frames of every address. The error is [`ErrorKind::Unsupported`] if the driver
+    /// has no such call, as one without an address filter need not.
+    pub fn set_promiscuous(&self) -> Result<(), Error> {
+        // SAFETY: the device is open.
+        self.device.call(|id| unsafe { sys::shim_port_set_promiscuous(id) })
+    }
+
+    /// Sets its MAC's flow control.
+    pub fn set_pauses(&self, pauses: Pauses) -> Result<(), Error> {
+        let is_on = pauses == Pauses::Link;
+        let set = |passes_up| {
+            self.device.set_pauses(sys::shim_pauses { sends: is_on, obeys: is_on, passes_up })
+        };
+        set(true).or_else(|_| set(false))
+    }
+
+    /// Whether its MAC sends PAUSE. Most drivers give what was agreed with the link's other end.
+    pub fn sends_pauses(&self) -> Result<bool, Error> {
+        Ok(self.device.pauses()?.sends)
+    }
+
+    /// Its own MAC address.
+    pub fn address(&self) -> Result<[u8; 6], Error> {
+        let mut address = [0; 6];
+        // SAFETY: the device is open, and the call writes six bytes.
+        self.device.call(|id| unsafe { sys::shim_port_address(id, address.as_mut_ptr()) })?;
+        Ok(address)
     }
 
     /// Whether any of its queues is left.
@@ -277,12 +217,32 @@ impl Port {
             .then_some(megabits)
     }
 
-    /// As far as its driver tells.
+    /// Whether its driver has said that it is dead until it is initialised again.
+    pub fn needs_reset(&self) -> bool {
+        // SAFETY: the call reads an atomic flag of an open device.
+        unsafe { sys::shim_port_needs_reset(self.device.id) }
+    }
+
+    fn read_losses(&self) -> Result<Losses, Error> {
+        let (mut losses, mut link_down) = (Default::default(), self.last_reading.get().link_down);
+        // SAFETY: the device is open, and the pointer is valid for the call.
+        self.device.call(|id| unsafe { sys::shim_port_losses(id, &mut losses) })?;
+        if let Some(name) = self.config.link_down_counter {
+            // A driver that lacks this counter still has the others.
+            // SAFETY: as above.
+            _ = self
+                .device
+                .call(|id| unsafe { sys::shim_port_counter(id, name.as_ptr(), &mut link_down) });
+        }
+        let sys::shim_losses { ring_full, rx_errors, no_buffer, tx_errors } = losses;
+        Ok(Losses { ring_full, rx_errors, no_buffer, tx_errors, link_down })
+    }
+
+    /// As far as its driver has told. They never fall, whatever the driver's own counters do.
     pub fn losses(&self) -> Losses {
-        let _control = control();
-        // SAFETY: the device is open and the lock is held.
-        let sys::shim_losses { ring_full, rx_errors, no_buffer, tx_errors } =
-            unsafe { sys::shim_port_losses(self.device.id) };
-        Losses { ring_full, rx_errors, no_buffer, tx_errors }
+        if let Ok(reading) = self.read_losses() {
+            self.losses.set(self.losses.get() + reading.since(self.last_reading.replace(reading)));
+        }
+        self.losses.get()
     }
 }

@@ -28,12 +28,12 @@ impl RxQueue {
         self.alarm.map(|alarm| unsafe { BorrowedFd::borrow_raw(alarm) })
     }
 
-    /// Switches its interrupt on or off, if it has one.
-    pub fn arm(&mut self, is_armed: bool) {
-        if self.alarm.is_some() {
+    /// Switches its interrupt on or off. Says whether it has one, and the driver has done that.
+    pub fn arm(&mut self, is_armed: bool) -> bool {
+        self.alarm.is_some() && {
             let _mask = self.device.interrupt_mask.lock().unwrap_or_else(PoisonError::into_inner);
             // SAFETY: the queue is started, and no other of the device's is being armed.
-            unsafe { sys::shim_rx_arm(self.id, self.queue, is_armed) }
+            unsafe { sys::shim_rx_arm(self.id, self.queue, is_armed) == 0 }
         }
     }
 

@@ -3,6 +3,7 @@
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixDatagram;
+use std::sync::Arc;
 
 use crate::check;
 
@@ -15,6 +16,8 @@ const ZERO: Argument = unsafe { std::mem::zeroed() };
 #[derive(Clone, Debug)]
 pub struct Interface {
     name: [libc::c_char; libc::IFNAMSIZ],
+    /// It is kept, so that asking after the interface works when descriptors have run out.
+    socket: Arc<UnixDatagram>,
     /// The kernel's number for it, which all of its names share.
     pub index: i32,
     /// Its MTU.
@@ -31,23 +34,29 @@ impl Interface {
             return Err(io::Error::from_raw_os_error(libc::ENODEV));
         }
         let name = std::array::from_fn(|at| name.as_bytes().get(at).map_or(0, |&byte| byte as _));
-        let mut interface = Self { name, index: 0, mtu: 0, is_ethernet: false };
+        let socket = Arc::new(UnixDatagram::unbound()?);
+        let mut interface = Self { name, socket, index: 0, mtu: 0, is_ethernet: false };
         // SAFETY: each request fills in the member of the union that is then read.
         unsafe {
             interface.index = interface.ioctl(libc::SIOCGIFINDEX, ZERO)?.ifru_ifindex;
-            interface.mtu = interface.ioctl(libc::SIOCGIFMTU, ZERO)?.ifru_mtu as usize;
             let hardware = interface.ioctl(libc::SIOCGIFHWADDR, ZERO)?.ifru_hwaddr.sa_family;
             interface.is_ethernet = hardware == libc::ARPHRD_ETHER;
         }
+        interface.mtu = interface.present_mtu()?;
         Ok(interface)
     }
 
+    /// Its MTU, now.
+    pub fn present_mtu(&self) -> io::Result<usize> {
+        // SAFETY: the request fills in this member of the union.
+        Ok(unsafe { self.ioctl(libc::SIOCGIFMTU, ZERO)?.ifru_mtu } as usize)
+    }
+
     fn ioctl(&self, request: libc::Ioctl, argument: Argument) -> io::Result<Argument> {
-        let socket = UnixDatagram::unbound()?;
         let mut argument = libc::ifreq { ifr_name: self.name, ifr_ifru: argument };
         // SAFETY: every request made here reads or writes one `ifreq`, and at most a buffer
         // that its caller has put there and that is as long as the request needs.
-        check(unsafe { libc::ioctl(socket.as_raw_fd(), request, &mut argument) })?;
+        check(unsafe { libc::ioctl(self.socket.as_raw_fd(), request, &mut argument) })?;
         Ok(argument.ifr_ifru)
     }
 

@@ -9,8 +9,9 @@ use libc::{SOL_PACKET, SOL_SOCKET, c_int};
 
 use crate::{Interface, check};
 
-/// A receive buffer that holds the longest IP packet, its link headers and a restored tag.
-pub const BUFFER_LEN: usize = 66 * 1024;
+/// A receive buffer that holds a packet of the greatest `gso_max_size`, its link headers and a
+/// restored tag.
+pub const BUFFER_LEN: usize = 514 * 1024;
 
 const ADDRESSES: usize = 12;
 const TAG: usize = 4;
@@ -116,6 +117,11 @@ impl PacketSocket {
         // SAFETY: `IoSlice` is an `iovec`, and the slices outlive the call.
         check(unsafe { libc::writev(self.0.as_raw_fd(), parts.as_ptr().cast(), parts.len() as _) })
             .map(drop)
+    }
+
+    /// Limits the frames that it has sent and that still wait in the interface's queue.
+    pub fn limit_unsent(&self, bytes: u32) -> io::Result<()> {
+        self.set(SOL_SOCKET, libc::SO_SNDBUF, bytes)
     }
 
     /// Whether any frame that it has sent still waits in the interface's queue.

@@ -57,10 +57,10 @@ impl Bridge {
                         true => (&mut **remote, output, Lane::Low),
                         false => (&mut *ingress, output, class.lane),
                     };
-                    self.admit(frame, [input, port], queue, depot)
+                    self.admit(now, frame, [input, port], queue, depot)
                 }),
                 _ => run.for_each(|(&Way { port, .. }, frame)| {
-                    self.admit(frame, [input, port], (ingress, port, class.lane), depot)
+                    self.admit(now, frame, [input, port], (ingress, port, class.lane), depot)
                 }),
             }
         }

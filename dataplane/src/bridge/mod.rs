@@ -3,6 +3,7 @@
 mod burst;
 mod flaps;
 mod loops;
+mod marking;
 mod policy;
 mod rewrite;
 mod table;
@@ -107,6 +108,39 @@ struct Arrival {
     vlan: Vlan,
     /// Less those that are blocked.
     members: Members,
+}
+
+/// A frame that its VOQ had no room for.
+struct Excess {
+    now: Instant,
+    input: PortId,
+    /// The port that it is for, and the VOQ that leads there.
+    port: PortId,
+    output: PortId,
+    lane: Lane,
+    is_flooded: bool,
+}
+
+impl Excess {
+    #[cold]
+    fn keep_or_discard<D: Depot>(
+        self,
+        frame: &[u8],
+        adapter: &mut Ingress<D::Frame>,
+        depot: &mut D,
+    ) {
+        let Self { now, input, port, output, lane, is_flooded } = self;
+        if adapter.is_lossy(output) {
+            depot.discard(port, DropReason::SlowReader, frame);
+        } else if is_flooded && !adapter.can_overflow() {
+            depot.discard(port, DropReason::FloodBacklog, frame);
+        } else {
+            let mut discard = |lost: &[u8]| depot.discard(input, DropReason::QueueFull, lost);
+            if !adapter.overflow(output, lane, frame, now, &mut discard) {
+                discard(frame);
+            }
+        }
+    }
 }
 
 impl Bridge {
@@ -293,7 +327,7 @@ impl Bridge {
         let is_tagged = self.tagged(arrival).contains(port);
         match rewrite::retag(depot, frame, &arrival.header, arrival.vlan, is_tagged) {
             Ok(frame) if frame.as_ref().len() <= self.policy.rules[port].max_frame => {
-                self.admit(frame, [arrival.input, port], queue, depot)
+                self.admit(arrival.now, frame, [arrival.input, port], queue, depot)
             }
             Ok(frame) | Err(frame) => depot.discard(port, DropReason::OutputMtu, frame.as_ref()),
         }
@@ -303,6 +337,7 @@ impl Bridge {
     #[inline(always)]
     fn admit<D: Depot>(
         &self,
+        now: Instant,
         frame: D::Frame,
         ports: [PortId; 2],
         (adapter, output, lane): (&mut Ingress<D::Frame>, PortId, Lane),
@@ -310,7 +345,7 @@ impl Bridge {
     ) {
         let len = frame.as_ref().len();
         if let Err(frame) = adapter.join_express(output, lane, frame, len) {
-            self.queue(frame, ports, adapter, (output, lane), depot);
+            self.queue(now, frame, ports, adapter, (output, lane), depot);
         }
     }
 
@@ -318,6 +353,7 @@ impl Bridge {
     #[inline(never)]
     fn queue<D: Depot>(
         &self,
+        now: Instant,
         mut frame: D::Frame,
         [input, port]: [PortId; 2],
         adapter: &mut Ingress<D::Frame>,
@@ -325,13 +361,12 @@ impl Bridge {
         depot: &mut D,
     ) {
         if adapter.is_congested(output, lane) && self.policy.ecn {
-            let is_marked;
-            (frame, is_marked) = rewrite::mark(depot, frame);
-            depot.ledger()[port].ecn_marks += u64::from(is_marked);
+            frame = rewrite::mark(depot, frame, port);
         }
         let len = frame.as_ref().len();
         if let Err(frame) = adapter.enqueue(output, lane, frame, len) {
-            depot.discard(input, DropReason::QueueFull, frame.as_ref());
+            let excess = Excess { now, input, port, output, lane, is_flooded: false };
+            excess.keep_or_discard(frame.as_ref(), adapter, depot);
         }
     }
 
@@ -370,7 +405,8 @@ impl Bridge {
                     if let Err(copy) =
                         adapter.enqueue_copy(output, lane, depot.share(form), form.as_ref().len())
                     {
-                        depot.discard(port, DropReason::FloodBacklog, copy.as_ref());
+                        let excess = Excess { now, input, port, output, lane, is_flooded: true };
+                        excess.keep_or_discard(copy.as_ref(), adapter, depot);
                     }
                 }
                 Ok(form) | Err(form) => depot.discard(port, DropReason::OutputMtu, form.as_ref()),

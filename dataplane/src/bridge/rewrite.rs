@@ -1,7 +1,9 @@
 //! The two changes that the bridge makes to a frame: its VLAN tag, and its congestion mark.
 
+use control::PortId;
+
 use crate::Depot;
-use crate::ethernet::{ADDRESSES, CUSTOMER_TAG, Header, TAG, Vlan, is_tag};
+use crate::ethernet::{ADDRESSES, CUSTOMER_TAG, Header, MIN_FRAME, TAG, Vlan, is_tag};
 
 const IPV4: u16 = 0x0800;
 const IPV6: u16 = 0x86dd;
@@ -22,7 +24,7 @@ pub(super) fn retag<D: Depot>(
         _ if vlan == Vlan::NONE => Ok(frame),
         (None, false) => Ok(frame),
         (Some(tag), true) if Vlan::new(tag) == vlan => Ok(frame),
-        (Some(_), false) => depot.splice(frame, old, &[]),
+        (Some(_), false) => untag(depot, frame),
         (tag, true) => {
             let tag = tag.unwrap_or((header.priority as u16) << 13) | vlan.number();
             depot.splice(frame, old, [CUSTOMER_TAG, tag].map(u16::to_be_bytes).as_flattened())
@@ -30,14 +32,25 @@ pub(super) fn retag<D: Depot>(
     }
 }
 
-/// Sets Congestion Experienced (RFC 3168), if it is an IP packet whose sender asked for that and
-/// that has no such mark yet. Says whether it did.
+/// A frame that was long enough for a wire stays so.
 #[inline]
-pub(super) fn mark<D: Depot>(depot: &D, frame: D::Frame) -> (D::Frame, bool) {
-    let Some((at, header)) = marked_header(frame.as_ref()) else { return (frame, false) };
-    depot
-        .splice(frame, at..at + header.len(), &header)
-        .map_or_else(|frame| (frame, false), |frame| (frame, true))
+fn untag<D: Depot>(depot: &D, frame: D::Frame) -> Result<D::Frame, D::Frame> {
+    let frame = depot.splice(frame, ADDRESSES..ADDRESSES + TAG, &[])?;
+    let len = frame.as_ref().len();
+    match MIN_FRAME.saturating_sub(len) {
+        missing @ 1..=TAG => depot.splice(frame, len..len, &[0; TAG][..missing]),
+        _ => Ok(frame),
+    }
+}
+
+/// Sets Congestion Experienced (RFC 3168), if it is an IP packet whose sender asked for that and
+/// that has no such mark yet. The mark is counted at `port`.
+#[inline(never)]
+pub(super) fn mark<D: Depot>(depot: &mut D, frame: D::Frame, port: PortId) -> D::Frame {
+    let Some((at, header)) = marked_header(frame.as_ref()) else { return frame };
+    let marked = depot.splice(frame, at..at + header.len(), &header);
+    depot.ledger()[port].ecn_marks += u64::from(marked.is_ok());
+    marked.unwrap_or_else(|frame| frame)
 }
 
 /// Where the IP header is, and what its start becomes.

@@ -90,6 +90,8 @@ pub struct PeerStatus {
     pub is_up: bool,
     /// Whether frames for it are dropped. Just after the start it is neither.
     pub is_unreachable: bool,
+    /// Whether it is heard, and has no session because its file differs.
+    pub is_refused: bool,
     /// Sessions that have ended.
     pub sessions_ended: u64,
     /// Why the last of them did, or why the present one carries nothing.

@@ -10,6 +10,7 @@
 //!
 //! A [`Node`] has all of these for each peer, and is what a driver turns.
 
+mod addresses;
 mod byte_queue;
 mod config;
 mod counters;

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use control::{Instant, PacedArbiter, Pacer, Petitioner, PortSet, Request};
 
+use super::addresses::Addresses;
 use super::config::Tuning;
 use super::peer::Peer;
 use super::source::{Outlets, Permit};
@@ -33,6 +34,7 @@ pub struct Node<F> {
     /// That of a control frame, but for its receiver and epochs.
     header: Header,
     data_vlan: u16,
+    addresses: Addresses,
     entry_bytes_per_frame: usize,
     announcement: Vec<u8>,
     announce_at: Instant,
@@ -106,6 +108,7 @@ impl<F: AsRef<[u8]>> Node<F> {
                 epochs: Default::default(),
             },
             data_vlan: config.data_vlan,
+            addresses: Addresses::default(),
             entry_bytes_per_frame: wire::entry_bytes_per_frame(config.mtu),
             announcement: format!("{name}\n{}", config.terms).into(),
             announce_at: Instant::default(),
@@ -173,6 +176,8 @@ impl<F: AsRef<[u8]>> Node<F> {
             counters.frames_landed += peer.sinks.iter().map(|sink| sink.frames()).sum::<usize>();
             counters.peers[node].is_up = self.proven.contains(node);
             counters.peers[node].is_unreachable = self.unreachable().contains(node);
+            counters.peers[node].is_refused =
+                peer.refused_at.is_some() && !self.reachable.contains(node);
             counters.peers[node].round_trip = peer.sender.round_trip().mean();
         }
         counters.census_corrections = self.petitioner.corrections();
@@ -200,6 +205,11 @@ impl<F: AsRef<[u8]>> Node<F> {
             .chain(own)
             .flatten()
             .fold(self.transmit_deadline(), Instant::min)
+    }
+
+    /// Has it send from the uplink's own address, or with `None` from the usual one.
+    pub fn set_address(&mut self, address: Option<[u8; 6]>) {
+        self.addresses.set(self.me, address);
     }
 
     /// One that has been heard gets about as long as a stream does before it is given up.

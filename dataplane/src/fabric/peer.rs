@@ -96,6 +96,9 @@ impl Channel {
 
 #[derive(Debug)]
 pub(super) struct Peer<F> {
+    pub name: String,
+    /// When it last announced terms that differ, unless it has fallen silent since.
+    pub refused_at: Option<Instant>,
     pub session: Session,
     pub channel: Channel,
     /// Whose grants it follows.
@@ -124,6 +127,8 @@ impl<F: AsRef<[u8]>> Peer<F> {
         };
         let outbox = Vec::with_capacity(OUTBOX_FRAMES * wire::entry_bytes_per_frame(config.mtu));
         Self {
+            name: config.nodes[node.index()].0.clone(),
+            refused_at: None,
             session,
             channel: Channel { outbox, sent: 0, sent_at: Instant::default(), heard: 0 },
             arbiter: None,

@@ -52,6 +52,13 @@ pub fn addressee(frame: &[u8]) -> Option<NodeId> {
     node(*frame.get(5)?).ok()
 }
 
+/// The source address of a frame, unless it is one of those that are made from the fabric's name.
+#[inline]
+pub(super) fn unusual_source(header: &Header, frame: &[u8]) -> Option<[u8; 6]> {
+    let [a, b, c, d] = header.fabric.to_be_bytes();
+    frame.get(6..)?.first_chunk().copied().filter(|source| !source.starts_with(&[0x02, a, b, c, d]))
+}
+
 impl From<TryGetError> for Rejection {
     fn from(_: TryGetError) -> Self {
         Self::Malformed

@@ -43,7 +43,12 @@ pub struct Gateway<F> {
 }
 
 fn dock_config(local: &AdapterConfig) -> AdapterConfig {
-    AdapterConfig { egress_cells: DOCK_CELLS, stall_timeout: Duration::MAX, ..local.for_nodes(2) }
+    AdapterConfig {
+        egress_cells: DOCK_CELLS,
+        slot_cells: DOCK_CELLS,
+        stall_timeout: Duration::MAX,
+        ..local.for_nodes(2)
+    }
 }
 
 impl<F> Gateway<F> {

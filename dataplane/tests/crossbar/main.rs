@@ -1,6 +1,7 @@
 //! The bridge, the adapters and the arbiter together, in virtual time.
 
 mod bridging;
+mod bystanders;
 mod congestion;
 mod guards;
 mod invariants;

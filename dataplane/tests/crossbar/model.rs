@@ -49,6 +49,8 @@ impl Setup {
                 outputs: ports,
                 guests: 0,
                 queue_frames: 256,
+                lossy_frames: 256,
+                slot_cells: Cells(slot_cells),
                 egress_cells,
                 speculation: true,
                 stall_timeout: 5000 * STEP,
@@ -183,6 +185,14 @@ impl Model {
     pub fn step(&mut self, mut appetite: impl FnMut(usize) -> usize) {
         self.now = Instant::from_nanos(self.now.as_nanos() + STEP.as_nanos() as u64);
         let wires = &mut self.wires;
+        for ingress in &mut self.inputs {
+            ingress.refill(|len, _, fill| {
+                let mut bytes = vec![0; len];
+                fill(&mut bytes);
+                Some(bytes.into())
+            });
+            ingress.announce(wires);
+        }
         let mut arrives = || self.rng.f32() >= self.setup.delay;
         while let Some(request) = wires.requests.pop_front_if(|_| arrives()) {
             self.arbiter.handle_request(request);

@@ -144,3 +144,19 @@ fn a_burst_fares_as_its_frames_would_one_by_one() {
         assert!(bursts.total().tx_frames > 1000);
     }
 }
+
+#[test]
+fn a_frame_that_was_long_enough_for_a_wire_is_padded_when_it_loses_its_tag() {
+    let mut setup = Setup::new(2, 32);
+    setup.rules[1].0 = Tagging::Access(Vlan::new(10));
+    let mut model = Model::new(setup);
+    for (len, expected) in [(46, 42), (60, 60), (63, 60), (64, 60), (65, 61)] {
+        let payload = vec![7; len - 16];
+        model.offer(
+            0,
+            [frame(BROADCAST, host(0), &[&[0x81, 0, 0, 10], &payload[..]].concat(), len)],
+        );
+        model.drain();
+        assert_eq!(model.delivered[1].pop(), Some(frame(BROADCAST, host(0), &payload, expected)));
+    }
+}

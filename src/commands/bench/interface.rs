@@ -22,7 +22,7 @@ pub struct Borrowed {
 
 impl Borrowed {
     pub fn new(name: &str, mtu: usize) -> Result<Self> {
-        let attachment = Attachment::prepare(name, mtu)?;
+        let attachment = Attachment::prepare(name, Some(mtu))?;
         let interface = &attachment.interface;
         if interface.mtu < mtu {
             return Err(usage!(

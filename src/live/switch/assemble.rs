@@ -89,7 +89,7 @@ pub fn assemble(config: &Config, placement: &Placement, pools: &Pools) -> io::Re
         Ok(Worker::new(
             config,
             layout,
-            WorkerParts { index, bridge, wiring, far: far.next(), idler },
+            WorkerParts { index, bridge, wiring, far: far.next(), idler, pool: pools.any() },
         ))
     };
     let workers = Wiring::mesh(layout, links)

@@ -31,7 +31,15 @@ enum Device {
 impl Switch {
     /// Takes `wanted` whole, or nothing of it. A port is known by its device, and keeps its
     /// queues and counters. Returns a line for each port that changed.
-    pub fn change(&mut self, wanted: Config) -> Result<Vec<String>> {
+    pub fn change(&mut self, mut wanted: Config) -> Result<Vec<String>> {
+        // A port that follows its interface's MTU has done so as far as it can.
+        for settings in &mut wanted.ports {
+            if let Some((_, seat)) =
+                self.seats().find(|(_, seat)| seat.settings.starts_like(settings))
+            {
+                *settings = settings.following(seat.settings.mtu());
+            }
+        }
         self.config.check_change(&wanted)?;
         self.pools.size.check_room(&wanted, &self.commons.layout.adapters)?;
         let moves = self.plan_moves(&wanted)?;

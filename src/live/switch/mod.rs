@@ -124,7 +124,7 @@ impl Switch {
         }
     }
 
-    /// Call it a few times a second.
+    /// Call it a few times a second, from the thread that started DPDK.
     pub fn tend(&mut self) -> Result<Status> {
         self.crew.check()?;
         let (now, Memory { table, loops, .. }) = (self.commons.clock.now(), &*self.commons.memory);
@@ -138,8 +138,13 @@ impl Switch {
             let ends = loops.through(port).map(|found| found.partner).into_iter().chain([port]);
             ends.for_each(|end| self.forget_learnt(end));
         }
-        let status = self.status();
-        self.reconnect().and(status)
+        self.pools
+            .eal
+            .tend()
+            .map_err(|error| failure!("cannot run the drivers' timers: {error}"))?;
+        let status = self.status()?;
+        self.watch_pauses(&status);
+        self.reconnect().map(|()| status)
     }
 
     /// The next announcement of a node that disagrees: its name and its terms, a line for each.

@@ -5,29 +5,43 @@ use std::time::Duration;
 
 use control::{Instant, PortId};
 use dataplane::bridge::Location;
+use dataplane::flow_control::FlowControl;
 use dpdk::Losses;
 
 use super::Switch;
 use crate::config::{Device, Idle, PortSettings};
 use crate::error::Result;
-use crate::live::plan::{Carrier, Plan};
+use crate::live::link::Condition;
+use crate::live::plan::{Carrier, OpenPort, Plan};
 use crate::live::port::Ends;
 use crate::live::worker::{Share, Worker};
-use crate::live::{CheckedPorts, Link, Port, PortStatus, Report};
+use crate::live::{CheckedPorts, HoldsBy, Link, Port, PortStatus, Report, Status};
 
 /// Time for a handshake that is under way to end.
 const RECONNECT_PERIOD: Duration = Duration::from_millis(250);
+/// A sender does not obey pauses if its NIC has lost frames while it was held, in so many of
+/// [`Switch::tend`]'s periods running. Fewer may only mean that the worker was late.
+const OVERRUNS_OF_A_DEAF_SENDER: u32 = 5;
 
 pub struct Seat {
     pub settings: Arc<PortSettings>,
     /// Unless its device was closed, and could not be opened again.
     pub link: Option<Link>,
     pub is_enabled: bool,
-    carrier: Carrier,
+    condition: Condition,
+    overruns: Overruns,
     link_changes: u64,
     reconnect_at: Instant,
     /// Of the devices that it has had before.
     past_losses: Losses,
+}
+
+/// Since its link last came up.
+#[derive(Default)]
+struct Overruns {
+    periods: u32,
+    ring_full: u64,
+    held_for: Duration,
 }
 
 impl Seat {
@@ -37,11 +51,41 @@ impl Seat {
             settings: Arc::new(settings.clone()),
             link,
             is_enabled: true,
-            carrier: Carrier::Down,
+            condition: Condition {
+                carrier: Carrier::Down,
+                holds_by: HoldsBy::Nothing,
+                interface_mtu: None,
+            },
+            overruns: Overruns::default(),
             link_changes,
             reconnect_at,
             past_losses,
         }
+    }
+
+    fn ignores_pauses(&self) -> bool {
+        self.overruns.periods >= OVERRUNS_OF_A_DEAF_SENDER
+    }
+
+    /// Asks its device. Says whether the workers must be told.
+    fn observe(&mut self, max_mtu: usize) -> bool {
+        let mut now = match &mut self.link {
+            Some(link) => link.condition(self.settings.flow_control()),
+            None => Condition { carrier: Carrier::Down, ..self.condition },
+        };
+        if now.carrier != self.condition.carrier {
+            self.overruns.periods = 0;
+        }
+        if self.settings.is_inner() {
+            now.holds_by = HoldsBy::Backpressure;
+        } else if self.ignores_pauses() {
+            now.holds_by = HoldsBy::Nothing;
+        }
+        let followed = now.interface_mtu.map(|mtu| self.settings.following(mtu.min(max_mtu)));
+        let followed = followed.filter(|followed| followed.mtu() != self.settings.mtu());
+        let has_changed = std::mem::replace(&mut self.condition, now) != now || followed.is_some();
+        followed.into_iter().for_each(|followed| self.settings = Arc::new(followed));
+        has_changed
     }
 
     fn losses(&self) -> Losses {
@@ -66,7 +110,10 @@ impl Switch {
             id,
             settings: seat.settings.clone(),
             facts: seat.link.as_ref().map(|link| link.facts.clone()).unwrap_or_default(),
-            carrier: seat.carrier,
+            carrier: seat.condition.carrier,
+            holds_by: seat.condition.holds_by,
+            ignores_pauses: seat.ignores_pauses(),
+            interface_mtu: seat.condition.interface_mtu,
             link_changes: seat.link_changes,
             is_enabled: seat.is_enabled,
             is_stalled: report.stalled.contains(id),
@@ -83,7 +130,15 @@ impl Switch {
         let plan = Plan::new(
             &self.config,
             &self.commons.layout,
-            open.map(|(port, seat)| (port, &*seat.settings, seat.carrier)),
+            open.map(|(id, Seat { settings, link, condition, .. })| OpenPort {
+                id,
+                settings,
+                carrier: condition.carrier,
+                holds_by: condition.holds_by,
+                flow_control: link.as_ref().map_or(FlowControl::Off, |link| {
+                    link.capabilities.flow_control(settings.flow_control())
+                }),
+            }),
         );
         let plan = Arc::new(plan);
         let follow = |_| {
@@ -118,9 +173,10 @@ impl Switch {
     /// Its link is looked at, and must be published.
     pub(super) fn install(&mut self, port: PortId, device: Port) -> Option<Ends> {
         let reconnect_at = self.commons.clock.now() + RECONNECT_PERIOD;
+        let max_mtu = self.pools.size.max_mtu();
         let seat = self.seat(port);
-        (seat.carrier, seat.reconnect_at) = (device.link.carrier(), reconnect_at);
-        seat.link = Some(device.link);
+        (seat.link, seat.reconnect_at) = (Some(device.link), reconnect_at);
+        seat.observe(max_mtu);
         device.ends
     }
 
@@ -147,41 +203,78 @@ impl Switch {
     }
 
     pub(super) fn watch_links(&mut self) -> Result<()> {
-        let carrier = |seat: &Seat| seat.link.as_ref().map_or(Carrier::Down, Link::carrier);
-        let seen = self.seats().map(|(port, seat)| (port, seat.carrier, carrier(seat)));
-        let changes: Vec<_> = seen.filter(|(_, before, now)| before != now).collect();
-        for &(port, _, carrier) in &changes {
+        let (max_mtu, mut has_changed) = (self.pools.size.max_mtu(), false);
+        for port in self.seats().map(|(port, _)| port).collect::<Vec<_>>() {
             let seat = self.seat(port);
-            (seat.carrier, seat.link_changes) = (carrier, seat.link_changes + 1);
-            if carrier == Carrier::Down {
-                self.forget_learnt(port);
+            let before = seat.condition.carrier;
+            has_changed |= seat.observe(max_mtu);
+            if seat.condition.carrier != before {
+                seat.link_changes += 1;
+                if seat.condition.carrier == Carrier::Down {
+                    self.forget_learnt(port);
+                }
             }
         }
-        if changes.is_empty() { Ok(()) } else { self.publish() }
+        if has_changed { self.publish() } else { Ok(()) }
     }
 
-    /// Starts again each memif client that has no server, and attaches to each interface that has
-    /// been made anew, as when a container restarts.
+    /// Leaving a NIC unread saves nothing if its sender does not obey pauses.
+    pub(super) fn watch_pauses(&mut self, status: &Status) {
+        let is_paused = |port: &&PortStatus| {
+            matches!(port.holds_by, HoldsBy::Pause | HoldsBy::Pfc | HoldsBy::NicPause)
+        };
+        for port in status.ports.iter().filter(is_paused) {
+            let (ring_full, held_for) = (port.losses.ring_full, status.held_for(port.id));
+            let overruns = &mut self.seat(port.id).overruns;
+            let has_overrun = ring_full > overruns.ring_full && held_for > overruns.held_for;
+            *overruns = Overruns {
+                periods: if has_overrun { overruns.periods + 1 } else { 0 },
+                ring_full,
+                held_for,
+            };
+        }
+    }
+
+    /// Starts again each memif client that has no server. Opens again each NIC that has been reset,
+    /// and each interface that has been made anew, as when a container restarts.
     pub(super) fn reconnect(&mut self) -> Result<()> {
         let now = self.commons.clock.now();
-        let due = self
-            .seats()
-            .filter(|(_, seat)| seat.carrier == Carrier::Down && seat.reconnect_at <= now);
+        let due = self.seats().filter(|(_, seat)| {
+            seat.condition.carrier == Carrier::Down && seat.reconnect_at <= now
+        });
         for port in due.map(|(port, _)| port).collect::<Vec<_>>() {
             let seat = self.seat(port);
             seat.reconnect_at = now + RECONNECT_PERIOD;
-            if matches!(seat.settings.device, Device::Interface(_))
-                && seat.link.as_ref().is_none_or(Link::is_gone)
-            {
-                if seat.link.is_some() {
-                    self.close(port)?;
-                }
-                if self.open_again(port).is_ok() {
-                    self.seat(port).link_changes += 1;
-                }
+            let is_closed =
+                seat.link.is_none() && !matches!(seat.settings.device, Device::Virtual(_));
+            if is_closed || seat.link.as_ref().is_some_and(Link::is_gone) {
+                self.revive(port)?;
             } else if seat.settings.device.is_memif_client() {
                 self.restart(port)?;
             }
+        }
+        Ok(())
+    }
+
+    /// Probing a NIC again does what `rte_eth_dev_reset` would, which not every such driver has.
+    fn revive(&mut self, port: PortId) -> Result<()> {
+        let seat = self.seat(port);
+        let (settings, is_open) = (seat.settings.clone(), seat.link.is_some());
+        let is_nic = !matches!(settings.device, Device::Interface(_));
+        if is_open {
+            if is_nic {
+                tracing::warn!("{settings}: its device has been reset, and is started again");
+            }
+            self.close(port)?;
+        }
+        match self.open_again(port) {
+            Ok(()) => {
+                let seat = self.seat(port);
+                seat.link_changes += u64::from(seat.condition.carrier != Carrier::Down);
+            }
+            Err(error) if is_nic => tracing::warn!("{error}"),
+            // An interface that is not there yet shows as a port without a link.
+            Err(_) => {}
         }
         Ok(())
     }
@@ -190,7 +283,8 @@ impl Switch {
         if self.seat(port).link.as_ref().is_some_and(Link::is_in_use) {
             self.plug(port, None)?;
         }
-        match self.seat(port).link.as_mut().map(Link::start) {
+        let Seat { link, settings, .. } = self.seat(port);
+        match link.as_mut().map(|link| link.start(settings)) {
             Some(Ok(ends)) => self.plug(port, ends),
             _ => Ok(()),
         }

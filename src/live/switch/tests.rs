@@ -6,10 +6,10 @@ use dpdk::{Device, PortConfig, Queues};
 use super::*;
 use crate::config::{Bounded, PortSettings};
 use crate::host::{Cpus, start_dpdk};
-use crate::live::Footprint;
-use crate::live::plan::{Carrier, Plan};
+use crate::live::plan::{Carrier, OpenPort, Plan};
 use crate::live::tap::Kind;
 use crate::live::worker::Share;
+use crate::live::{Footprint, HoldsBy};
 use crate::traffic::address;
 
 const PORTS: usize = 4;
@@ -46,7 +46,13 @@ fn forwarding_allocates_nothing() {
     let plan = Plan::new(
         &config,
         &layout,
-        ports().map(|(port, settings)| (port, settings, Carrier::Up(None))),
+        ports().map(|(id, settings)| OpenPort {
+            id,
+            settings,
+            carrier: Carrier::Up(None),
+            holds_by: if id.index() == 3 { HoldsBy::Nothing } else { HoldsBy::Ring },
+            flow_control: settings.flow_control(),
+        }),
     );
     let filter = Filter {
         ports: layout.outputs(),

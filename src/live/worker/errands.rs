@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use control::{Instant, Lane, Lanes, PortId};
 use dataplane::bridge::Policy;
-use dataplane::flow_control::{FlowControl, Pauses};
+use dataplane::flow_control::Pauses;
 use dataplane::network::Router;
 use dataplane::{Account, WhenFull};
 use dpdk::Mbuf;
@@ -27,16 +27,18 @@ impl Worker {
     pub fn follow(&mut self, plan: &Plan) -> Arc<Policy> {
         for inlet in &mut self.inlets {
             let Some(port) = plan.ports[inlet.port] else { continue };
-            inlet
-                .remote
-                .iter_mut()
-                .chain([&mut inlet.ingress])
-                .for_each(|ingress| ingress.configure(port.when_full, &plan.adapters));
-            let sends_pauses =
-                port.cable.flow_control != FlowControl::Off && port.when_full == WhenFull::Pause;
-            inlet.headroom = sends_pauses.then(|| port.cable.headroom());
+            for ingress in inlet.remote.iter_mut().chain([&mut inlet.ingress]) {
+                ingress.configure(port.when_full, &plan.adapters);
+                ingress.resize_overflow(port.overflow_bytes);
+            }
+            inlet.headroom = port.sends_pauses.then(|| port.cable.headroom());
         }
         self.guests.iter_mut().for_each(|guest| guest.configure(WhenFull::Pause, &plan.adapters));
+        for ingress in
+            self.inlets.iter_mut().map(|inlet| &mut inlet.ingress).chain(&mut self.guests)
+        {
+            ingress.set_lossy_outputs(plan.lossy);
+        }
         for (outlet, egress) in self.outlets.iter_mut().zip(&mut self.wiring.outputs) {
             let (before, now) = (outlet.plan, plan.ports[outlet.port]);
             outlet.plan = now;
@@ -69,7 +71,12 @@ impl Worker {
             old.receivers.extend(std::mem::replace(receiver, receivers.next()))
         };
         if let Some(index) = cable {
-            if let Some(cable) = self.uplink().map(|uplink| &mut uplink.cables()[index]) {
+            if let Some(uplink) = self.uplink() {
+                uplink.set_address(
+                    index,
+                    share.transmitter.as_ref().and_then(Transmitter::own_address),
+                );
+                let cable = &mut uplink.cables()[index];
                 exchange(&mut cable.receiver);
                 old.transmitter = std::mem::replace(&mut cable.transmitter, share.transmitter);
             }

@@ -12,7 +12,7 @@ use dataplane::bridge::Bridge;
 use dataplane::fabric::Permit;
 use dataplane::flow_control::Pauses;
 use dataplane::{BURST, Ingress, WhenFull};
-use dpdk::{Mbuf, Poller};
+use dpdk::{Mbuf, Poller, Pool};
 
 pub use self::errands::Share;
 use super::arbiter::most_grants;
@@ -25,7 +25,7 @@ use super::uplink::{self, FarLink, Outbound, Uplink};
 use super::wiring::Wiring;
 use crate::config::Config;
 
-/// A port without an alarm waits this long at most, and so does a timer. In a virtual machine
+/// A virtual port without an alarm waits this long at most, and so does a timer. In a virtual machine
 /// each waking can cost 40 us.
 const LONGEST_SLEEP: Duration = Duration::from_millis(2);
 
@@ -78,6 +78,11 @@ pub struct Worker {
     books: Books,
     idler: Idler,
     is_armed: bool,
+    /// Whether every port can do without it, or wake it, while it is armed.
+    may_sleep: bool,
+    /// Whether any of its inputs has frames in its overflow buffer, and where they get buffers again.
+    has_overflowed: bool,
+    pool: Pool,
 }
 
 /// The input of the local crossbar that is at `place`.
@@ -93,6 +98,11 @@ fn input<'a>(
     }
 }
 
+#[inline]
+fn arrival(frame: &Mbuf) -> Instant {
+    Instant::from_nanos(frame.stamp())
+}
+
 /// What a worker is made of, besides what follows from the settings.
 pub struct WorkerParts {
     pub index: usize,
@@ -100,12 +110,13 @@ pub struct WorkerParts {
     pub wiring: Wiring,
     pub far: Option<FarLink>,
     pub idler: Idler,
+    pub pool: Pool,
 }
 
 impl Worker {
     /// It has no ports until they are plugged in.
     pub fn new(config: &Config, layout: &Layout, parts: WorkerParts) -> Self {
-        let (WorkerParts { index, bridge, wiring, far, idler }, adapters) =
+        let (WorkerParts { index, bridge, wiring, far, idler, pool }, adapters) =
             (parts, &layout.adapters);
         let inlet = |(input, port)| Inlet {
             port,
@@ -145,6 +156,9 @@ impl Worker {
             books: Books::new(layout.inputs_of(index).count() * 2 * adapters.egress_frames()),
             idler,
             is_armed: false,
+            may_sleep: false,
+            has_overflowed: false,
+            pool,
         }
     }
 
@@ -161,8 +175,11 @@ impl Worker {
     #[inline]
     pub fn pass(&mut self, poller: &Poller, now: Instant) {
         let received = self.is_receiving && self.receive(poller, now);
+        if self.has_overflowed {
+            self.refill();
+        }
         let exchanged = self.exchange(poller, now);
-        let granted = self.send_granted();
+        let granted = self.send_granted(now);
         let mailed = self.collect_mail();
         self.wiring.flush();
         self.send_own_frames(poller, now);
@@ -177,7 +194,7 @@ impl Worker {
     #[inline]
     pub fn rest(&mut self, now: Instant) {
         let is_sleepy = self.idler.after_pass(self.was_busy, now);
-        if is_sleepy && !self.is_empty() {
+        if is_sleepy && (!self.is_empty() || (self.is_armed && !self.may_sleep)) {
             std::thread::yield_now();
         } else if is_sleepy != self.is_armed {
             self.arm(is_sleepy);
@@ -203,7 +220,8 @@ impl Worker {
             self.far.as_mut().and_then(FarLink::uplink).into_iter().flat_map(Uplink::cables);
         let uplink = cables.filter_map(|cable| cable.receiver.as_mut());
         let receivers = self.inlets.iter_mut().filter_map(|inlet| inlet.receiver.as_mut());
-        receivers.chain(uplink).for_each(|receiver| receiver.arm(is_armed));
+        self.may_sleep =
+            receivers.chain(uplink).fold(true, |all, receiver| receiver.arm(is_armed) & all);
     }
 
     /// Takes frames from the other switches, and gives them those that there is room for.
@@ -220,18 +238,24 @@ impl Worker {
         was_busy |= !self.permits.is_empty();
         for permit in self.permits.drain(..) {
             let remote = &mut self.inlets[self.wiring.place(permit.input())].remote;
-            permit.apply(remote.as_mut().expect("with an uplink every queue has one"), far);
+            permit.apply(
+                remote.as_mut().expect("with an uplink every queue has one"),
+                &mut self.bridge.marking(now, far, true, &mut self.books, arrival),
+            );
         }
         far.flush();
         was_busy
     }
 
     #[inline]
-    fn send_granted(&mut self) -> bool {
+    fn send_granted(&mut self, now: Instant) -> bool {
         let was_busy = self.wiring.arbiter.poll_grants(&mut self.grants);
         for grant in self.grants.drain(..) {
-            input(&mut self.inlets, &mut self.guests, self.wiring.place(grant.input))
-                .handle_grant(grant, &mut self.wiring);
+            let input = input(&mut self.inlets, &mut self.guests, self.wiring.place(grant.input));
+            input.handle_grant(
+                grant,
+                &mut self.bridge.marking(now, &mut self.wiring, false, &mut self.books, arrival),
+            );
         }
         was_busy
     }

@@ -23,16 +23,15 @@ const IDLE_POLLS: usize = 32;
 /// Notes when the frames came, rejects any that is not whole, and returns their bytes on a wire.
 #[inline]
 fn stamp(burst: &mut Vec<Mbuf>, port: PortId, books: &mut Books) -> usize {
-    // A driver chains buffers only for a frame that is longer than any MTU here.
-    let is_chained = |frame: &Mbuf| frame.frame_len() != frame.as_ref().len();
     let (now, mut bytes, mut has_chained) = (books.now.as_nanos(), 0, false);
     for frame in &*burst {
         bytes += frame.frame_len().max(MIN_FRAME);
-        has_chained |= is_chained(frame);
+        has_chained |= !frame.is_whole();
         frame.set_stamp(now);
     }
     if has_chained {
-        for frame in burst.extract_if(.., |frame| is_chained(frame)) {
+        // Some drivers use less of a buffer than it has. One that fits no buffer is over every MTU.
+        for frame in burst.extract_if(.., |frame| !frame.is_whole() && !frame.linearize()) {
             books.reject(port, DropReason::Oversized, frame.frame_len(), frame.as_ref());
         }
     }
@@ -113,14 +112,37 @@ impl Worker {
             }
         }
         ingress.announce(&mut self.wiring);
-        if let (Some(remote), Some(far)) = (remote, &mut self.far) {
+        if let (Some(remote), Some(far)) = (&mut *remote, &mut self.far) {
             remote.announce(far);
         }
+        self.has_overflowed |=
+            ingress.has_overflowed() || remote.as_ref().is_some_and(Ingress::has_overflowed);
         let pressure = if is_held { Lanes::ALL } else { inlet.pressure_of_queues() };
         if std::mem::replace(&mut inlet.pressure, pressure) != pressure {
             self.wiring.signals.set_pressure(inlet.ingress.port(), pressure);
         }
         frames
+    }
+}
+
+impl Worker {
+    /// Moves frames from the overflow buffers into the VOQs, whether or not their ports are still read.
+    #[cold]
+    pub(super) fn refill(&mut self) {
+        let restore = |len, arrival: Instant, fill: &mut dyn FnMut(&mut [u8])| {
+            self.pool.alloc(len, fill).inspect(|frame| frame.set_stamp(arrival.as_nanos()))
+        };
+        self.has_overflowed = false;
+        for Inlet { ingress, remote, .. } in &mut self.inlets {
+            ingress.refill(restore);
+            ingress.announce(&mut self.wiring);
+            self.has_overflowed |= ingress.has_overflowed();
+            if let (Some(remote), Some(far)) = (remote, &mut self.far) {
+                remote.refill(restore);
+                remote.announce(far);
+                self.has_overflowed |= remote.has_overflowed();
+            }
+        }
     }
 }
 

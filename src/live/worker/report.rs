@@ -31,7 +31,7 @@ impl Worker {
             report.stalled.set(outlet.port, egress.is_stalled());
             report.owned.insert(outlet.port);
             let output = &mut report.outputs[outlet.port];
-            output.frames = egress.queued();
+            (output.frames, output.window) = (egress.queued(), egress.window());
             if let Some(pauses) = &outlet.pauses {
                 (output.paused, output.pauses) =
                     (pauses.paused(self.books.now), [pauses.received, pauses.sent]);

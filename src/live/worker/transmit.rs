@@ -5,6 +5,7 @@ use dataplane::{Depot, DropReason};
 use dpdk::Poller;
 
 use super::{Outlet, Worker, input};
+use crate::live::port::Sent;
 use crate::live::tap::Event;
 
 impl Worker {
@@ -20,9 +21,9 @@ impl Worker {
         }
         for Outlet { port, queues, transmitter, pauses, .. } in &mut self.outlets {
             let mut send = |frame: &[u8]| {
-                let is_sent = transmitter
-                    .as_mut()
-                    .is_some_and(|transmitter| transmitter.send_own(poller, frame));
+                let is_sent = transmitter.as_mut().is_some_and(|transmitter| {
+                    matches!(transmitter.send(poller, frame), Sent::Yes)
+                });
                 if is_sent {
                     self.books.witness(*port, Event::Sent, frame);
                 }
@@ -51,7 +52,7 @@ impl Worker {
             if egress.is_idle() {
                 continue;
             }
-            let queued = egress.queued();
+            let (queued, window) = (egress.queued(), egress.window());
             let pauses = pauses.as_ref().filter(|_| self.pausing.contains(port) && plan.is_some());
             egress.transmit(
                 now,
@@ -61,6 +62,7 @@ impl Worker {
                         books.discard(port, DropReason::PortDown, frame.as_ref())
                     }),
                     (Some(_), Some(transmitter)) => {
+                        transmitter.follow(window);
                         transmitter.transmit(poller, port, queue, books)
                     }
                     (Some(_), None) => {}

@@ -15,7 +15,7 @@ use crate::traffic::{Destination, Probe, fairness};
 pub(super) struct Books {
     /// Frames that it cannot account for.
     pub imbalance: i64,
-    /// Dropped because the file says so: at a full queue or a stalled port, and of a lagging flood.
+    /// Dropped because the file says so: at a full queue or a slow or stalled port, and of a lagging flood.
     pub shed: u64,
     pub shed_copies: u64,
     pub sessions_ended: u64,

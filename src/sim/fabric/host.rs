@@ -11,7 +11,7 @@ use dataplane::{Account, BURST, Crossbar, DropReason, Egress, Ingress, Ledger, T
 use super::Frame;
 use super::checker::Checker;
 use super::station::Station;
-use crate::config::Config;
+use crate::config::{Config, WhenSlow};
 
 /// The frames that the uplink's receive ring holds.
 const RING: usize = 1024;
@@ -62,15 +62,18 @@ impl Host {
         let queues = (adapters.outputs..adapters.ports - adapters.guests).map(PortId::new);
         let inputs =
             inputs.chain(queues.map(|queue| Ingress::new(queue, WhenFull::Pause, &adapters)));
-        let mut policy = Policy::new(PortId::new(adapters.outputs));
+        let mut inputs: Vec<_> = inputs.chain(Ingress::guests(&adapters)).collect();
+        let (mut policy, mut lossy) = (Policy::new(PortId::new(adapters.outputs)), PortSet::EMPTY);
         for (index, port) in config.ports.iter().enumerate() {
             let rules = PortRules { max_frame: port.max_frame(), ..PortRules::default() };
             policy.add(PortId::new(index), &Tagging::Transparent, rules);
+            lossy.set(PortId::new(index), port.when_slow == WhenSlow::Drop);
         }
+        inputs.iter_mut().for_each(|input| input.set_lossy_outputs(lossy));
         let memory = Memory::new(config.bridge.addresses.0.min(1024), config.bridge.ageing.0, seed);
         Self {
             bridge: Bridge::new(Arc::new(memory), Arc::new(policy)),
-            inputs: inputs.chain(Ingress::guests(&adapters)).collect(),
+            inputs,
             first_guest: adapters.ports - adapters.guests,
             remotes: ports()
                 .map(|(port, when_full)| {

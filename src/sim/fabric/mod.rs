@@ -153,7 +153,10 @@ impl<'a> World<'a> {
         let (account, held, counters) = host.books();
         self.checker.note_books(checker::Books {
             imbalance: account.balance() - held as i64,
-            shed: account.dropped(DropReason::QueueFull) + account.dropped(DropReason::Stalled),
+            shed: [DropReason::QueueFull, DropReason::Stalled, DropReason::SlowReader]
+                .map(|why| account.dropped(why))
+                .iter()
+                .sum(),
             shed_copies: account.dropped(DropReason::FloodBacklog),
             sessions_ended: counters.peers.iter().map(|peer| peer.sessions_ended).sum(),
             cut_off: account.dropped(DropReason::Unreachable)

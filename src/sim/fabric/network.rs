@@ -87,7 +87,7 @@ impl<'a> Network<'a> {
         }
         let others = PortSet::first(self.uplinks.len()).without(from);
         let frame = Frame::from(frame);
-        for to in wire::addressee(&frame).map_or(others, |to| PortSet::from_iter([to])) {
+        for to in wire::addressee(&frame).map_or(others, |to| PortSet::from_iter([to]) & others) {
             self.schedule(leaves, Event::AtSwitch { from, to }, frame.clone());
         }
     }

@@ -2,6 +2,7 @@
 //! Everything here panics when it fails, and cleans up when it is dropped.
 
 mod fabric;
+mod fake_nic;
 mod guest;
 mod jobs;
 mod machine;
@@ -16,7 +17,8 @@ mod replay;
 mod switch;
 
 pub use fabric::{Edge, Fabric, ShallowLink};
-pub use guest::Guest;
+pub use fake_nic::{FakeBus, FakeNic};
+pub use guest::{Guest, Machine, Nic};
 pub use jobs::scattered_jobs;
 pub use machine::{Exclusive, assert_refused, cpus, has, run, wait_for};
 pub use memif::{MemifRig, PATIENCE, RawRig, run_until};

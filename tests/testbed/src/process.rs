@@ -18,10 +18,23 @@ pub struct Process {
 impl Process {
     /// Starts `command`.
     pub fn spawn(command: &mut Command) -> Self {
+        Self::start(command, None)
+    }
+
+    /// Starts `command`, whose standard error is not kept.
+    pub fn spawn_logging_to(command: &mut Command, log: Stdio) -> Self {
+        Self::start(command, Some(log))
+    }
+
+    fn start(command: &mut Command, log: Option<Stdio>) -> Self {
         let directory = tempdir().unwrap();
         let [stdout, stderr] =
             ["stdout", "stderr"].map(|name| File::create(directory.path().join(name)).unwrap());
-        let child = command.stdin(Stdio::piped()).stdout(stdout).stderr(stderr).spawn();
+        let child = command
+            .stdin(Stdio::piped())
+            .stdout(stdout)
+            .stderr(log.unwrap_or(stderr.into()))
+            .spawn();
         Self { child: child.unwrap_or_else(|error| panic!("{command:?}: {error}")), directory }
     }
 

@@ -36,10 +36,16 @@ pub fn frame(from: usize, to: Option<usize>, rest: &[u8], len: usize) -> Vec<u8>
 impl RawPort {
     /// Starts a device of `driver`, such as `net_memif`.
     pub fn open(driver: &str, arguments: &str) -> Self {
+        Self::with_queues(driver, arguments, 1)
+    }
+
+    /// The same with several receive queues, of which only the first is read.
+    pub fn with_queues(driver: &str, arguments: &str, rx_queues: u16) -> Self {
         let (eal, pool) = *DPDK;
         let device =
             Device::open(eal, &format!("{driver}{},{arguments}", unused_number())).unwrap();
-        let mut port = device.configure(PortConfig::plain(pool)).unwrap();
+        let mut port =
+            device.configure(PortConfig { rx_queues, ..PortConfig::plain(pool) }).unwrap();
         Self { queues: port.start().unwrap(), port, poller: poller() }
     }
 

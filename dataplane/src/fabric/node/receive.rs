@@ -17,13 +17,25 @@ impl<F: AsRef<[u8]>> Node<F> {
             let checked = self.check(&header, body);
             if let (Err(Rejection::Disagrees), Body::Announcement(text)) = (checked, body) {
                 dissent = Some(text);
+                self.note_refusal(now, text);
             }
-            checked.and_then(|()| self.accept(now, &header, body, frame.len()))
+            checked.and_then(|()| self.accept(now, &header, body, frame.len()))?;
+            self.addresses.set(header.from, wire::unusual_source(&header, frame));
+            Ok(())
         });
         if let Err(why) = outcome {
             self.counters.rejected[why as usize] += 1;
         }
         dissent
+    }
+
+    /// The node goes by the name in its `announcement`, since its number may be one of the differences.
+    #[cold]
+    fn note_refusal(&mut self, now: Instant, announcement: &[u8]) {
+        let name = announcement.split(|&byte| byte == b'\n').next();
+        for peer in self.peers.iter_mut().filter(|peer| Some(peer.name.as_bytes()) == name) {
+            peer.refused_at = Some(now);
+        }
     }
 
     #[inline]

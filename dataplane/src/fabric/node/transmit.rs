@@ -92,7 +92,7 @@ impl<F: AsRef<[u8]>> Node<F> {
                     ..self.header
                 };
                 wire::emit(&header, Body::Data { first, stamp, cells: scratch }, frame);
-                send(frame);
+                send(self.addresses.apply(self.me, frame));
                 access.spend(cells, mode);
                 uplink.spend(now, tuning.line.time_for(cells));
                 counters.cells[mode as usize] += u64::from(cells.0);
@@ -143,8 +143,11 @@ impl<F: AsRef<[u8]>> Node<F> {
     fn send_control(&mut self, now: Instant, send: &mut impl FnMut(&[u8])) {
         if self.announce_at <= now {
             self.announce_at = now + ANNOUNCE_PERIOD;
+            for peer in &mut self.peers {
+                peer.refused_at.take_if(|at| now.since(*at) > 2 * ANNOUNCE_PERIOD);
+            }
             wire::emit(&self.header, Body::Announcement(&self.announcement), &mut self.frame);
-            send(&self.frame);
+            send(self.addresses.apply(self.me, &mut self.frame));
             self.counters.control_bytes += self.frame.len() as u64;
         }
         let addressees = self.addressees();
@@ -191,7 +194,7 @@ impl<F: AsRef<[u8]>> Node<F> {
                 entries,
             };
             wire::emit(&header, body, &mut self.frame);
-            send(&self.frame);
+            send(self.addresses.apply(self.me, &mut self.frame));
             self.counters.control_bytes += self.frame.len() as u64;
             if !entries.is_empty() {
                 self.uplink.spend(now, self.tuning.line.time_for_bytes(self.frame.len() + FRAMING));
