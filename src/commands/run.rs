@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -22,6 +22,8 @@ use crate::live::{CheckedPorts, Footprint, Handle, Pools, Switch};
 use crate::metrics::MetricsServer;
 
 const TENDING_PERIOD: Duration = Duration::from_millis(100);
+/// For a NIC that does not report its link. What it is given between a cut and the next look is lost.
+const LINK_PERIOD: Duration = Duration::from_millis(5);
 
 #[derive(Clone, clap::Args)]
 pub struct Arguments {
@@ -117,11 +119,21 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         let mut journal = Journal::new(switch.with(Switch::tend)?);
         info!("ready: {}; {placement}", config.devices().map(PortSettings::name).join(", "));
         _ = notify(&[NotifyState::Ready]);
+        let mut tend_at = Instant::now() + TENDING_PERIOD;
         loop {
-            match signals.recv_timeout(TENDING_PERIOD) {
+            let is_watching = switch.with(|switch| Ok(switch.has_silent_links()))?;
+            match signals.recv_deadline(if is_watching {
+                Instant::now() + LINK_PERIOD
+            } else {
+                tend_at
+            }) {
                 Ok(SIGHUP) if arguments.config.is_some() => _ = admin::reload(&switch, &reload),
                 Ok(_) => return Ok(()),
-                Err(_) => tend(&switch, &mut journal)?,
+                Err(_) if Instant::now() < tend_at => switch.with(Switch::watch_links)?,
+                Err(_) => {
+                    tend(&switch, &mut journal)?;
+                    tend_at = Instant::now() + TENDING_PERIOD;
+                }
             }
         }
     };

@@ -133,7 +133,8 @@ const DRIVERS: &[(&str, Capabilities)] = &[
     ("net_ena", VIRTUAL_FUNCTION),
     ("net_mana", VIRTUAL_FUNCTION),
     ("net_virtio", PARAVIRTUAL),
-    ("net_vmxnet3", PARAVIRTUAL),
+    // Under QEMU its link interrupt never comes, and DPDK does not read a link that should have one.
+    ("net_vmxnet3", Capabilities { has_link_interrupt: false, ..PARAVIRTUAL }),
     ("net_memif", RING),
     ("net_vhost", RING),
     ("net_virtio_user", RING),

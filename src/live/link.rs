@@ -244,6 +244,11 @@ impl Link {
         matches!(&self.driver, Driver::Dpdk(dpdk) if dpdk.port.is_in_use())
     }
 
+    /// Whether it is a NIC that is given frames until someone looks, and finds its link gone.
+    pub(super) fn needs_watching(&self) -> bool {
+        matches!(&self.driver, Driver::Dpdk(dpdk) if dpdk.is_pci && !dpdk.port.has_link_interrupt())
+    }
+
     /// Whether it must be closed and opened again: a Linux interface that has been deleted or
     /// renamed, or a NIC that has been reset.
     pub(super) fn is_gone(&self) -> bool {

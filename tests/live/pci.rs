@@ -179,7 +179,7 @@ fn pull_cable(guest: &mut Guest, hosts: &[Namespace; 2], nic: usize) {
     const FRAMES: u8 = 100;
     const STREAMED: usize = 300;
     let [sender, reader] = [1 - nic, nic].map(|host| socket(&hosts[host], "eth0"));
-    let numbered = |number: u8| frame(1, None, &[0x88, 0xb5, number], 200);
+    let numbered = |number: u8| frame(1, Some(7), &[0x88, 0xb5, number], 200);
     let dropped = |guest: &mut Guest| {
         ports(guest).iter().map(|port| port["dropped"].as_u64().unwrap()).sum::<u64>()
     };
@@ -191,7 +191,7 @@ fn pull_cable(guest: &mut Guest, hosts: &[Namespace; 2], nic: usize) {
             guest.plug(nic, false);
         });
         for _ in 0..STREAMED {
-            sender.send(&frame(1, None, &[0x88, 0xb6], 200)).unwrap();
+            sender.send(&frame(1, Some(7), &[0x88, 0xb6], 200)).unwrap();
             std::thread::sleep(Duration::from_millis(1));
         }
     });

@@ -209,6 +209,11 @@ impl Port {
         self.setup.has_rss
     }
 
+    /// Whether its driver reports changes of its link.
+    pub fn has_link_interrupt(&self) -> bool {
+        self.setup.has_link_interrupt
+    }
+
     /// If there is a carrier or a connected peer, the speed in Mb/s, or zero if that is unknown.
     pub fn link(&self) -> Option<u32> {
         let (_control, mut megabits) = (control(), 0);

@@ -202,7 +202,12 @@ impl Switch {
             .forget(|station, is_pinned| !is_pinned && station.location == Location::Port(port));
     }
 
-    pub(super) fn watch_links(&mut self) -> Result<()> {
+    /// Whether [`watch_links`](Self::watch_links) should be called more often than [`tend`](Self::tend).
+    pub fn has_silent_links(&self) -> bool {
+        self.seats().any(|(_, seat)| seat.link.as_ref().is_some_and(Link::needs_watching))
+    }
+
+    pub fn watch_links(&mut self) -> Result<()> {
         let (max_mtu, mut has_changed) = (self.pools.size.max_mtu(), false);
         for port in self.seats().map(|(port, _)| port).collect::<Vec<_>>() {
             let seat = self.seat(port);
