@@ -4,7 +4,6 @@
 use control::Cells;
 
 use crate::config::MOST_FRAMES_PER_CELL;
-use crate::voq::Charge;
 
 /// Items for one output, with their bytes. It is closed again by each announcement.
 #[derive(Debug)]
@@ -13,8 +12,6 @@ pub(crate) struct Express<T> {
     /// The bytes that it was opened for, and those of them that are left. Both are 0 while it is closed.
     limit: u32,
     room: u32,
-    /// The budget of its items.
-    pub charge: Charge,
 }
 
 impl<T> Express<T> {
@@ -23,7 +20,6 @@ impl<T> Express<T> {
             items: Vec::with_capacity(most.0 as usize * MOST_FRAMES_PER_CELL),
             limit: 0,
             room: 0,
-            charge: Charge::LowLane,
         }
     }
 
@@ -44,8 +40,8 @@ impl<T> Express<T> {
 
     /// Call it while it is empty.
     #[inline]
-    pub fn open(&mut self, credit: Cells, charge: Charge) {
-        (self.limit, self.room, self.charge) = (credit.bytes(), credit.bytes(), charge);
+    pub fn open(&mut self, credit: Cells) {
+        (self.limit, self.room) = (credit.bytes(), credit.bytes());
     }
 
     /// Gives the item back if it has no room.

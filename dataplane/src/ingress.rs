@@ -6,7 +6,7 @@ use crate::config::MOST_FRAMES_PER_CELL;
 use crate::express::Express;
 use crate::flood::FloodBudget;
 use crate::overflow::Overflow;
-use crate::voq::{Charge, Voqs, cost};
+use crate::voq::{Charge, Charges, Voqs, cost};
 use crate::{AdapterConfig, BURST, Credit, Crossbar, Mode, Train, WhenFull};
 
 /// One port's input side.
@@ -124,6 +124,12 @@ impl<T> Ingress<T> {
         self.in_voq(output, lane) + self.overflow.frames(output, lane)
     }
 
+    /// The next item of a VOQ that waits for a grant.
+    #[inline]
+    pub(crate) fn oldest(&self, output: PortId, lane: Lane) -> Option<&T> {
+        self.voqs.head(output, lane)
+    }
+
     #[inline]
     fn in_voq(&self, output: PortId, lane: Lane) -> usize {
         self.voqs.items(output, lane)
@@ -204,7 +210,7 @@ impl<T> Ingress<T> {
             return Err(item);
         }
         if lane == Lane::Low && self.may_open_express(output, charge) {
-            self.express[output].open(self.credit[output], charge);
+            self.express[output].open(self.credit[output]);
             self.unannounced[lane.index()].insert(output);
         }
         if let Err(item) = self.join_express(output, lane, item, len) {
@@ -233,13 +239,11 @@ impl<T> Ingress<T> {
         item: T,
         len: usize,
     ) -> Result<(), T> {
-        let express = &mut self.express[output];
-        let room = &mut self.room[express.charge as usize];
-        if lane != Lane::Low || *room == 0 {
+        if lane != Lane::Low || self.room(Charge::LowLane) == 0 {
             return Err(item);
         }
-        express.push(item, cost(len))?;
-        *room -= 1;
+        self.express[output].push(item, cost(len))?;
+        self.room[Charge::LowLane as usize] -= 1;
         self.queued += 1;
         Ok(())
     }
@@ -334,11 +338,14 @@ impl<T> Ingress<T> {
         self.voqs.push(output, lane, item, cost(len), charge);
     }
 
-    /// Its items will have to wait after all.
+    /// Its items will have to wait after all, so those for a lossy output leave the lane's budget.
     #[inline(never)]
     fn stop_express(&mut self, output: PortId) {
-        let charge = self.express[output].charge;
+        let wanted = self.charge(output, Lane::Low);
         for (item, bytes) in self.express[output].close() {
+            self.room[Charge::LowLane as usize] += 1;
+            let charge = if self.room[wanted as usize] > 0 { wanted } else { Charge::LowLane };
+            self.room[charge as usize] -= 1;
             self.voqs.push(output, Lane::Low, item, bytes, charge);
         }
     }
@@ -347,8 +354,7 @@ impl<T> Ingress<T> {
     #[inline]
     fn send_express(&mut self, output: PortId, crossbar: &mut impl Crossbar<T>) -> bool {
         let (express, lane, mode) = (&mut self.express[output], Lane::Low, Mode::Speculative);
-        let (mut items, cells) = ([0; Charge::COUNT], express.cells());
-        items[express.charge as usize] = express.len();
+        let (items, cells) = (Charges::of(Charge::LowLane, express.len()), express.cells());
         if cells > self.credit[output] {
             self.stop_express(output);
             return false;
@@ -416,14 +422,15 @@ impl<T> Ingress<T> {
 
     /// Takes the `items` that have crossed out of their budgets.
     #[inline]
-    fn book(&mut self, train: Train, items: [usize; Charge::COUNT]) {
+    fn book(&mut self, train: Train, items: Charges) {
         self.crossed[train.mode as usize] += u64::from(train.cells.0);
-        self.queued -= items.iter().sum::<usize>();
         for charge in [Charge::LowLane, Charge::HighLane, Charge::Lossy] {
-            self.room[charge as usize] += items[charge as usize];
+            self.room[charge as usize] += items.get(charge);
+            self.queued -= items.get(charge);
         }
-        if items[Charge::Flood as usize] > 0 {
-            self.flood.refund(train.output, items[Charge::Flood as usize]);
+        if let copies @ 1.. = items.get(Charge::Flood) {
+            self.queued -= copies;
+            self.flood.refund(train.output, copies);
         }
     }
 }

@@ -37,6 +37,25 @@ impl Charge {
     }
 }
 
+/// How many of a train's items have each [`Charge`]. It is one word, so that counting needs no memory.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Charges(u64);
+
+impl Charges {
+    /// A train has far fewer items than these bits can count.
+    const BITS: usize = u16::BITS as usize;
+
+    #[inline(always)]
+    pub fn of(charge: Charge, items: usize) -> Self {
+        Self((items as u64) << (Self::BITS * charge as usize))
+    }
+
+    #[inline(always)]
+    pub fn get(self, charge: Charge) -> usize {
+        ((self.0 >> (Self::BITS * charge as usize)) as u16).into()
+    }
+}
+
 #[derive(Debug)]
 struct Descriptor<T> {
     item: Option<T>,
@@ -99,6 +118,12 @@ impl<T> Voqs<T> {
         self.queues[output][lane.index()].items as usize
     }
 
+    #[inline]
+    pub fn head(&self, output: PortId, lane: Lane) -> Option<&T> {
+        let voq = &self.queues[output][lane.index()];
+        self.pool.get(voq.head as usize).filter(|_| voq.items > 0)?.item.as_ref()
+    }
+
     /// The caller's budgets keep the pool from running out.
     #[inline(always)]
     pub fn push(&mut self, output: PortId, lane: Lane, item: T, bytes: u16, charge: Charge) {
@@ -133,8 +158,8 @@ pub(crate) struct Release<'a, T> {
     voq: &'a mut Voq,
     pool: &'a mut [Descriptor<T>],
     free: &'a mut Link,
-    /// Items yielded so far, by their [`Charge`].
-    pub items: [usize; Charge::COUNT],
+    /// Items yielded so far.
+    pub items: Charges,
 }
 
 impl<T> Iterator for Release<'_, T> {
@@ -153,7 +178,7 @@ impl<T> Iterator for Release<'_, T> {
         self.voq.items -= 1;
         self.voq.head = std::mem::replace(&mut descriptor.next, *self.free);
         *self.free = link;
-        self.items[descriptor.charge as usize] += 1;
+        self.items.0 += Charges::of(descriptor.charge, 1).0;
         descriptor.item.take()
     }
 }

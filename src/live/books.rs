@@ -39,7 +39,10 @@ impl Books {
     #[inline]
     pub fn note_offer(&mut self, frames: &[Mbuf]) -> usize {
         let first = self.departures.len();
-        self.departures.extend(frames.iter().map(|frame| (frame.stamp(), frame.frame_len())));
+        if let Some(field) = frames.first().map(Mbuf::stamp_field) {
+            self.departures
+                .extend(frames.iter().map(|frame| (field.get(frame), frame.frame_len())));
+        }
         first
     }
 

@@ -91,9 +91,20 @@ impl Transmitter {
         queue: &mut VecDeque<Mbuf>,
         books: &mut Books,
     ) {
-        if let Self::Dpdk(writer) = self {
-            return writer.transmit(poller, port, queue, books);
+        match self {
+            Self::Dpdk(writer) => writer.transmit(poller, port, queue, books),
+            _ => self.transmit_copies(poller, port, queue, books),
         }
+    }
+
+    #[inline(never)]
+    fn transmit_copies(
+        &mut self,
+        poller: &Poller,
+        port: PortId,
+        queue: &mut VecDeque<Mbuf>,
+        books: &mut Books,
+    ) {
         while let Some(first) = queue.front() {
             let (taken, next) = match self {
                 Self::Pcap(writer) => writer.write(queue.iter().map(Mbuf::as_ref)),

@@ -110,7 +110,7 @@ static const char *path_of(int fd, bool is_ours, struct sockaddr_un *address)
 /* Says whether there is room for it. The lock is held. */
 static bool admit(int fd, int listener, bool is_memif)
 {
-	static uint64_t serial;
+	static uint64_t admitted;
 	struct connection *vacant = NULL, *oldest = NULL;
 	int silent = 0, peers = 0;
 
@@ -134,7 +134,7 @@ static bool admit(int fd, int listener, bool is_memif)
 		oldest->is_evicted = true;
 		shutdown(oldest->fd, SHUT_RDWR);
 	}
-	*vacant = (struct connection){.serial = ++serial, .fd = fd, .listener = listener, .is_memif = is_memif};
+	*vacant = (struct connection){.serial = ++admitted, .fd = fd, .listener = listener, .is_memif = is_memif};
 	return true;
 }
 

@@ -249,8 +249,11 @@ int shim_port_close(uint16_t port)
 	states[port].has_link_interrupt = false;
 	error = apply(stop_and_close, port);
 	/* Or else its name stays taken, and a PCI device stays ours. */
-	if (device != NULL && rte_eth_find_next_of(0, device) == RTE_MAX_ETHPORTS)
-		error = rte_dev_remove(device) ?: error;
+	if (device != NULL && rte_eth_find_next_of(0, device) == RTE_MAX_ETHPORTS) {
+		int removed = rte_dev_remove(device);
+
+		error = error != 0 ? error : removed;
+	}
 	states[port].needs_reset = false;
 	states[port].is_down = false;
 	return error;

@@ -18,7 +18,7 @@ pub use device::{Device, Limits, MAX_PORTS};
 pub use eal::{Eal, Poller};
 pub use error::{Error, take_log};
 pub use losses::Losses;
-pub use mbuf::Mbuf;
+pub use mbuf::{Mbuf, StampField};
 pub use pool::Pool;
 pub use port::{Pauses, Port, PortConfig, Queues};
 pub use queue::{RxQueue, TxQueue};

@@ -58,22 +58,22 @@ impl Mbuf {
         self.frame_len() == self.as_ref().len()
     }
 
-    #[inline]
-    fn stamp_field(&self) -> &AtomicU64 {
-        // SAFETY: `Eal::init` claimed these eight aligned bytes in every buffer.
-        unsafe { self.field(STAMP_OFFSET.load(Ordering::Relaxed) as _) }
-    }
-
     /// What [`set_stamp`](Self::set_stamp) last stored in this buffer.
     #[inline]
     pub fn stamp(&self) -> u64 {
-        self.stamp_field().load(Ordering::Relaxed)
+        self.stamp_field().get(self)
     }
 
     /// Stores a number that goes with the buffer, for all references to it.
     #[inline]
     pub fn set_stamp(&self, stamp: u64) {
-        self.stamp_field().store(stamp, Ordering::Relaxed);
+        self.stamp_field().set(self, stamp);
+    }
+
+    /// Where every buffer has its stamp. A loop is quicker if it asks once.
+    #[inline]
+    pub fn stamp_field(&self) -> StampField {
+        StampField(STAMP_OFFSET.load(Ordering::Relaxed) as _)
     }
 
     /// Another reference to the same buffer.
@@ -153,5 +153,29 @@ impl Drop for Mbuf {
     fn drop(&mut self) {
         // SAFETY: this gives up the one reference that `self` is.
         unsafe { sys::shim_mbuf_free(self.0.as_ptr()) }
+    }
+}
+
+/// The place of the stamp. It comes from a buffer, and so DPDK has started.
+#[derive(Clone, Copy, Debug)]
+pub struct StampField(sys::shim_layout);
+
+impl StampField {
+    #[inline]
+    fn of(self, frame: &Mbuf) -> &AtomicU64 {
+        // SAFETY: `Eal::init` claimed these eight aligned bytes in every buffer.
+        unsafe { frame.field(self.0) }
+    }
+
+    /// As [`Mbuf::stamp`].
+    #[inline]
+    pub fn get(self, frame: &Mbuf) -> u64 {
+        self.of(frame).load(Ordering::Relaxed)
+    }
+
+    /// As [`Mbuf::set_stamp`].
+    #[inline]
+    pub fn set(self, frame: &Mbuf, stamp: u64) {
+        self.of(frame).store(stamp, Ordering::Relaxed);
     }
 }

@@ -2,38 +2,49 @@
 
 use std::time::Duration;
 
-use control::{Instant, PortId, Request};
+use control::{Grant, Instant, PortId, Request};
 
 use super::{Bridge, rewrite};
-use crate::{Crossbar, Depot, Train};
+use crate::{Crossbar, Depot, Ingress, Train};
 
 /// CoDel's target (RFC 8289).
 const LONGEST_UNMARKED_WAIT: Duration = Duration::from_millis(5);
 
+/// A grant, with what it takes to judge the wait of its frames.
+pub struct TimedGrant<A> {
+    /// The grant.
+    pub grant: Grant,
+    /// The port that its frames are for, which is the uplink if its output is another switch.
+    pub port: PortId,
+    /// The time.
+    pub now: Instant,
+    /// Gives the time at which a frame arrived.
+    pub arrival: A,
+}
+
 struct Marking<'a, C, D, A> {
     crossbar: &'a mut C,
     depot: &'a mut D,
-    arrival: A,
-    /// Frames that arrived before this are marked.
-    late: Instant,
-    /// Where marks are counted, unless at the train's output.
-    port: Option<PortId>,
+    is_late: A,
+    port: PortId,
 }
 
 impl Bridge {
-    /// `crossbar`, with marks for the frames that have waited too long since their `arrival`.
-    /// `leads_away` says that its outputs are other switches.
+    /// Has `ingress` send the granted train, with marks for the frames that have waited too long.
     #[inline]
-    pub fn marking<'a, C: Crossbar<D::Frame>, D: Depot, A: Fn(&D::Frame) -> Instant>(
+    pub fn send_granted<D: Depot>(
         &self,
-        now: Instant,
-        crossbar: &'a mut C,
-        leads_away: bool,
-        depot: &'a mut D,
-        arrival: A,
-    ) -> impl Crossbar<D::Frame> + use<'a, C, D, A> {
-        let late = if self.policy.ecn { now - LONGEST_UNMARKED_WAIT } else { Instant::default() };
-        Marking { crossbar, depot, arrival, late, port: leads_away.then_some(self.policy.uplink) }
+        TimedGrant { grant, port, now, arrival }: TimedGrant<impl Fn(&D::Frame) -> Instant>,
+        ingress: &mut Ingress<D::Frame>,
+        crossbar: &mut impl Crossbar<D::Frame>,
+        depot: &mut D,
+    ) {
+        let is_late = |frame: &D::Frame| arrival(frame) < now - LONGEST_UNMARKED_WAIT;
+        if self.policy.ecn && ingress.oldest(grant.output, grant.lane).is_some_and(is_late) {
+            ingress.handle_grant(grant, &mut Marking { crossbar, depot, is_late, port });
+        } else {
+            ingress.handle_grant(grant, crossbar);
+        }
     }
 }
 
@@ -41,18 +52,17 @@ impl<C, D, A> Crossbar<D::Frame> for Marking<'_, C, D, A>
 where
     C: Crossbar<D::Frame>,
     D: Depot,
-    A: Fn(&D::Frame) -> Instant,
+    A: Fn(&D::Frame) -> bool,
 {
     #[inline]
     fn request(&mut self, request: Request) {
         self.crossbar.request(request);
     }
 
-    #[inline]
+    #[inline(never)]
     fn cross(&mut self, train: Train, frames: impl Iterator<Item = D::Frame>) {
-        let port = self.port.unwrap_or(train.output);
-        let mark = |frame| match (self.arrival)(&frame) < self.late {
-            true => rewrite::mark(self.depot, frame, port),
+        let mark = |frame| match (self.is_late)(&frame) {
+            true => rewrite::mark(self.depot, frame, self.port),
             false => frame,
         };
         self.crossbar.cross(train, frames.map(mark));

@@ -18,6 +18,7 @@ use control::{Instant, Lane, PerPort, PortId, PortSet};
 pub use self::flaps::Flap;
 use self::flaps::Flaps;
 pub use self::loops::{Loop, Loops};
+pub use self::marking::TimedGrant;
 use self::policy::Members;
 pub use self::policy::{Policy, PortRules, Tagging};
 use self::table::Lesson;

@@ -8,7 +8,7 @@ mod transmit;
 use std::time::Duration;
 
 use control::{Grant, Instant, Lane, Lanes, PortId, PortSet};
-use dataplane::bridge::Bridge;
+use dataplane::bridge::{Bridge, TimedGrant};
 use dataplane::fabric::Permit;
 use dataplane::flow_control::Pauses;
 use dataplane::{BURST, Ingress, WhenFull};
@@ -238,10 +238,14 @@ impl Worker {
         was_busy |= !self.permits.is_empty();
         for permit in self.permits.drain(..) {
             let remote = &mut self.inlets[self.wiring.place(permit.input())].remote;
-            permit.apply(
-                remote.as_mut().expect("with an uplink every queue has one"),
-                &mut self.bridge.marking(now, far, true, &mut self.books, arrival),
-            );
+            let remote = remote.as_mut().expect("with an uplink every queue has one");
+            match permit {
+                Permit::Grant(grant) => {
+                    let grant = TimedGrant { grant, port: self.uplink, now, arrival };
+                    self.bridge.send_granted(grant, remote, far, &mut self.books);
+                }
+                Permit::Credit(credit) => remote.handle_credit(credit),
+            }
         }
         far.flush();
         was_busy
@@ -252,10 +256,8 @@ impl Worker {
         let was_busy = self.wiring.arbiter.poll_grants(&mut self.grants);
         for grant in self.grants.drain(..) {
             let input = input(&mut self.inlets, &mut self.guests, self.wiring.place(grant.input));
-            input.handle_grant(
-                grant,
-                &mut self.bridge.marking(now, &mut self.wiring, false, &mut self.books, arrival),
-            );
+            let grant = TimedGrant { grant, port: grant.output, now, arrival };
+            self.bridge.send_granted(grant, input, &mut self.wiring, &mut self.books);
         }
         was_busy
     }

@@ -24,10 +24,11 @@ const IDLE_POLLS: usize = 32;
 #[inline]
 fn stamp(burst: &mut Vec<Mbuf>, port: PortId, books: &mut Books) -> usize {
     let (now, mut bytes, mut has_chained) = (books.now.as_nanos(), 0, false);
+    let Some(field) = burst.first().map(Mbuf::stamp_field) else { return 0 };
     for frame in &*burst {
         bytes += frame.frame_len().max(MIN_FRAME);
         has_chained |= !frame.is_whole();
-        frame.set_stamp(now);
+        field.set(frame, now);
     }
     if has_chained {
         // Some drivers use less of a buffer than it has. One that fits no buffer is over every MTU.

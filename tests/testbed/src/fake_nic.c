@@ -142,7 +142,7 @@ static int read_wire(const struct nic *nic, uint8_t frame[MAX_FRAME])
 	struct {
 		struct cmsghdr header;
 		struct tpacket_auxdata data;
-	} control;
+	} control = {0};
 	struct iovec part = {frame, MAX_FRAME - 4};
 	struct msghdr message = {
 		.msg_iov = &part, .msg_iovlen = 1, .msg_control = &control, .msg_controllen = sizeof(control)};
