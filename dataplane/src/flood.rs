@@ -62,10 +62,10 @@ impl FloodBudget {
         }
     }
 
-    /// Whether the input must wait before it takes another burst.
+    /// Whether the input must wait before it takes another burst. It never waits for the `lossy`.
     #[inline]
-    pub fn holds_input(&mut self, now: Instant, stalled: PortSet) -> bool {
-        for output in self.full - self.lagging {
+    pub fn holds_input(&mut self, now: Instant, stalled: PortSet, lossy: PortSet) -> bool {
+        for output in self.full - self.lagging - lossy {
             // While every output that moves is behind, none is keeping another waiting.
             if !self.behind.contains(output) || (self.audience - stalled - self.behind).is_empty() {
                 self.behind.insert(output);
@@ -74,6 +74,6 @@ impl FloodBudget {
                 self.lagging.insert(output);
             }
         }
-        !(self.full - self.lagging).is_empty()
+        !(self.full - self.lagging - lossy).is_empty()
     }
 }

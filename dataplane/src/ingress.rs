@@ -92,7 +92,14 @@ impl<T> Ingress<T> {
 
     /// Names the outputs that lose their own excess, and never hold this input.
     pub fn set_lossy_outputs(&mut self, outputs: PortSet) {
-        self.lossy = outputs;
+        // A sender that such an output is holding already is let go, as far as there is room.
+        for output in outputs - std::mem::replace(&mut self.lossy, outputs) {
+            for lane in Lane::ALL {
+                let moved = self.voqs.recharge(output, lane, Charge::Lossy, self.room(Charge::Lossy));
+                self.room[Charge::Lossy as usize] -= moved;
+                self.room[Charge::of(lane) as usize] += moved;
+            }
+        }
     }
 
     /// Gives an input that [drops](WhenFull::Drop) room for this many bytes beyond its VOQs. Its
@@ -186,7 +193,7 @@ impl<T> Ingress<T> {
     #[inline]
     pub fn is_ready(&mut self, now: Instant, stalled: PortSet) -> bool {
         self.when_full == WhenFull::Drop
-            || (!self.flood.holds_input(now, stalled)
+            || (!self.flood.holds_input(now, stalled, self.lossy)
                 && Lane::ALL.into_iter().all(|lane| self.room(Charge::of(lane)) >= BURST))
     }
 
@@ -207,7 +214,7 @@ impl<T> Ingress<T> {
     pub fn enqueue(&mut self, output: PortId, lane: Lane, item: T, len: usize) -> Result<(), T> {
         let charge = self.charge(output, lane);
         if !self.has_room(output, lane, charge) || self.overflow.waiting(lane).contains(output) {
-            return Err(item);
+            return self.enqueue_in_reserve(output, lane, item, len);
         }
         if lane == Lane::Low && self.may_open_express(output, charge) {
             self.express[output].open(self.credit[output]);
@@ -218,6 +225,23 @@ impl<T> Ingress<T> {
             self.push(output, lane, item, len, charge);
         }
         Ok(())
+    }
+
+    /// Lossy outputs share a budget, which others can use up. Each also has its budget for flooded
+    /// copies to itself.
+    #[inline(never)]
+    fn enqueue_in_reserve(
+        &mut self,
+        output: PortId,
+        lane: Lane,
+        item: T,
+        len: usize,
+    ) -> Result<(), T> {
+        if self.is_lossy(output) {
+            self.enqueue_as_copy(output, lane, item, len)
+        } else {
+            Err(item)
+        }
     }
 
     /// Where items are dropped, it must be too short to break the rule for that.
@@ -318,9 +342,19 @@ impl<T> Ingress<T> {
         item: T,
         len: usize,
     ) -> Result<(), T> {
-        if self.is_lossy(output) {
-            return self.enqueue(output, lane, item, len);
+        match self.is_lossy(output) {
+            true => self.enqueue(output, lane, item, len),
+            false => self.enqueue_as_copy(output, lane, item, len),
         }
+    }
+
+    fn enqueue_as_copy(
+        &mut self,
+        output: PortId,
+        lane: Lane,
+        item: T,
+        len: usize,
+    ) -> Result<(), T> {
         if self.overflow.waiting(lane).contains(output) || !self.flood.charge(output) {
             return Err(item);
         }

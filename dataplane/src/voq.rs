@@ -143,6 +143,20 @@ impl<T> Voqs<T> {
         voq.bytes += u32::from(bytes);
     }
 
+    /// Charges up to `max` of a VOQ's items to `charge` instead of their lane, and returns how many.
+    pub fn recharge(&mut self, output: PortId, lane: Lane, charge: Charge, max: usize) -> usize {
+        let Voq { head: mut link, items, .. } = self.queues[output][lane.index()];
+        let mut moved = 0;
+        for _ in 0..items {
+            let descriptor = &mut self.pool[link as usize];
+            if descriptor.charge == Charge::of(lane) && moved < max {
+                (descriptor.charge, moved) = (charge, moved + 1);
+            }
+            link = descriptor.next;
+        }
+        moved
+    }
+
     /// Lets `cells` across, and yields the items whose last byte is among them.
     #[inline]
     pub fn release(&mut self, output: PortId, lane: Lane, cells: Cells) -> Release<'_, T> {

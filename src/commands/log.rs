@@ -23,7 +23,7 @@ const FLUSH_PATIENCE: Duration = Duration::from_secs(1);
 enum Message {
     Line(Vec<u8>),
     /// Dropping it says that all before it has been written.
-    Flush(#[expect(dead_code, reason = "it is only dropped")] Sender<()>),
+    Flush(Sender<()>),
 }
 
 /// Each write is one whole line.
@@ -69,10 +69,12 @@ fn write_lines(queue: &Receiver<Message>, mut out: File, lost: &AtomicU64) {
         while Instant::now() < end {
             match queue.recv_deadline(end) {
                 Ok(Message::Line(line)) if limiter.admits(&line) => _ = out.write_all(&line),
-                Ok(_) | Err(RecvTimeoutError::Timeout) => {}
+                Ok(Message::Flush(_done)) => limiter.write_last_repeats(&mut out),
+                Ok(Message::Line(_)) | Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => return,
             }
         }
+        limiter.write_last_repeats(&mut out);
         if limiter.left_out > 0 {
             warn!(
                 "{} lines were left out of the log, because they repeated or were too many",
@@ -91,21 +93,53 @@ fn write_lines(queue: &Receiver<Message>, mut out: File, lost: &AtomicU64) {
 #[derive(Default)]
 struct Limiter {
     repeats: HashMap<Vec<u8>, usize>,
+    /// The latest of each line that has been left out for repeating, oldest first.
+    last_repeats: Vec<Vec<u8>>,
     written: usize,
     left_out: usize,
 }
 
+fn after_time(line: &[u8]) -> &[u8] {
+    line.splitn(2, |&byte| byte == b' ').last().unwrap_or_default()
+}
+
 impl Limiter {
+    /// The error that ends the process is never left out.
     fn admits(&mut self, line: &[u8]) -> bool {
-        let after_time = line.splitn(2, |&byte| byte == b' ').last().unwrap_or_default();
-        let is_admitted = line.starts_with(b"error: ")
-            || self.written < MAX_LINES && {
-                let repeats = self.repeats.entry(after_time.into()).or_default();
-                *repeats += 1;
-                *repeats <= MAX_REPEATS
-            };
-        self.written += usize::from(is_admitted);
-        self.left_out += usize::from(!is_admitted);
-        is_admitted
+        let text = after_time(line);
+        let repeats = self.repeats.get(text).copied().unwrap_or(0);
+        if repeats == MAX_REPEATS {
+            self.last_repeats.retain(|other| after_time(other) != text);
+            self.last_repeats.push(line.into());
+        } else if self.written < MAX_LINES || line.starts_with(b"error: ") {
+            self.repeats.insert(text.into(), repeats + 1);
+            self.written += 1;
+            return true;
+        }
+        self.left_out += 1;
+        false
+    }
+
+    /// Otherwise the last word on a link that has flapped could be the wrong one.
+    fn write_last_repeats(&mut self, out: &mut impl Write) {
+        self.left_out -= self.last_repeats.len();
+        self.last_repeats.drain(..).for_each(|line| _ = out.write_all(&line));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flapping_link_is_limited_and_ends_in_its_last_state() {
+        let (mut limiter, mut out) = (Limiter::default(), Vec::new());
+        for time in 0..101 {
+            let line = format!("{time} {}\n", ["down", "up"][time % 2]);
+            out.extend(line.bytes().filter(|_| time < 2 * MAX_REPEATS));
+            assert_eq!(limiter.admits(line.as_bytes()), time < 2 * MAX_REPEATS);
+        }
+        limiter.write_last_repeats(&mut out);
+        assert!(out.ends_with(b"19 up\n99 up\n100 down\n") && limiter.left_out == 79);
     }
 }

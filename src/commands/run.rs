@@ -21,6 +21,7 @@ use crate::host::{Cpus, start_dpdk};
 use crate::live::{CheckedPorts, Footprint, Handle, Pools, Switch};
 use crate::metrics::MetricsServer;
 
+const PRINTING_PATIENCE: Duration = Duration::from_secs(3);
 const TENDING_PERIOD: Duration = Duration::from_millis(100);
 /// For a NIC that does not report its link. What it is given between a cut and the next look is lost.
 const LINK_PERIOD: Duration = Duration::from_millis(5);
@@ -145,11 +146,21 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     _ = notify(&[NotifyState::Stopping]);
     let status = switch.drain()?;
     let buffers = totals::Buffers { total: pools.buffers(), in_use: pools.in_use() };
-    if arguments.json {
-        print(totals::json(&status, buffers))
-    } else {
-        print(totals::text(&status, buffers))
-    }
+    print_in_time(match arguments.json {
+        true => totals::json(&status, buffers).to_string(),
+        false => totals::text(&status, buffers),
+    })
+}
+
+/// Standard output may be a pipe that nobody reads, and the switch has been told to stop.
+fn print_in_time(totals: String) -> Result<()> {
+    let (printed, outcome) = crossbeam::channel::bounded(1);
+    std::thread::Builder::new()
+        .spawn(move || printed.send(print(totals)))
+        .map_err(|error| failure!("cannot start a thread: {error}"))?;
+    outcome
+        .recv_timeout(PRINTING_PATIENCE)
+        .map_err(|_| failure!("cannot write the totals: standard output is not being read"))?
 }
 
 /// Each memif and vhost peer takes several, and the usual soft limit is only for programs that use `select`.

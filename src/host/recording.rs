@@ -36,6 +36,11 @@ fn foreign_link(path: &str) -> Option<DataLink> {
 pub fn check_recordings(device: &DeviceString) -> Result<()> {
     for (_, path) in device.arguments().filter(|(key, _)| *key == "rx_pcap") {
         let input = fs::metadata(path).map_err(|error| usage!("cannot read {path}: {error}"))?;
+        if input.is_dir() || (!input.is_file() && device.argument("infinite_rx") == Some("1")) {
+            return Err(usage!(
+                "{path} is not a file. `rx_pcap` takes a file, or without `infinite_rx` a pipe"
+            ));
+        }
         let output = device.argument("tx_pcap").and_then(|path| fs::metadata(path).ok());
         if output.is_some_and(|output| (output.dev(), output.ino()) == (input.dev(), input.ino())) {
             return Err(usage!("it would overwrite its own input. Give `tx_pcap` another file"));

@@ -136,6 +136,7 @@ fn a_frozen_guest_stalls_another_vlan_on_its_trunk_only_until_it_is_denied_the_r
         ports[0].send(frame(0, None, &[0x81, 0, 0, 20, 0x88, 0xb5, round], 100));
         assert_eq!(ports[2].receive()[14], round);
     }
+    assert_eq!(switch.show("ports")[1]["state"], "up");
     run(&mut switch.tool("port remove p1"));
     assert!(switch.stop().drops().iter().all(|(port, ..)| *port == "(removed)"));
 }

@@ -54,6 +54,36 @@ fn a_memif_server_that_never_answers_blocks_nothing() {
 }
 
 #[test]
+fn a_vhost_server_that_never_answers_is_given_up() {
+    let (_turn, folder) = (Exclusive::acquire(), tempdir().unwrap());
+    let path = folder.path().join("vhost");
+    let _server = std::os::unix::net::UnixListener::bind(&path).unwrap();
+    let switch = start(&["net_null0,no-rx=1"]);
+    assert_refused(
+        &mut switch.tool(&format!("port add net_virtio_user0,path={}", path.display())),
+        2,
+        "no driver took it",
+    );
+    switch.stop();
+}
+
+#[test]
+fn totals_that_nobody_reads_do_not_keep_the_switch_from_stopping() {
+    let (_turn, folder) = (Exclusive::acquire(), tempdir().unwrap());
+    make_pipe(&folder.path().join("out"));
+    let mut pipe = File::options().read(true).write(true).open(folder.path().join("out")).unwrap();
+    rustix::io::ioctl_fionbio(&pipe, true).unwrap();
+    while pipe.write(b".").is_ok() {}
+    let line = "exec \"$0\" run --socket off --metrics off net_null0,no-rx=1 >out";
+    let mut switch =
+        Process::spawn(Command::new("sh").args(["-c", line, OSMOSIS]).current_dir(&folder));
+    switch.wait_for_output("ready");
+    switch.signal(libc::SIGTERM);
+    assert_eq!(wait_for("the switch to stop", || switch.exit()).code(), Some(1));
+    assert!(switch.stderr().contains("standard output is not being read"));
+}
+
+#[test]
 fn a_log_that_nobody_reads_blocks_nothing() {
     if !has(&["root", "ip", "ping"]) {
         return;
@@ -215,6 +245,7 @@ fn sockets_that_a_driver_would_get_wrong_are_refused_with_the_cause() {
     let long = format!("/tmp/{}", "x".repeat(103));
     for (device, words) in [
         (format!("net_vhost0,iface={long}"), "has 108 bytes, and the limit is 107"),
+        ("net_pcap0,rx_pcap=/tmp".into(), "/tmp is not a file"),
         (format!("net_vhost0,client=1,iface={long}"), "has 108 bytes"),
         (format!("net_virtio_user0,path={long}"), "has 108 bytes"),
         (format!("net_memif0,role=server,socket={}", &long[..107]), "the limit is 106"),

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <semaphore.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 #include <rte_errno.h>
@@ -19,6 +20,8 @@ void shim_thread_wait(sem_t *done);
 void shim_memif_forget(const char *name);
 /* Calls act in such a way that no memif peer can come or go at the same time. */
 int shim_memif_exclude_peers(int (*act)(uint16_t port), uint16_t port);
+/* Whether this thread is in a driver's probe. */
+extern __thread bool shim_is_probing;
 /* Has the drivers report their links and resets. */
 int shim_port_listen(void);
 /* Closes the descriptors that departed memif peers had passed. No port may be stopping meanwhile. */

@@ -75,6 +75,8 @@ static struct passed {
 	int fd;
 } passed[MAX_PASSED];
 
+__thread bool shim_is_probing;
+
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 #define FOR_EACH(entry, table) \
@@ -205,8 +207,8 @@ static int connect_to_memif(int fd, const struct sockaddr *address, socklen_t le
 
 int connect(int fd, __CONST_SOCKADDR_ARG address, socklen_t len)
 {
-	/* Rust's sockets are closed on exec, and the drivers' are not. */
-	bool is_drivers = option(fd, SO_DOMAIN) == AF_UNIX && fcntl(fd, F_GETFD) == 0;
+	/* Rust's sockets are closed on exec. Of the drivers' only virtio-user's is, which a probe makes. */
+	bool is_drivers = option(fd, SO_DOMAIN) == AF_UNIX && (shim_is_probing || fcntl(fd, F_GETFD) == 0);
 	bool is_memif = is_drivers && option(fd, SO_TYPE) == SOCK_SEQPACKET;
 
 	if (is_memif && connect_to_memif(fd, address.__sockaddr__, len) != 0)

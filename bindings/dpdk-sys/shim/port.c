@@ -64,8 +64,11 @@ bool shim_port_needs_reset(uint16_t port)
 
 int shim_port_probe(const char *name, const char *device)
 {
-	int error = rte_dev_probe(device);
+	int error;
 
+	shim_is_probing = true;
+	error = rte_dev_probe(device);
+	shim_is_probing = false;
 	if (error != 0)
 		shim_memif_forget(name);
 	return error;

@@ -83,10 +83,16 @@ fn outputs_that_may_not_hold_never_do_however_many_have_stopped() {
             model.inputs[0].pressure(usize::MAX, control::Lanes::NONE),
             control::Lanes::NONE
         );
-        model.step(|port| if port == 15 { usize::MAX } else { 0 });
+        // The crossbar takes one train from an input in each step, and is not to be the limit.
+        (0..2).for_each(|_| model.step(|port| if port == 15 { usize::MAX } else { 0 }));
     }
+    // Whatever the others have used up, an output has its reserve.
+    model.inputs[0].set_lossy_outputs(PortSet::first(16));
+    (0..2).for_each(|_| {
+        assert!(model.offer(0, (0..BURST).map(|_| numbered(host(15), false, 0, 1500))))
+    });
     model.drain();
-    assert_eq!(model.delivered[15].len(), 4000);
+    assert_eq!(model.delivered[15].len(), 4000 + 2 * BURST);
     for port in 1..15 {
         let dropped = model.ledger[PortId::new(port)].dropped(DropReason::SlowReader);
         assert!(dropped > 2000 && dropped + model.delivered[port].len() as u64 == 4000);

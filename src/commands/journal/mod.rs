@@ -47,7 +47,11 @@ impl Journal {
 
     pub fn log(&mut self, now: Status) {
         for line in dpdk::take_log() {
-            info!("DPDK: {line}");
+            // The shim's own warnings have DPDK's first type for applications.
+            match line.strip_prefix("USER1: ") {
+                Some(warning) => warn!("{warning}"),
+                None => info!("DPDK: {line}"),
+            }
         }
         for port in &now.ports {
             let is_same = |was: &&PortStatus| {

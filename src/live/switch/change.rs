@@ -115,7 +115,10 @@ impl Switch {
         let opened = self.open(moves.iter().map(|step| step.settings));
         for port in moves.iter().map(|step| step.port).filter(|_| opened.is_err()) {
             if let Err(error) = self.open_again(port) {
-                tracing::error!("{error}. It stays closed until the next reload");
+                let is_retried =
+                    !matches!(self.seat(port).settings.device, crate::config::Device::Virtual(_));
+                let until = if is_retried { "it can be opened" } else { "the next reload" };
+                tracing::error!("{error}. It stays closed until {until}");
             }
         }
         opened
