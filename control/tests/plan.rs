@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use control::network::{Atlas, Circuit, SwitchId, Topology};
 use control::plan::{Budget, Demand, Method, Plan, plan};
+use control::routing::Atlas;
+use control::topology::{Circuit, SwitchId, Topology};
 
 type Pair = [SwitchId; 2];
 

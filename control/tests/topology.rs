@@ -2,7 +2,7 @@
 
 use std::collections::{HashSet, VecDeque};
 
-use control::network::{Graph, Shape, Size, SwitchId, Topology};
+use control::topology::{Graph, Shape, Size, SwitchId, Topology};
 
 fn size(shape: &str) -> Size {
     shape.parse::<Shape>().unwrap().size()

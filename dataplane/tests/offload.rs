@@ -1,7 +1,7 @@
 //! Finished frames are compared with those that an independent packet builder makes.
 
-use dataplane::DropReason;
-use dataplane::offload::{Finisher, Offloads};
+use dataplane::frame::DropReason;
+use dataplane::frame::offload::{Finisher, Offloads};
 use etherparse::{IpHeaders, IpNumber, Ipv4Header, PacketBuilder, PacketBuilderStep, VlanId};
 
 const SIZE: usize = 1000;

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::error::{Result, usage};
-use crate::live::{LinkView, Status, Switch};
+use crate::runtime::{LinkView, Status, Switch};
 
 pub(super) fn links(status: &Status) -> Result<Vec<Value>> {
     if status.config.posting.is_none() {

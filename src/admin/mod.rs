@@ -5,6 +5,8 @@
 
 mod client;
 mod links;
+pub mod metrics;
+mod serve;
 mod server;
 mod socket;
 mod trace;
@@ -16,7 +18,7 @@ pub use self::client::Client;
 pub use self::server::{Reload, reload, serve};
 pub use self::socket::Socket;
 pub use self::views::View;
-use crate::live::tap::Kind;
+use crate::runtime::capture::Kind;
 
 #[derive(Debug, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]

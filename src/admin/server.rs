@@ -11,13 +11,13 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::links::{links, traffic};
+use super::serve::{Connection, PATIENCE};
 use super::trace::trace;
 use super::{CaptureHead, Request, Socket, View, views};
 use crate::config::{Config, PortSettings};
 use crate::error::{Result, failure, usage};
-use crate::live::tap::{Filter, Kind, Record, Spout};
-use crate::live::{Handle, Switch};
-use crate::serve::{Connection, PATIENCE};
+use crate::runtime::capture::{Filter, Kind, Record, Spout};
+use crate::runtime::{Handle, Switch};
 
 const MOST_REQUEST_BYTES: u64 = 1 << 20;
 const POURING_PAUSE: Timespec = Timespec { tv_sec: 0, tv_nsec: 2_000_000 };
@@ -31,7 +31,7 @@ pub fn serve(socket: &Socket, switch: Handle, settings: Reload) -> io::Result<()
     let turn_away = |stream: &UnixStream| {
         reply(stream, Err::<[(); 0], _>(failure!("the switch has too many clients. Try again")))
     };
-    crate::serve::serve("socket", move || Ok(listener.accept()?.0), answer, turn_away)
+    super::serve::serve("socket", move || Ok(listener.accept()?.0), answer, turn_away)
 }
 
 /// Returns what changed, and logs it or the refusal.

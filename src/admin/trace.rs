@@ -2,16 +2,16 @@
 
 use std::time::{Duration, Instant};
 
-use control::network::{Endpoint, Topology};
+use control::topology::{Endpoint, Topology};
 use control::{Lane, PortId};
 use dataplane::bridge::Location;
-use dataplane::ethernet::Address;
-use dataplane::network::Hop;
+use dataplane::carrier::routed::Hop;
+use dataplane::frame::ethernet::Address;
 use serde_json::{Value, json};
 
 use crate::config::Posting;
 use crate::error::{Result, failure, usage};
-use crate::live::{Handle, Switch};
+use crate::runtime::{Handle, Switch};
 
 /// A probe is not sent again, since its waits would be another's.
 const PATIENCE: Duration = Duration::from_secs(2);

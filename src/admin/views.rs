@@ -2,15 +2,16 @@
 
 use control::{Lane, Lanes, PortId, PortSet};
 use dataplane::bridge::{AddressTable, Location};
-use dataplane::ethernet::{Address, Vlan};
-use dataplane::{DropReason, Mode};
+use dataplane::crossbar::Mode;
+use dataplane::frame::DropReason;
+use dataplane::frame::ethernet::{Address, Vlan};
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Value, json};
 
 use crate::config::ArbiterCore;
 use crate::error::{Result, usage};
 use crate::host::Placement;
-use crate::live::{PortStatus, Status};
+use crate::runtime::{PortStatus, Status};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]

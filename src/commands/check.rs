@@ -7,7 +7,7 @@ use serde_json::json;
 use super::print;
 use crate::config::Config;
 use crate::error::Result;
-use crate::live::Footprint;
+use crate::runtime::Footprint;
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -7,10 +7,11 @@ use serde::Serialize;
 
 use super::print;
 use crate::config::{ArbiterCore, Config, Cpu, Overflow, PortSettings};
+use crate::drivers::Port;
 use crate::error::{Error, Result, failure};
 use crate::host::{Cpus, Placement, pin, start_dpdk};
-use crate::live::{Footprint, Pools, Port, Switch};
-use crate::table::Table;
+use crate::output::table::Table;
+use crate::runtime::{Footprint, Pools, Switch};
 use crate::traffic::{Load, Pace, Tester, fairness};
 
 const PORTS: usize = 4;

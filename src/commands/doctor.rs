@@ -31,7 +31,7 @@ pub fn doctor(arguments: &Arguments) -> Result<()> {
             true => serde_json::json!(finding).to_string(),
             false => format!(
                 "{:8} {}: {}{cure}",
-                crate::table::plain(&serde_json::json!(finding.verdict)),
+                crate::output::table::plain(&serde_json::json!(finding.verdict)),
                 finding.check,
                 finding.detail
             ),

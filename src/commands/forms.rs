@@ -9,8 +9,8 @@ use serde_json::{Map, Value, json};
 use super::destination::Destination;
 use super::print;
 use crate::error::{Result, usage};
-use crate::plot::Plot;
-use crate::table::csv;
+use crate::output::plot::Plot;
+use crate::output::table::csv;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Results")]

@@ -3,8 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use control::network::{Circuit, Routing, Shape, SwitchId, Topology};
 use control::plan::{self, Budget, MOST_SWITCHES, Plan};
+use control::routing::Routing;
+use control::topology::{Circuit, Shape, SwitchId, Topology};
 use itertools::Itertools;
 use serde_json::{Value, json};
 
@@ -14,9 +15,9 @@ use crate::admin::{Client, Request, View};
 use crate::config::Bounded;
 use crate::config::jobs::Jobs;
 use crate::config::topology::{Design, file_of};
-use crate::drawing;
 use crate::error::{Result, usage};
-use crate::table::Table;
+use crate::output::drawing;
+use crate::output::table::Table;
 
 #[derive(Clone, Copy, clap::ValueEnum, serde::Serialize)]
 #[serde(rename_all = "kebab-case")]

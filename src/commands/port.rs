@@ -6,7 +6,7 @@ use super::print;
 use crate::admin::{Client, Request};
 use crate::config::{Device, PortSettings};
 use crate::error::Result;
-use crate::table::plain;
+use crate::output::table::plain;
 
 #[derive(clap::Args)]
 pub struct Arguments {

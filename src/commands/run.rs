@@ -12,14 +12,15 @@ use tracing::{info, warn};
 
 use super::journal::Journal;
 use super::{print, signals, totals};
+use crate::admin::metrics::MetricsServer;
 use crate::admin::{self, Reload, Socket};
 use crate::config::{
     ArbiterCore, Config, Cpu, Device, Idle, MetricsAddress, PortSettings, SocketPath,
 };
+use crate::drivers::CheckedPorts;
 use crate::error::{Result, failure, usage};
 use crate::host::{Cpus, start_dpdk};
-use crate::live::{CheckedPorts, Footprint, Handle, Pools, Switch};
-use crate::metrics::MetricsServer;
+use crate::runtime::{Footprint, Handle, Pools, Switch};
 
 const PRINTING_PATIENCE: Duration = Duration::from_secs(3);
 const TENDING_PERIOD: Duration = Duration::from_millis(100);

@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::print;
 use crate::admin::{Client, Request, View};
 use crate::error::Result;
-use crate::table::{Table, plain};
+use crate::output::table::{Table, plain};
 
 const PORT_COLUMNS: [&str; 13] = [
     "port",
@@ -48,7 +48,7 @@ pub fn show(&Arguments { view, json, csv, ref client }: &Arguments) -> Result<()
         let objects = rows.iter().filter_map(Value::as_object).cloned().collect_vec();
         return match view {
             View::Traffic if rows.is_empty() => print("job,from,to,ratio"),
-            _ => print(String::from_utf8_lossy(&crate::table::csv(&objects))),
+            _ => print(String::from_utf8_lossy(&crate::output::table::csv(&objects))),
         };
     }
     let fields = || rows.iter().take(1).filter_map(Value::as_object).flatten();

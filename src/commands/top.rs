@@ -10,7 +10,7 @@ use super::{print, signals};
 use crate::admin::{Client, Request, View};
 use crate::config::{Bounded, Period};
 use crate::error::Result;
-use crate::table::{Table, plain};
+use crate::output::table::{Table, plain};
 
 /// Each is for up to four times as many frames as the one before, with a colour out of 256.
 const SHADES: [(u64, &str, u8); 5] =

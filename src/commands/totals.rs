@@ -1,10 +1,11 @@
 //! The ledger of a switch that has stopped.
 
-use dataplane::{Account, DropReason, Mode};
+use dataplane::crossbar::{Account, Mode};
+use dataplane::frame::DropReason;
 use serde_json::{Map, Value, json};
 
-use crate::live::{PortStatus, Status};
-use crate::table::Table;
+use crate::output::table::Table;
+use crate::runtime::{PortStatus, Status};
 
 #[derive(Clone, Copy)]
 pub struct Buffers {

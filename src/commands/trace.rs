@@ -3,7 +3,7 @@
 use super::print;
 use crate::admin::{Client, Request};
 use crate::error::Result;
-use crate::table::Table;
+use crate::output::table::Table;
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use control::PortId;
 use dataplane::bridge::Policy;
-use dataplane::ethernet::Priorities;
+use dataplane::frame::ethernet::Priorities;
 use serde::{Deserialize, Serialize};
 
 use super::{Bounded, Period};

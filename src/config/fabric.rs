@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use control::Cells;
 use dataplane::bridge::{Location, Station};
-use dataplane::fabric::{self, FabricConfig, NodeId, wire};
+use dataplane::carrier::segment::{self, FabricConfig, NodeId, wire};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
@@ -187,8 +187,8 @@ impl Config {
             mtu: settings.mtu.0,
             bits_per_second: settings.link_rate.0,
             retransmission: match settings.retransmission {
-                Retransmission::Selective => fabric::Retransmission::Selective,
-                Retransmission::GoBackN => fabric::Retransmission::GoBackN,
+                Retransmission::Selective => segment::Retransmission::Selective,
+                Retransmission::GoBackN => segment::Retransmission::GoBackN,
             },
             window: Cells(settings.window.0 as u32),
             speculation: self.arbiter.speculation,

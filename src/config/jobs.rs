@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use control::network::{SwitchId, Topology};
 use control::plan::Demand;
+use control::topology::{SwitchId, Topology};
 use csv::StringRecord;
 use itertools::Itertools;
 

@@ -16,7 +16,7 @@ mod vlan;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use dataplane::{AdapterConfig, BURST};
+use dataplane::crossbar::{AdapterConfig, BURST};
 use serde::{Deserialize, Serialize};
 
 pub use self::arbiter::{

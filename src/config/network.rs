@@ -5,10 +5,11 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use control::network::{Routing, Shape, SwitchId, Topology};
+use control::routing::Routing;
+use control::topology::{Shape, SwitchId, Topology};
 use dataplane::bridge::Location;
-use dataplane::ethernet::{self, MAX_FRAME};
-use dataplane::network::{self, LinkConfig, NetworkConfig, wire};
+use dataplane::carrier::routed::{self, LinkConfig, NetworkConfig, wire};
+use dataplane::frame::ethernet::{self, MAX_FRAME};
 use serde::{Deserialize, Serialize};
 
 use super::port::{DEFAULT_MTU, MAX_MTU, MIN_MTU};
@@ -43,7 +44,7 @@ pub enum LinkFlowControl {
     XonXoff,
 }
 
-impl From<LinkFlowControl> for network::FlowControl {
+impl From<LinkFlowControl> for routed::FlowControl {
     fn from(kind: LinkFlowControl) -> Self {
         match kind {
             LinkFlowControl::Auto => Self::Auto,
@@ -65,7 +66,7 @@ pub enum Arbitration {
     Arrival,
 }
 
-impl From<Arbitration> for network::Arbitration {
+impl From<Arbitration> for routed::Arbitration {
     fn from(kind: Arbitration) -> Self {
         match kind {
             Arbitration::Oldest => Self::Oldest,

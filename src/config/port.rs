@@ -4,10 +4,10 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
-use dataplane::WhenFull;
 use dataplane::bridge::{Location, PortRules, Station, Tagging};
-use dataplane::ethernet::{self, HEADER, MAX_FRAME, Priorities};
-use dataplane::flow_control::{Cable, FlowControl};
+use dataplane::crossbar::WhenFull;
+use dataplane::crossbar::flow_control::{Cable, FlowControl};
+use dataplane::frame::ethernet::{self, HEADER, MAX_FRAME, Priorities};
 use itertools::Itertools;
 use packet_socket::Interface;
 use serde::{Deserialize, Serialize};

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use control::network::{Circuit, Graph, Shape, SwitchId, Topology};
+use control::topology::{Circuit, Graph, Shape, SwitchId, Topology};
 use itertools::Itertools;
 use serde::Deserialize;
 

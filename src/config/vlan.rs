@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use dataplane::bridge::Location;
-use dataplane::ethernet::{Address, Vlan};
+use dataplane::frame::ethernet::{Address, Vlan};
 use itertools::Itertools;
 use serde::de::{self, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};

@@ -11,7 +11,8 @@ use serde::Serialize;
 use super::memory::{self, Megabytes, number_in};
 use super::{Cpus, NumaNode, has_capability, pci};
 use crate::config::{Config, Device, PortSettings};
-use crate::live::{CheckedPorts, Footprint};
+use crate::drivers::CheckedPorts;
+use crate::runtime::Footprint;
 
 const PAGES: &str = "hugepages/hugepages-2048kB";
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::LazyLock;
 
 use control::Instant;
-use dataplane::ethernet::MAX_FRAME;
+use dataplane::frame::ethernet::MAX_FRAME;
 
 const DESTINATION: Range<usize> = 0..6;
 const SOURCE: Range<usize> = 6..12;

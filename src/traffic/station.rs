@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use control::Instant;
-use dataplane::BURST;
-use dataplane::ethernet::MIN_FRAME;
+use dataplane::crossbar::BURST;
+use dataplane::frame::ethernet::MIN_FRAME;
 use dpdk::{Device, Mbuf, Poller, Pool, Port, PortConfig, Queues, RxQueue, TxQueue};
 
 use super::flow::{Arrival, Flow};

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use control::Instant;
-use dataplane::BURST;
-use dataplane::ethernet::MIN_FRAME;
+use dataplane::crossbar::BURST;
+use dataplane::frame::ethernet::MIN_FRAME;
 use dpdk::{Device, Eal, Mbuf, Poller, Pool, PortConfig};
 use itertools::Itertools;
 

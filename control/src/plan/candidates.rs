@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use super::loading::Loading;
 use super::{Budget, Demand};
 use crate::MAX_PORTS;
-use crate::network::{SwitchId, Topology};
+use crate::topology::{SwitchId, Topology};
 
 /// The busiest links whose flows a candidate is scored by, for one circuit.
 const BUSIEST_LINKS: usize = 32;

@@ -7,7 +7,8 @@ use std::rc::Rc;
 
 use super::candidates::{self, Survey};
 use super::{Budget, Demand, Load};
-use crate::network::{Atlas, Circuit, SwitchId};
+use crate::routing::Atlas;
+use crate::topology::{Circuit, SwitchId};
 
 /// A link costs the eighth power of its share of the greatest load, and this much of the share
 /// itself. The first tells apart choices that leave the same greatest load, and the second keeps

@@ -11,7 +11,8 @@ use std::sync::Arc;
 
 use self::candidates::{Survey, farthest};
 use self::loading::Loading;
-use crate::network::{Atlas, Circuit, SwitchId, Topology};
+use crate::routing::Atlas;
+use crate::topology::{Circuit, SwitchId, Topology};
 
 /// A circuit is added or moved only if that takes this share off the greatest load.
 const WORTH_A_CHANGE: f64 = 0.02;

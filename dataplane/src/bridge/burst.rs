@@ -5,10 +5,10 @@
 
 use control::{Instant, Lane, PortId, PortSet};
 
-use super::{Bridge, Location, Origin};
-use crate::ethernet::{ADDRESSES, Address, HEADER, Header, TAG, Vlan, is_tag};
-use crate::flow_control::PauseFrame;
-use crate::{BURST, Depot, Ingress};
+use super::{Bridge, Depot, Location, Origin};
+use crate::crossbar::flow_control::PauseFrame;
+use crate::crossbar::{BURST, Ingress};
+use crate::frame::ethernet::{ADDRESSES, Address, HEADER, Header, TAG, Vlan, is_tag};
 
 #[derive(Clone, Copy, Default)]
 struct Way {

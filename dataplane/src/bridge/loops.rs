@@ -11,7 +11,7 @@ use std::time::Duration;
 use control::{Instant, MAX_PORTS, PerPort, PortId, PortSet};
 
 use super::Policy;
-use crate::ethernet::{Address, CUSTOMER_TAG, Header, MIN_FRAME, Vlan};
+use crate::frame::ethernet::{Address, CUSTOMER_TAG, Header, MIN_FRAME, Vlan};
 
 /// IEEE 802's first local experimental EtherType.
 const ETHERTYPE: u16 = 0x88b5;

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use control::{Grant, Instant, PortId, Request};
 
-use super::{Bridge, rewrite};
-use crate::{Crossbar, Depot, Ingress, Train};
+use super::{Bridge, Depot, rewrite};
+use crate::crossbar::{Crossbar, Ingress, Train};
 
 /// CoDel's target (RFC 8289).
 const LONGEST_UNMARKED_WAIT: Duration = Duration::from_millis(5);

@@ -6,13 +6,14 @@ mod loops;
 mod marking;
 mod policy;
 mod rewrite;
+mod store;
 mod table;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use control::network::Endpoint;
+use control::topology::Endpoint;
 use control::{Instant, Lane, PerPort, PortId, PortSet};
 
 pub use self::flaps::Flap;
@@ -21,12 +22,13 @@ pub use self::loops::{Loop, Loops};
 pub use self::marking::TimedGrant;
 use self::policy::Members;
 pub use self::policy::{Policy, PortRules, Tagging};
+pub use self::store::Depot;
 use self::table::Lesson;
 pub use self::table::{AddressTable, Location, Station};
-use crate::ethernet::{Header, Vlan};
-use crate::fabric::NodeId;
-use crate::flow_control::PauseFrame;
-use crate::{Depot, DropReason, Ingress};
+use crate::crossbar::Ingress;
+use crate::crossbar::flow_control::PauseFrame;
+use crate::frame::DropReason;
+use crate::frame::ethernet::{Header, Vlan};
 
 /// How much of a port's allowance for flooded frames it may use at once.
 const STORM_BURST: Duration = Duration::from_millis(100);
@@ -74,7 +76,7 @@ pub enum Origin<'a, F> {
     /// One of this node's ports. In a fabric, that has an adapter for other nodes as well.
     Port(PortId, Option<&'a mut Ingress<F>>),
     /// Another node, which has sent it to any others that should have it.
-    Node(NodeId),
+    Node(PortId),
     /// Another switch of the network. Of a broadcast each port gets a copy, and this is that port's.
     Endpoint(Endpoint, Option<PortId>),
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use control::{PerPort, PortId, PortSet};
 
-use crate::ethernet::{MAX_FRAME, Priorities, Vlan};
+use crate::frame::ethernet::{MAX_FRAME, Priorities, Vlan};
 
 /// The VLANs that a port carries.
 #[derive(Clone, Debug, PartialEq, Eq)]

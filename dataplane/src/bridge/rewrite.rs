@@ -2,8 +2,8 @@
 
 use control::PortId;
 
-use crate::Depot;
-use crate::ethernet::{ADDRESSES, CUSTOMER_TAG, Header, MIN_FRAME, TAG, Vlan, is_tag};
+use super::Depot;
+use crate::frame::ethernet::{ADDRESSES, CUSTOMER_TAG, Header, MIN_FRAME, TAG, Vlan, is_tag};
 
 const IPV4: u16 = 0x0800;
 const IPV6: u16 = 0x86dd;

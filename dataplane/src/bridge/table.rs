@@ -11,11 +11,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::Duration;
 
-use control::network::Endpoint;
+use control::topology::Endpoint;
 use control::{Instant, MAX_PORTS, PortId};
 
-use crate::ethernet::{Address, Vlan};
-use crate::fabric::NodeId;
+use crate::frame::ethernet::{Address, Vlan};
 
 /// At a quarter full, about one run of occupied slots in 10^9 is longer than `MAX_PROBES`.
 const SLOTS_PER_ADDRESS: usize = 4;
@@ -40,7 +39,7 @@ pub enum Location {
     /// Behind one of this node's ports.
     Port(PortId),
     /// Behind another node.
-    Node(NodeId),
+    Node(PortId),
     /// Behind a port of another switch of the network.
     Endpoint(Endpoint),
 }
@@ -62,7 +61,7 @@ impl Location {
     fn of(entry: u64) -> Self {
         match (entry >> LOCATION_SHIFT) % LOCATIONS {
             number @ ..FIRST_NODE => Self::Port(PortId::new(number as usize)),
-            number @ ..FIRST_ENDPOINT => Self::Node(NodeId::new((number - FIRST_NODE) as usize)),
+            number @ ..FIRST_ENDPOINT => Self::Node(PortId::new((number - FIRST_NODE) as usize)),
             number => Self::Endpoint(Endpoint((number - FIRST_ENDPOINT) as u32)),
         }
     }

@@ -1,6 +1,6 @@
 //! Where frames go, and why some go nowhere.
 
-use dataplane::DropReason;
+use dataplane::frame::DropReason;
 
 use crate::model::{BROADCAST, Frame, Model, Setup, frame, host};
 

@@ -1,7 +1,8 @@
 //! Inputs that cannot hold their sender, outputs that may not, and windows that follow a reader.
 
 use control::{Cells, Lane, PortId, PortSet};
-use dataplane::{BURST, DropReason, WhenFull};
+use dataplane::crossbar::{BURST, WhenFull};
+use dataplane::frame::DropReason;
 
 use crate::model::{BROADCAST, Frame, Model, Setup, frame, host};
 

@@ -1,7 +1,8 @@
 //! Slow, stopped and trickling readers.
 
 use control::{Lane, Lanes, PortId, PortSet};
-use dataplane::{BURST, DropReason, Mode, WhenFull};
+use dataplane::crossbar::{BURST, Mode, WhenFull};
+use dataplane::frame::DropReason;
 
 use crate::model::{BROADCAST, Frame, Model, Setup, frame, host};
 

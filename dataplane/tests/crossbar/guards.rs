@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use control::PortId;
 use dataplane::bridge::{Location, Station};
-use dataplane::ethernet::Vlan;
-use dataplane::{BURST, DropReason};
+use dataplane::crossbar::BURST;
+use dataplane::frame::DropReason;
+use dataplane::frame::ethernet::Vlan;
 use etherparse::{IpEcn, NetHeaders, PacketBuilder, PacketHeaders};
 
 use crate::model::{BROADCAST, Frame, Model, STEP, Setup, frame, host};

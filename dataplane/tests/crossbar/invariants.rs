@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use control::{Discipline, Filter, Lanes, Matcher};
-use dataplane::{BURST, DropReason, WhenFull};
+use dataplane::crossbar::{BURST, WhenFull};
+use dataplane::frame::DropReason;
 use fastrand::Rng;
 
 use crate::model::{BROADCAST, Frame, Model, Setup, frame, host};

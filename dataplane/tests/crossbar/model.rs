@@ -10,9 +10,10 @@ use control::{
     PortId, Request, Slots,
 };
 use dataplane::bridge::{Bridge, Memory, Origin, Policy, PortRules, Tagging};
-use dataplane::{
-    Account, AdapterConfig, Credit, Crossbar, DropReason, Egress, Ingress, Ledger, Train, WhenFull,
+use dataplane::crossbar::{
+    Account, AdapterConfig, Credit, Crossbar, Egress, Ingress, Ledger, Train, WhenFull,
 };
+use dataplane::frame::DropReason;
 
 /// Shared like a packet buffer, so that a test can see whether it came home.
 pub type Frame = Rc<[u8]>;

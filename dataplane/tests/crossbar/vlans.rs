@@ -1,8 +1,8 @@
 //! Access ports, trunks and ports that leave tags alone, in any mixture.
 
-use dataplane::DropReason;
 use dataplane::bridge::Tagging::{self, Access, Transparent, Trunk};
-use dataplane::ethernet::Vlan;
+use dataplane::frame::DropReason;
+use dataplane::frame::ethernet::Vlan;
 
 use crate::model::{BROADCAST, Frame, Model, Setup, frame, host};
 

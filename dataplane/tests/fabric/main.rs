@@ -4,8 +4,8 @@ mod model;
 
 use std::time::Duration;
 
-use dataplane::fabric::wire::{self, Body};
-use dataplane::fabric::{Counters, NodeId, Rejection};
+use dataplane::carrier::segment::wire::{self, Body};
+use dataplane::carrier::segment::{Counters, NodeId, Rejection};
 use fastrand::Rng;
 
 use self::model::Model;

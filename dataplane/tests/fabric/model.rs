@@ -4,8 +4,8 @@
 use std::time::Duration;
 
 use control::{ArbiterConfig, Cells, Discipline, Instant, Lane, Matcher, PortId, PortSet};
-use dataplane::fabric::{FabricConfig, Node, NodeId, Permit, Retransmission, wire};
-use dataplane::{AdapterConfig, Ingress, WhenFull};
+use dataplane::carrier::segment::{FabricConfig, Node, NodeId, Retransmission, wire};
+use dataplane::crossbar::{AdapterConfig, Ingress, Permit, WhenFull};
 
 pub const NODES: usize = 3;
 const PASS: Duration = Duration::from_micros(20);

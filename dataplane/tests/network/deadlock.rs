@@ -4,14 +4,12 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use control::network::{
-    Bulletin, Course, Endpoint, Graph, Level, Navigator, Outlook, Route, Routing, Shape, Span,
-    SwitchId, Topology,
-};
 use control::plan::{Budget, Demand, Method, plan};
+use control::routing::{Bulletin, Navigator, Outlook, Routing};
+use control::topology::{Course, Endpoint, Graph, Level, Route, Shape, Span, SwitchId, Topology};
 use control::{Lane, PortId, PortSet};
-use dataplane::Mode;
-use dataplane::network::{Channel, Class};
+use dataplane::carrier::routed::{Channel, Class};
+use dataplane::crossbar::Mode;
 
 /// Counts through all sequences of choices, as an odometer does.
 #[derive(Default)]

@@ -3,10 +3,12 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use control::network::Level;
+use control::topology::Level;
 use control::{Instant, Lane};
-use dataplane::Mode;
-use dataplane::network::{Channel, Class, FlowControl, Link, LinkConfig, LinkState, Status};
+use dataplane::carrier::routed::{
+    Channel, Class, FlowControl, Link, LinkConfig, LinkState, Status,
+};
+use dataplane::crossbar::Mode;
 
 const CHANNELS: [Channel; 2] =
     [Class::Data(Lane::Low, Mode::Granted).at(Level(1)), Class::Control.at(Level(0))];

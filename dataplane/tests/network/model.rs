@@ -4,9 +4,12 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use control::network::{Endpoint, Routing, Span, SwitchId, Topology};
+use control::routing::Routing;
+use control::topology::{Endpoint, Span, SwitchId, Topology};
 use control::{Instant, Lane, PortId};
-use dataplane::network::{Arbitration, FlowControl, LinkConfig, NetworkConfig, Router, wire};
+use dataplane::carrier::routed::{
+    Arbitration, FlowControl, LinkConfig, NetworkConfig, Router, wire,
+};
 
 /// Its kind, and its number among those of that kind from its source to its endpoint or span.
 type Cargo = [u8; 5];

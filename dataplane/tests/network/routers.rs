@@ -1,8 +1,9 @@
 //! Whole networks, through loss, failures and slow readers.
 
 use control::Lane;
-use control::network::{Endpoint, Routing, SwitchId};
-use dataplane::network::{FlowControl, LinkState};
+use control::routing::Routing;
+use control::topology::{Endpoint, SwitchId};
+use dataplane::carrier::routed::{FlowControl, LinkState};
 
 use crate::model::{DEAD_TICKS, Model, TICK};
 

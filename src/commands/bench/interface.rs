@@ -1,8 +1,8 @@
 //! A Linux interface as one of the tester's devices, through DPDK's `af_packet`.
 
 use crate::config::Device;
+use crate::drivers::Attachment;
 use crate::error::{Result, usage};
-use crate::live::Attachment;
 
 /// What a slot of the driver's ring holds besides a frame's payload.
 pub const SLOT_OVERHEAD: usize = 128;

@@ -16,9 +16,10 @@ use super::signals;
 use crate::config::{
     BitRate, Bounded, Config, Cpu, DEFAULT_MTU, Device, MAX_MTU, Period, PortSettings,
 };
+use crate::drivers::CheckedPorts;
 use crate::error::{Result, failure, usage};
 use crate::host::{Cpus, pin, start_dpdk};
-use crate::live::{CheckedPorts, Footprint, Pools};
+use crate::runtime::{Footprint, Pools};
 use crate::traffic::{Bench, Pace, Tester};
 
 /// Where no line limits a reader.

@@ -6,9 +6,9 @@ use serde_json::{Map, Value, json};
 use super::{Arguments, Size, Test};
 use crate::commands::forms::{Outlets, name, row};
 use crate::error::Result;
-use crate::plot::{Axis, Plot, Series};
+use crate::output::plot::{Axis, Plot, Series};
+use crate::output::table::Table;
 use crate::sim::Estimate;
-use crate::table::Table;
 use crate::traffic::{Bench, Limit, Load, Trial};
 
 pub struct Finding {

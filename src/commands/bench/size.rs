@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use dataplane::ethernet::HEADER;
+use dataplane::frame::ethernet::HEADER;
 
 /// A NIC adds it, and a virtual device has none.
 const CHECK_SEQUENCE: usize = 4;

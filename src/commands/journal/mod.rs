@@ -8,13 +8,13 @@ use std::time::{Duration, Instant};
 
 use control::PerPort;
 use dataplane::bridge::Flap;
-use dataplane::ethernet::Vlan;
+use dataplane::frame::ethernet::Vlan;
 use itertools::Itertools;
 use tracing::{info, warn};
 
 use self::port::{PortJournal, log_port};
 use self::switches::{log_fabric_changes, log_network_changes};
-use crate::live::{PortStatus, Status};
+use crate::runtime::{PortStatus, Status};
 
 /// Past this many different disagreements, new ones are only counted.
 const MOST_DISSENTS: usize = 256;

@@ -3,13 +3,14 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use dataplane::DropReason;
 use dataplane::bridge::Loop;
+use dataplane::frame::DropReason;
 use tracing::{info, warn};
 
 use super::in_vlan;
 use crate::config::{MAX_MTU, Overflow};
-use crate::live::{HoldsBy, PortStatus, Status};
+use crate::drivers::HoldsBy;
+use crate::runtime::{PortStatus, Status};
 
 /// A sender is logged as held once it has been for this long in all, with no calm in between.
 const NOTABLE_HOLD: Duration = Duration::from_millis(100);

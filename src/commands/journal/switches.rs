@@ -1,10 +1,10 @@
 //! What is logged about the other switches of a fabric or a network.
 
-use dataplane::fabric::Rejection;
-use dataplane::network::LinkState;
+use dataplane::carrier::routed::LinkState;
+use dataplane::carrier::segment::Rejection;
 use tracing::{info, warn};
 
-use crate::live::Status;
+use crate::runtime::Status;
 
 pub fn log_fabric_changes(before: &Status, now: &Status) {
     for ((_, was), (name, peer)) in before.peers().zip(now.peers()) {

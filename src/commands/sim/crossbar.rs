@@ -11,9 +11,9 @@ use super::scenarios::{Flags, Requests, Variant};
 use super::sweep::run_all;
 use crate::commands::forms::{Forms, name, row};
 use crate::error::Result;
-use crate::plot::{Plot, Series};
+use crate::output::plot::{Plot, Series};
+use crate::output::table::Table;
 use crate::sim::crossbar::{Delays, MOST_BACKLOG, Outcome, Pattern, Scenario};
-use crate::table::Table;
 
 #[derive(clap::Args)]
 #[command(

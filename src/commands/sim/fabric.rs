@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use dataplane::ethernet::{MAX_FRAME, MIN_FRAME};
-use dataplane::fabric::Counters;
+use dataplane::carrier::segment::Counters;
+use dataplane::frame::ethernet::{MAX_FRAME, MIN_FRAME};
 use fastrand::Rng;
 use itertools::Itertools;
 use serde_json::{Value, json};
@@ -13,8 +13,8 @@ use super::sweep::{self, Loads, run_all};
 use crate::commands::print;
 use crate::config::{BitRate, Bounded, Config, Period, PortSettings};
 use crate::error::{Result, failure, usage};
+use crate::output::table::Table;
 use crate::sim::fabric::{Faults, Noise, Outcome, Pattern, Sabotage, Scenario, Traffic, Wiring};
-use crate::table::Table;
 
 const LONGEST_RUN: Duration = Duration::from_secs(600);
 /// What each port offers under `--faults`. Those runs last seconds, and need few frames.

@@ -1,6 +1,6 @@
 //! `osmosis sim link`.
 
-use dataplane::network::{FlowControl, LinkConfig};
+use dataplane::carrier::routed::{FlowControl, LinkConfig};
 use itertools::{Itertools, iproduct};
 use serde_json::{Map, Value, json};
 
@@ -8,10 +8,10 @@ use super::sweep::{MOST_RUNS, run_all, seed};
 use crate::commands::forms::{Forms, name, row};
 use crate::config::Bounded;
 use crate::error::{Result, usage};
-use crate::plot::{Axis, Plot, Series};
+use crate::output::plot::{Axis, Plot, Series};
+use crate::output::table::Table;
 use crate::sim::Estimate;
 use crate::sim::link::{Code, Outcome, Rate, Scenario};
-use crate::table::Table;
 
 const MOST_METRES: f64 = 100_000.0;
 

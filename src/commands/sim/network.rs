@@ -1,6 +1,6 @@
 //! `osmosis sim network`: running the scenarios, and their results.
 
-use control::network::Course;
+use control::topology::Course;
 use itertools::Itertools;
 use serde_json::{Map, Value, json};
 
@@ -9,9 +9,9 @@ use super::results::{columns, counted, point, wait_against_load};
 use super::sweep::run_all;
 use crate::commands::forms::{Forms, name, row};
 use crate::error::{Result, failure};
-use crate::plot::{Plot, Series};
+use crate::output::plot::{Plot, Series};
+use crate::output::table::{Table, plain};
 use crate::sim::network::{Outcome, Pattern, SLOT, Scenario};
-use crate::table::{Table, plain};
 
 #[derive(clap::Args)]
 #[command(

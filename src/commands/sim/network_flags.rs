@@ -6,8 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::builder::ArgPredicate;
-use control::network::{Routing, Shape, SwitchId, Topology};
-use dataplane::network::{LinkConfig, NetworkConfig};
+use control::routing::Routing;
+use control::topology::{Shape, SwitchId, Topology};
+use dataplane::carrier::routed::{LinkConfig, NetworkConfig};
 use itertools::{Itertools, iproduct};
 
 use super::scenarios::Toggle;

@@ -1,6 +1,6 @@
 //! A sweep's throughputs and waits, in tables and curves.
 
-use crate::plot::{Axis, Plot, Series};
+use crate::output::plot::{Axis, Plot, Series};
 use crate::sim::{Estimate, Measurement};
 
 pub fn counted(count: usize, noun: &str) -> String {

@@ -5,7 +5,8 @@ use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use control::network::{Routing, Shape, SwitchId, Topology};
+use control::routing::Routing;
+use control::topology::{Shape, SwitchId, Topology};
 
 use crate::config::topology::file_of;
 use crate::error::{Result, usage};

@@ -4,7 +4,8 @@ mod files;
 
 use std::path::{Path, PathBuf};
 
-use control::network::{Routing, Shape, Size};
+use control::routing::Routing;
+use control::topology::{Shape, Size};
 use itertools::Itertools;
 use serde_json::{Value, json};
 
@@ -12,8 +13,8 @@ use super::destination::Destination;
 use super::print;
 use crate::config::live_obstacle;
 use crate::config::topology::Design;
-use crate::drawing;
 use crate::error::{Result, usage};
+use crate::output::drawing;
 
 fn price(text: &str) -> std::result::Result<f64, &'static str> {
     text.trim()
@@ -90,7 +91,7 @@ fn text(facts: &Value) -> String {
         };
         let value = match value.as_f64().filter(|_| value.is_f64()) {
             Some(cost) => format!("{cost:.2}"),
-            None => crate::table::plain(value),
+            None => crate::output::table::plain(value),
         };
         format!("{:18} {value}{remark}", key.replace('_', " "))
     };

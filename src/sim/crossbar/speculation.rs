@@ -7,7 +7,8 @@
 use std::collections::VecDeque;
 
 use control::{Cells, Grant, Lane, PerPort, PortId, PortSet, Request, Slots};
-use dataplane::{Credit, Mode, Rdq, Resequencer, Sequence, Train};
+use dataplane::crossbar::{Credit, Mode, Train};
+use dataplane::transport::{Rdq, Resequencer, Sequence};
 
 use super::Scenario;
 use super::switch::{Cell, one_cell};

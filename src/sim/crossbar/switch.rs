@@ -5,7 +5,9 @@ use std::time::Duration;
 use control::{
     Cells, Grant, Instant, Lane, Lanes, Notice, PerPort, PortId, PortSet, Request, Slots,
 };
-use dataplane::{AdapterConfig, BURST, Credit, Crossbar, Egress, Ingress, Mode, Train, WhenFull};
+use dataplane::crossbar::{
+    AdapterConfig, BURST, Credit, Crossbar, Egress, Ingress, Mode, Train, WhenFull,
+};
 
 use super::scheduler::Scheduler;
 use super::speculation::Speculation;

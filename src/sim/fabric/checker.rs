@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use control::Instant;
-use dataplane::fabric::NodeId;
+use dataplane::carrier::segment::NodeId;
 use hdrhistogram::Histogram;
 
 use super::Scenario;

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use control::{Instant, PortSet};
-use dataplane::fabric::NodeId;
+use dataplane::carrier::segment::NodeId;
 use fastrand::Rng;
 
 /// The chance of each mishap, for every frame on the network.

@@ -5,8 +5,11 @@ use std::sync::Arc;
 
 use control::{Arbiter, Grant, Instant, Lanes, PortId, PortSet, Request};
 use dataplane::bridge::{Bridge, Memory, Origin, Policy, PortRules, Tagging};
-use dataplane::fabric::{Counters, Node, Permit};
-use dataplane::{Account, BURST, Crossbar, DropReason, Egress, Ingress, Ledger, Train, WhenFull};
+use dataplane::carrier::segment::{Counters, Node};
+use dataplane::crossbar::{
+    Account, BURST, Crossbar, Egress, Ingress, Ledger, Permit, Train, WhenFull,
+};
+use dataplane::frame::DropReason;
 
 use super::Frame;
 use super::checker::Checker;

@@ -10,8 +10,8 @@ mod station;
 use std::time::Duration;
 
 use control::Instant;
-use dataplane::DropReason;
-use dataplane::fabric::{Counters, NodeId};
+use dataplane::carrier::segment::{Counters, NodeId};
+use dataplane::frame::DropReason;
 use fastrand::Rng;
 
 use self::checker::Checker;

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
 use control::{Instant, Petition, PortSet};
-use dataplane::fabric::NodeId;
-use dataplane::fabric::wire::{self, Body, Entry, FRAMING};
+use dataplane::carrier::segment::NodeId;
+use dataplane::carrier::segment::wire::{self, Body, Entry};
+use dataplane::frame::ethernet::FRAMING;
 use fastrand::Rng;
 
 use super::{Frame, Scenario};

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use control::{Instant, Line, Pacer};
-use dataplane::ethernet::MIN_FRAME;
+use dataplane::frame::ethernet::MIN_FRAME;
 use fastrand::Rng;
 
 use super::{Frame, Scenario};

@@ -3,10 +3,12 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use control::network::Level;
+use control::topology::Level;
 use control::{Instant, Lane};
-use dataplane::Mode;
-use dataplane::network::{Channel, Class, FlowControl, Link, LinkConfig, LinkCounters, Status};
+use dataplane::carrier::routed::{
+    Channel, Class, FlowControl, Link, LinkConfig, LinkCounters, Status,
+};
+use dataplane::crossbar::Mode;
 
 use super::code::{Coder, Fate};
 use super::noise::Noise;

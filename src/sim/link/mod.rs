@@ -7,7 +7,7 @@ mod line;
 mod noise;
 mod tokens;
 
-use dataplane::network::{FlowControl, LinkConfig};
+use dataplane::carrier::routed::{FlowControl, LinkConfig};
 
 use self::code::{Coder, Odds, Perfect};
 use self::line::{Counts, Line};

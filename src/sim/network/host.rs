@@ -1,8 +1,8 @@
 //! What is on an endpoint: a source of messages, and a reader that checks their order.
 
-use control::network::Endpoint;
+use control::topology::Endpoint;
 use control::{Instant, Lane};
-use dataplane::network::{Delivery, Router};
+use dataplane::carrier::routed::{Delivery, Router};
 
 use super::outcome::Tally;
 use super::traffic::{Arrivals, Target, Workload};

@@ -1,7 +1,7 @@
 //! The traffic of a jobs file. At load 1 the busiest switch sends or receives at its endpoints' rate.
 
-use control::network::{Endpoint, SwitchId, Topology};
 use control::plan::Demand;
+use control::topology::{Endpoint, SwitchId, Topology};
 
 pub struct JobMix {
     /// By switch: where it sends, each with the sum of the ratios up to there.

@@ -11,9 +11,9 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use control::network::{Shape, SwitchId, Topology};
+use control::topology::{Shape, SwitchId, Topology};
 use control::{Cells, Instant, Slots};
-use dataplane::network::{NetworkConfig, Router};
+use dataplane::carrier::routed::{NetworkConfig, Router};
 
 pub use self::jobs::JobMix;
 pub use self::outcome::Outcome;

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use control::Slots;
-use dataplane::network::{Counters, Router};
+use dataplane::carrier::routed::{Counters, Router};
 
 use super::traffic::Workload;
 use super::{Parcel, Scenario};

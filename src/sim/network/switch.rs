@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use control::network::{Endpoint, SwitchId};
-use dataplane::network::Router;
+use control::topology::{Endpoint, SwitchId};
+use dataplane::carrier::routed::Router;
 
 use super::host::Host;
 use super::outcome::Tally;

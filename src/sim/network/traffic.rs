@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use control::Lane;
-use control::network::{Endpoint, Shape, Span, Topology};
+use control::topology::{Endpoint, Shape, Span, Topology};
 
 use super::{JobMix, Scenario};
 

@@ -3,9 +3,9 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use control::network::{Shape, SwitchId};
+use control::topology::{Shape, SwitchId};
 use control::{Instant, PortId};
-use dataplane::network::{Packet, Router, Status};
+use dataplane::carrier::routed::{Packet, Router, Status};
 
 use super::{Failure, PACKET_BYTES, Parcel, Scenario};
 
@@ -61,7 +61,7 @@ impl Plug {
         switch: SwitchId,
         Scenario { topology, delays, failures, switch_time, .. }: &Scenario,
     ) -> Vec<Self> {
-        let plug = |(port, far): (usize, &control::network::FarEnd)| {
+        let plug = |(port, far): (usize, &control::topology::FarEnd)| {
             let port = PortId::new(port);
             let is_long = matches!(topology.shape(), Shape::Dragonfly(dragonfly) if dragonfly.group_of(switch) != dragonfly.group_of(far.switch));
             let dark = topology

@@ -1,0 +1,58 @@
+//! What the bridge needs of whoever owns the buffers.
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use control::PortId;
+
+use crate::crossbar::Ledger;
+use crate::frame::DropReason;
+
+/// Keeps a driver's buffers and its books.
+pub trait Depot {
+    /// A reference to a buffer.
+    type Frame: AsRef<[u8]>;
+
+    /// Where frames are counted.
+    fn ledger(&mut self) -> &mut Ledger;
+
+    /// Another reference to the same bytes.
+    fn share(&self, frame: &Self::Frame) -> Self::Frame;
+
+    /// The frame with `bytes` in place of `range`, which is near its start. Other references keep
+    /// what they had. It gives the frame back if no buffer holds the result.
+    fn splice(
+        &self,
+        frame: Self::Frame,
+        range: Range<usize>,
+        bytes: &[u8],
+    ) -> Result<Self::Frame, Self::Frame>;
+
+    /// Counts a frame as dropped at `port`.
+    #[inline]
+    fn discard(&mut self, port: PortId, reason: DropReason, _frame: &[u8]) {
+        self.ledger()[port].record_drops(reason, 1);
+    }
+}
+
+/// Frames on the heap, as a simulation has them, need nothing but the books.
+impl Depot for Ledger {
+    type Frame = Rc<[u8]>;
+
+    fn ledger(&mut self) -> &mut Ledger {
+        self
+    }
+
+    fn share(&self, frame: &Rc<[u8]>) -> Rc<[u8]> {
+        frame.clone()
+    }
+
+    fn splice(
+        &self,
+        frame: Rc<[u8]>,
+        range: Range<usize>,
+        bytes: &[u8],
+    ) -> Result<Rc<[u8]>, Rc<[u8]>> {
+        Ok([&frame[..range.start], bytes, &frame[range.end..]].concat().into())
+    }
+}

@@ -1,0 +1,103 @@
+//! What a switch of a network has done, and how its links stand.
+
+use std::ops::AddAssign;
+use std::time::Duration;
+
+use control::topology::Course;
+
+/// One switch's counts of packets.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Counters {
+    /// From its endpoints, and confirmed by theirs. A broadcast counts once.
+    pub acknowledged: u64,
+    /// Their bytes.
+    pub acknowledged_bytes: u64,
+    /// From its endpoints, and given up because there was no route.
+    pub unreachable: u64,
+    /// Broadcasts that an endpoint did without, because it was behind.
+    pub flood_backlog: u64,
+    /// Data packets sent on its links, by the course that they were on.
+    pub hops: [u64; Course::ALL.len()],
+    /// Sent by its endpoints ahead of any grant.
+    pub speculated: u64,
+    /// Speculative ones that it dropped after their time to wait.
+    pub expired: u64,
+    /// Sent again by its endpoints, after a refusal or a timeout.
+    pub resent: u64,
+    /// Sent by its endpoints.
+    pub reservations: u64,
+    /// Those that came to its endpoints before an earlier one, and waited for it.
+    pub resequenced: u64,
+}
+
+impl AddAssign for Counters {
+    fn add_assign(&mut self, other: Self) {
+        self.acknowledged += other.acknowledged;
+        self.acknowledged_bytes += other.acknowledged_bytes;
+        self.unreachable += other.unreachable;
+        self.flood_backlog += other.flood_backlog;
+        self.hops.iter_mut().zip(other.hops).for_each(|(mine, theirs)| *mine += theirs);
+        self.speculated += other.speculated;
+        self.expired += other.expired;
+        self.resent += other.resent;
+        self.reservations += other.reservations;
+        self.resequenced += other.resequenced;
+    }
+}
+
+/// How far a link has come.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum LinkState {
+    /// It sends XON, and has had no XONACK.
+    #[default]
+    Calling,
+    /// It waits for a test frame of full size to be looped back.
+    Testing,
+    /// It carries packets.
+    Up,
+}
+
+impl LinkState {
+    /// The state's name, for users.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Calling => "calling",
+            Self::Testing => "testing",
+            Self::Up => "up",
+        }
+    }
+}
+
+/// One end of a link's counts.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct LinkCounters {
+    /// Packets, each once.
+    pub sent: u64,
+    /// Packets that were sent again.
+    pub repeated: u64,
+    /// Packets, each once.
+    pub received: u64,
+    /// Times that it switched a channel off.
+    pub xoffs: u64,
+    /// Packets that came to a full channel. The other end has then broken the protocol.
+    pub overflows: u64,
+    /// Times that it was up, and went down.
+    pub failures: u64,
+    /// The most packets that a channel has held.
+    pub fullest: u16,
+}
+
+/// One end of a link.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct LinkStatus {
+    /// How far it has come.
+    pub state: LinkState,
+    /// Whether the other end answers, and several test frames have not come back.
+    pub fails_test: bool,
+    /// Once it has been measured.
+    pub round_trip: Option<Duration>,
+    /// The number of packets in a channel past which it is switched off, unless it has credits.
+    pub xoff_at: Option<u16>,
+    /// What it has done.
+    pub counters: LinkCounters,
+}

@@ -1,0 +1,140 @@
+//! What a node has done, for metrics and logs.
+
+use std::time::Duration;
+
+use control::PerPort;
+
+use super::NodeId;
+use crate::crossbar::{Account, Mode};
+
+/// Why a frame from the uplink was not used.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rejection {
+    /// Not for this node of this fabric, or on the wrong VLAN.
+    Foreign,
+    /// Of another version of the format.
+    Version,
+    /// Shorter than it says.
+    Truncated,
+    /// Its checksum is wrong.
+    Corrupt,
+    /// Its checksum is right, and its contents break the format.
+    Malformed,
+    /// Its sender's file differs from ours.
+    Disagrees,
+    /// It claims to come from this very node.
+    Twin,
+    /// From a session that has ended, or a control frame that is repeated or overtaken.
+    Stale,
+}
+
+impl Rejection {
+    /// Every reason, in the order of their discriminants.
+    pub const ALL: [Self; 8] = [
+        Self::Foreign,
+        Self::Version,
+        Self::Truncated,
+        Self::Corrupt,
+        Self::Malformed,
+        Self::Disagrees,
+        Self::Twin,
+        Self::Stale,
+    ];
+
+    /// The reason's name in metrics.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Foreign => "foreign",
+            Self::Version => "version",
+            Self::Truncated => "truncated",
+            Self::Corrupt => "corrupt",
+            Self::Malformed => "malformed",
+            Self::Disagrees => "disagrees",
+            Self::Twin => "twin",
+            Self::Stale => "stale",
+        }
+    }
+}
+
+/// Why a session ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Farewell {
+    /// Nothing came from the peer for `dead_after`.
+    Silent,
+    /// The peer has started afresh.
+    Restarted,
+    /// The peer is heard, but cells sent to it again and again are not acknowledged.
+    RetryLimit,
+    /// The peer's stream broke the protocol.
+    Violation,
+}
+
+impl Farewell {
+    /// What happened, in a clause about the peer.
+    pub const fn explanation(self) -> &'static str {
+        match self {
+            Self::Silent => "nothing has come from it for `dead_after`",
+            Self::Restarted => "it has started afresh",
+            Self::RetryLimit => {
+                "it is heard, but cells do not get through. Check that the network carries the data VLAN and the fabric's `mtu`"
+            }
+            Self::Violation => "its stream broke the protocol",
+        }
+    }
+}
+
+/// One peer, as a node sees it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct PeerStatus {
+    /// Whether there is a session that carries cells both ways.
+    pub is_up: bool,
+    /// Whether frames for it are dropped. Just after the start it is neither.
+    pub is_unreachable: bool,
+    /// Whether it is heard, and has no session because its file differs.
+    pub is_refused: bool,
+    /// Sessions that have ended.
+    pub sessions_ended: u64,
+    /// Why the last of them did, or why the present one carries nothing.
+    pub farewell: Option<Farewell>,
+    /// From sending a cell to its acknowledgement.
+    pub round_trip: Option<Duration>,
+}
+
+/// Everything but `arbiter`, `peers` and the frames held only grows.
+#[derive(Clone, Debug, Default)]
+pub struct Counters {
+    /// Frames that peers have acknowledged, and those dropped as unreachable.
+    pub account: Account,
+    /// Frames that this node has sent or is about to, and that are not acknowledged.
+    pub frames_leaving: usize,
+    /// Frames that have arrived and are not in the local crossbar yet.
+    pub frames_landed: usize,
+    /// Whose grants this node follows.
+    pub arbiter: NodeId,
+    /// By node.
+    pub peers: PerPort<PeerStatus>,
+    /// Slots run as an arbiter.
+    pub slots: u64,
+    /// Cells sent on the uplink, by [`Mode`].
+    pub cells: [u64; Mode::ALL.len()],
+    /// Those of them that had been sent before.
+    pub retransmitted_cells: u64,
+    /// Times that a stream's timer ran out.
+    pub timeouts: u64,
+    /// Censuses that found a drift.
+    pub census_corrections: u64,
+    /// Times that this node fell behind its uplink and switched its egress off.
+    pub egress_offs: u64,
+    /// Reservations sent.
+    pub reservations: u64,
+    /// Speculative messages that their destination took.
+    pub messages_accepted: u64,
+    /// Those that it refused, which are sent again.
+    pub messages_refused: u64,
+    /// Bytes sent on the control VLAN.
+    pub control_bytes: u64,
+    /// Bytes sent on the data VLAN.
+    pub data_bytes: u64,
+    /// Frames from the uplink that were not used, by [`Rejection`].
+    pub rejected: [u64; Rejection::ALL.len()],
+}

@@ -1,0 +1,123 @@
+//! The adapters' settings, and the bounds on every queue that follow from them.
+
+use std::time::Duration;
+
+use control::{Cells, Lane};
+
+use crate::frame::ethernet::MIN_FRAME;
+
+/// The most frames that may follow one [`Ingress::is_ready`](super::Ingress::is_ready).
+/// Some drivers return nothing unless asked for a multiple of 8.
+pub const BURST: usize = 32;
+
+/// The least that an input may send without a grant: a 1,522-byte frame, or a burst of small ones.
+pub(crate) const MIN_SPECULATION_CREDIT: Cells = Cells(8);
+
+/// A train brings the frame that an earlier train began, and those that fit after it.
+pub(crate) const MOST_FRAMES_PER_CELL: usize = 1 + Cells::BYTES as usize / MIN_FRAME;
+
+/// What an input does when its budget is spent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum WhenFull {
+    /// Takes no more frames, so the sender waits.
+    #[default]
+    Pause,
+    /// Goes on taking frames, and drops those for its longest queues.
+    Drop,
+}
+
+/// Settings shared by all adapters of one crossbar.
+#[derive(Clone, Copy, Debug)]
+pub struct AdapterConfig {
+    /// Ports on the crossbar.
+    pub ports: usize,
+    /// How many of them, from the first, are outputs too. Their further receive queues follow.
+    pub outputs: usize,
+    /// How many of them, at the end, stand for the ports of other nodes.
+    pub guests: usize,
+    /// Frames that one input may hold in each lane, at least [`BURST`].
+    pub queue_frames: usize,
+    /// Frames that one input may hold besides, for outputs that have no right to hold it.
+    pub lossy_frames: usize,
+    /// Room for granted cells in each egress queue. The arbiter is told the same.
+    pub egress_cells: Cells,
+    /// The arbiter's longest train.
+    pub slot_cells: Cells,
+    /// Whether an empty VOQ may send without a grant.
+    pub speculation: bool,
+    /// How long an output may take nothing before its frames are dropped.
+    pub stall_timeout: Duration,
+    /// How long an output that is behind with flooded frames may hold their sender.
+    pub flood_patience: Duration,
+}
+
+impl AdapterConfig {
+    fn other_ports(&self) -> usize {
+        self.ports.saturating_sub(1).max(1)
+    }
+
+    /// The most outputs that an input floods to.
+    fn flood_outputs(&self) -> usize {
+        self.other_ports().min(self.outputs).max(1)
+    }
+
+    /// For a guest. Its frames have waited in their node's sink, so it needs only a few trains.
+    #[must_use]
+    pub fn for_guests(self) -> Self {
+        Self {
+            queue_frames: self.queue_frames.min(256),
+            lossy_frames: self.lossy_frames.min(256),
+            ..self
+        }
+    }
+
+    /// For the adapter that holds a port's frames for other nodes, whose outputs those are.
+    #[must_use]
+    pub fn for_nodes(self, nodes: usize) -> Self {
+        Self {
+            ports: nodes,
+            outputs: nodes,
+            guests: 0,
+            lossy_frames: 0,
+            egress_cells: Cells::ZERO,
+            ..self
+        }
+    }
+
+    /// Flooded copies that one input may hold for one output.
+    pub(crate) fn flood_frames(&self) -> usize {
+        (self.queue_frames / self.flood_outputs()).max(2 * BURST)
+    }
+
+    /// Egress space lent to each input in advance.
+    pub fn speculation_credit(&self) -> Cells {
+        let share = self.egress_cells.0 / (2 * self.other_ports() as u32);
+        if self.speculation {
+            Cells(share.clamp(MIN_SPECULATION_CREDIT.0, 32))
+        } else {
+            Cells::ZERO
+        }
+    }
+
+    /// The most frames that one input holds.
+    pub fn ingress_frames(&self) -> usize {
+        Lane::COUNT * self.queue_frames
+            + self.lossy_frames
+            + self.flood_outputs() * self.flood_frames()
+    }
+
+    /// The most trains that are on their way to one output or in its queue.
+    pub fn egress_trains(&self) -> usize {
+        self.egress_cells.0 as usize + self.other_ports() * self.speculation_credit().0 as usize
+    }
+
+    /// The most frames that an output holds besides its ordinary ones, while its reader pauses one lane.
+    pub fn parked_frames(&self) -> usize {
+        self.egress_cells.0 as usize * MOST_FRAMES_PER_CELL
+    }
+
+    /// The most frames in [`egress_trains`](Self::egress_trains).
+    pub fn egress_frames(&self) -> usize {
+        self.egress_trains() * MOST_FRAMES_PER_CELL
+    }
+}

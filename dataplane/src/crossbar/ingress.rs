@@ -1,0 +1,471 @@
+//! The ingress adapter: holds items until they may cross, and speaks ΔRGP for them.
+
+use control::{Cells, Grant, Instant, Lane, Lanes, PerPort, PortId, PortSet, Request};
+
+use super::config::MOST_FRAMES_PER_CELL;
+use super::express::Express;
+use super::flood::FloodBudget;
+use super::overflow::Overflow;
+use super::voq::{Charge, Charges, Voqs, cost};
+use super::{AdapterConfig, BURST, Credit, Crossbar, Mode, Train, WhenFull};
+
+/// One port's input side.
+///
+/// A driver asks [`is_ready`](Self::is_ready), enqueues up to [`BURST`] items, and calls
+/// [`announce`](Self::announce). Between such rounds it hands in grants and credits.
+#[derive(Debug)]
+pub struct Ingress<T> {
+    port: PortId,
+    outputs: PortSet,
+    /// Those of them that have no right to hold its sender.
+    lossy: PortSet,
+    when_full: WhenFull,
+    voqs: Voqs<T>,
+    /// What it has for a VOQ comes after all that is in that VOQ.
+    overflow: Overflow,
+    /// In the low lane. An output has items here or in its VOQ, and never in both.
+    express: PerPort<Express<T>>,
+    queued: usize,
+    lane_frames: usize,
+    lossy_frames: usize,
+    /// By [`Charge`]. Flooded copies are limited by `flood` instead.
+    room: [usize; Charge::COUNT],
+    flood: FloodBudget,
+    /// For each lane, the outputs whose VOQ has grown since the last announcement.
+    unannounced: [PortSet; Lane::COUNT],
+    credit: PerPort<Cells>,
+    crossed: [u64; Mode::ALL.len()],
+}
+
+impl<T> Ingress<T> {
+    /// An empty adapter for `port`.
+    pub fn new(port: PortId, when_full: WhenFull, config: &AdapterConfig) -> Self {
+        Self::towards(PortSet::first(config.outputs).without(port), port, when_full, config)
+    }
+
+    /// An adapter for each guest of a crossbar.
+    pub fn guests(config: &AdapterConfig) -> Vec<Self> {
+        let guest = |port| Self::new(PortId::new(port), WhenFull::Pause, &config.for_guests());
+        (config.ports - config.guests..config.ports).map(guest).collect()
+    }
+
+    /// One whose items go to `outputs`.
+    pub(crate) fn towards(
+        outputs: PortSet,
+        port: PortId,
+        when_full: WhenFull,
+        config: &AdapterConfig,
+    ) -> Self {
+        let most = |output| {
+            if outputs.contains(output) { config.speculation_credit() } else { Cells::ZERO }
+        };
+        Self {
+            express: PerPort::from_fn(|output| Express::new(most(output))),
+            outputs,
+            lossy: PortSet::EMPTY,
+            overflow: Overflow::default(),
+            port,
+            when_full,
+            voqs: Voqs::new(config.ingress_frames()),
+            queued: 0,
+            lane_frames: config.queue_frames,
+            lossy_frames: config.lossy_frames,
+            room: [config.queue_frames, config.queue_frames, config.lossy_frames, 0],
+            flood: FloodBudget::new(config),
+            unannounced: Default::default(),
+            credit: PerPort::from_fn(|_| config.speculation_credit()),
+            crossed: Default::default(),
+        }
+    }
+
+    /// Adds to a lane's budget. This allocates.
+    #[cold]
+    pub fn enlarge(&mut self, lane: Lane, items: usize) {
+        self.voqs.enlarge(items);
+        self.room[Charge::of(lane) as usize] += items;
+    }
+
+    /// Takes the settings that may change while it holds items.
+    pub fn configure(&mut self, when_full: WhenFull, config: &AdapterConfig) {
+        (self.when_full, self.flood.patience) = (when_full, config.flood_patience);
+    }
+
+    /// Names the outputs that lose their own excess, and never hold this input.
+    pub fn set_lossy_outputs(&mut self, outputs: PortSet) {
+        // A sender that such an output is holding already is let go, as far as there is room.
+        for output in outputs - std::mem::replace(&mut self.lossy, outputs) {
+            for lane in Lane::ALL {
+                let moved =
+                    self.voqs.recharge(output, lane, Charge::Lossy, self.room(Charge::Lossy));
+                self.room[Charge::Lossy as usize] -= moved;
+                self.room[Charge::of(lane) as usize] += moved;
+            }
+        }
+    }
+
+    /// Gives an input that [drops](WhenFull::Drop) room for this many bytes beyond its VOQs. Its
+    /// driver must then call [`refill`](Self::refill). This allocates.
+    pub fn resize_overflow(&mut self, bytes: usize) {
+        self.overflow.resize(bytes);
+    }
+
+    /// Its number on the crossbar.
+    #[inline]
+    pub fn port(&self) -> PortId {
+        self.port
+    }
+
+    /// Where its items may go.
+    #[inline]
+    pub(crate) fn outputs(&self) -> PortSet {
+        self.outputs
+    }
+
+    /// Items for all outputs.
+    #[inline]
+    pub fn queued(&self) -> usize {
+        self.queued
+    }
+
+    /// Items for one output, in one lane.
+    pub fn queued_for(&self, output: PortId, lane: Lane) -> usize {
+        self.in_voq(output, lane) + self.overflow.frames(output, lane)
+    }
+
+    /// The next item of a VOQ that waits for a grant.
+    #[inline]
+    pub(crate) fn oldest(&self, output: PortId, lane: Lane) -> Option<&T> {
+        self.voqs.head(output, lane)
+    }
+
+    #[inline]
+    fn in_voq(&self, output: PortId, lane: Lane) -> usize {
+        self.voqs.items(output, lane)
+            + if lane == Lane::Low { self.express[output].len() } else { 0 }
+    }
+
+    #[inline(always)]
+    fn room(&self, charge: Charge) -> usize {
+        self.room[charge as usize]
+    }
+
+    #[inline(always)]
+    fn charge(&self, output: PortId, lane: Lane) -> Charge {
+        if self.is_lossy(output) { Charge::Lossy } else { Charge::of(lane) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_lossy(&self, output: PortId) -> bool {
+        self.lossy.contains(output)
+    }
+
+    /// Whether a sender to this VOQ should slow down, however short the wait has been: the VOQ
+    /// waits for a grant, and an eighth of the space for it is taken. That comes before any
+    /// [`pressure`](Self::pressure) and any drop.
+    #[inline]
+    pub(crate) fn is_congested(&mut self, output: PortId, lane: Lane) -> bool {
+        let is_filling = match self.charge(output, lane) {
+            Charge::Lossy => self.room(Charge::Lossy) < self.lossy_frames - self.lossy_frames / 8,
+            _ if self.overflow.exists() => self.overflow.is_an_eighth_full(),
+            charge => self.room(charge) < self.lane_frames - self.lane_frames / 8,
+        };
+        is_filling && self.voqs.get(output, lane).requested > Cells::ZERO
+    }
+
+    /// The lanes whose sender must be paused now, if `headroom` frames may still come after that.
+    /// `before` is the last answer. A lane is paused from half full at the latest and from a
+    /// quarter at the earliest, until it has half as much.
+    #[inline]
+    pub fn pressure(&self, headroom: usize, before: Lanes) -> Lanes {
+        let all = self.lane_frames;
+        let most = all.saturating_sub(headroom).clamp(all / 4, all / 2);
+        Lanes::from_fn(|lane| {
+            all - self.room(Charge::of(lane)) >= most >> u8::from(before.contains(lane))
+        })
+    }
+
+    /// Cells sent so far in `mode`.
+    pub fn crossed(&self, mode: Mode) -> u64 {
+        self.crossed[mode as usize]
+    }
+
+    /// Whether to take another burst from the port. When not, the sender is being held.
+    /// `stalled` are the outputs whose frames are being dropped, as far as the driver knows.
+    #[inline]
+    pub fn is_ready(&mut self, now: Instant, stalled: PortSet) -> bool {
+        self.when_full == WhenFull::Drop
+            || (!self.flood.holds_input(now, stalled, self.lossy)
+                && Lane::ALL.into_iter().all(|lane| self.room(Charge::of(lane)) >= BURST))
+    }
+
+    /// Whether items that are so charged are dropped when their budget is spent.
+    #[inline(always)]
+    fn drops(&self, charge: Charge) -> bool {
+        self.when_full == WhenFull::Drop || charge == Charge::Lossy
+    }
+
+    /// When dropping, a VOQ may hold no more than it leaves free for the others.
+    #[inline(always)]
+    fn has_room(&self, output: PortId, lane: Lane, charge: Charge) -> bool {
+        self.room(charge) > if self.drops(charge) { self.in_voq(output, lane) } else { 0 }
+    }
+
+    /// Queues an item of `len` bytes, or gives it back if there is no room.
+    #[inline(always)]
+    pub fn enqueue(&mut self, output: PortId, lane: Lane, item: T, len: usize) -> Result<(), T> {
+        let charge = self.charge(output, lane);
+        if !self.has_room(output, lane, charge) || self.overflow.waiting(lane).contains(output) {
+            return self.enqueue_in_reserve(output, lane, item, len);
+        }
+        if lane == Lane::Low && self.may_open_express(output, charge) {
+            self.express[output].open(self.credit[output]);
+            self.unannounced[lane.index()].insert(output);
+        }
+        if let Err(item) = self.join_express(output, lane, item, len) {
+            self.room[charge as usize] -= 1;
+            self.push(output, lane, item, len, charge);
+        }
+        Ok(())
+    }
+
+    /// Lossy outputs share a budget, which others can use up. Each also has its budget for flooded
+    /// copies to itself.
+    #[inline(never)]
+    fn enqueue_in_reserve(
+        &mut self,
+        output: PortId,
+        lane: Lane,
+        item: T,
+        len: usize,
+    ) -> Result<(), T> {
+        if self.is_lossy(output) {
+            self.enqueue_as_copy(output, lane, item, len)
+        } else {
+            Err(item)
+        }
+    }
+
+    /// Where items are dropped, it must be too short to break the rule for that.
+    #[inline]
+    fn may_open_express(&self, output: PortId, charge: Charge) -> bool {
+        let most = self.credit[output].0 as usize * MOST_FRAMES_PER_CELL;
+        most > 0
+            && self.in_voq(output, Lane::Low) == 0
+            && (!self.drops(charge) || self.room(charge) >= 2 * most)
+    }
+
+    /// A quicker [`enqueue`](Self::enqueue), which takes only an item that can follow others past
+    /// an empty VOQ. Such an item has met no congestion.
+    #[inline(always)]
+    pub(crate) fn join_express(
+        &mut self,
+        output: PortId,
+        lane: Lane,
+        item: T,
+        len: usize,
+    ) -> Result<(), T> {
+        if lane != Lane::Low || self.room(Charge::LowLane) == 0 {
+            return Err(item);
+        }
+        self.express[output].push(item, cost(len))?;
+        self.room[Charge::LowLane as usize] -= 1;
+        self.queued += 1;
+        Ok(())
+    }
+
+    /// Keeps a copy of a frame that its VOQ had no room for, and says whether it could. `discard`
+    /// is shown the frames of longer queues that are dropped to make room.
+    pub(crate) fn overflow(
+        &mut self,
+        output: PortId,
+        lane: Lane,
+        frame: &[u8],
+        arrival: Instant,
+        mut discard: impl FnMut(&[u8]),
+    ) -> bool {
+        if lane == Lane::Low {
+            self.stop_express(output);
+        }
+        let is_kept = self.overflow.push(output, lane, frame, arrival, |lost| {
+            self.queued -= 1;
+            discard(lost);
+        });
+        self.queued += usize::from(is_kept);
+        is_kept
+    }
+
+    /// Whether it has an overflow buffer.
+    #[inline]
+    pub(crate) fn can_overflow(&self) -> bool {
+        self.overflow.exists()
+    }
+
+    /// Whether it is in need of [`refill`](Self::refill).
+    #[inline]
+    pub fn has_overflowed(&self) -> bool {
+        !self.overflow.is_empty()
+    }
+
+    /// Moves frames from the overflow buffer into the VOQs that have room again. Announce them next.
+    ///
+    /// `restore` makes an item of so many bytes that arrived at that time, if it has a buffer, and
+    /// lets its last argument fill it.
+    pub fn refill(
+        &mut self,
+        mut restore: impl FnMut(usize, Instant, &mut dyn FnMut(&mut [u8])) -> Option<T>,
+    ) {
+        for lane in Lane::ALL {
+            for output in self.overflow.waiting(lane) {
+                let charge = self.charge(output, lane);
+                while self.has_room(output, lane, charge)
+                    && let Some((len, arrival)) = self.overflow.peek(output, lane)
+                    && let Some(item) =
+                        restore(len, arrival, &mut |frame| self.overflow.pop(output, lane, frame))
+                {
+                    self.queued -= 1;
+                    self.room[charge as usize] -= 1;
+                    self.push(output, lane, item, len, charge);
+                }
+            }
+        }
+    }
+
+    /// Says where the copies that follow are going.
+    pub(crate) fn begin_flood(&mut self, audience: PortSet) {
+        self.flood.audience = audience - self.lossy;
+    }
+
+    /// Queues a flooded copy in the same VOQ as unicast, so that neither overtakes the other.
+    pub(crate) fn enqueue_copy(
+        &mut self,
+        output: PortId,
+        lane: Lane,
+        item: T,
+        len: usize,
+    ) -> Result<(), T> {
+        match self.is_lossy(output) {
+            true => self.enqueue(output, lane, item, len),
+            false => self.enqueue_as_copy(output, lane, item, len),
+        }
+    }
+
+    fn enqueue_as_copy(
+        &mut self,
+        output: PortId,
+        lane: Lane,
+        item: T,
+        len: usize,
+    ) -> Result<(), T> {
+        if self.overflow.waiting(lane).contains(output) || !self.flood.charge(output) {
+            return Err(item);
+        }
+        self.push(output, lane, item, len, Charge::Flood);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn push(&mut self, output: PortId, lane: Lane, item: T, len: usize, charge: Charge) {
+        self.queued += 1;
+        self.unannounced[lane.index()].insert(output);
+        if lane == Lane::Low && self.express[output].is_open() {
+            self.stop_express(output);
+        }
+        self.voqs.push(output, lane, item, cost(len), charge);
+    }
+
+    /// Its items will have to wait after all, so those for a lossy output leave the lane's budget.
+    #[inline(never)]
+    fn stop_express(&mut self, output: PortId) {
+        let wanted = self.charge(output, Lane::Low);
+        for (item, bytes) in self.express[output].close() {
+            self.room[Charge::LowLane as usize] += 1;
+            let charge = if self.room[wanted as usize] > 0 { wanted } else { Charge::LowLane };
+            self.room[charge as usize] -= 1;
+            self.voqs.push(output, Lane::Low, item, bytes, charge);
+        }
+    }
+
+    /// Says whether it has crossed. The high lane may have spent its credit.
+    #[inline]
+    fn send_express(&mut self, output: PortId, crossbar: &mut impl Crossbar<T>) -> bool {
+        let (express, lane, mode) = (&mut self.express[output], Lane::Low, Mode::Speculative);
+        let (items, cells) = (Charges::of(Charge::LowLane, express.len()), express.cells());
+        if cells > self.credit[output] {
+            self.stop_express(output);
+            return false;
+        }
+        let train = Train { input: self.port, output, lane, mode, cells };
+        crossbar.cross(train, express.close().map(|(item, _)| item));
+        self.credit[output] -= cells;
+        self.book(train, items);
+        true
+    }
+
+    /// Requests the cells that have arrived, or sends them at once if their VOQ was empty and
+    /// its credit covers them.
+    #[inline]
+    pub fn announce(&mut self, crossbar: &mut impl Crossbar<T>) {
+        for lane in Lane::ALL.into_iter().rev() {
+            for output in std::mem::take(&mut self.unannounced[lane.index()]) {
+                let is_express = lane == Lane::Low && self.express[output].is_open();
+                if is_express && self.send_express(output, crossbar) {
+                    continue;
+                }
+                let voq = self.voqs.get(output, lane);
+                let cells = voq.unrequested();
+                if cells == Cells::ZERO {
+                    // They fit in the last cell requested.
+                } else if voq.requested == Cells::ZERO && cells <= self.credit[output] {
+                    self.credit[output] -= cells;
+                    self.send(output, lane, cells, Mode::Speculative, crossbar);
+                } else {
+                    voq.requested += cells;
+                    crossbar.request(Request { input: self.port, output, lane, cells });
+                }
+            }
+        }
+    }
+
+    /// Sends the granted train.
+    #[inline]
+    pub fn handle_grant(&mut self, grant: Grant, crossbar: &mut impl Crossbar<T>) {
+        self.voqs.get(grant.output, grant.lane).requested -= grant.cells;
+        self.send(grant.output, grant.lane, grant.cells, Mode::Granted, crossbar);
+    }
+
+    /// Takes back speculation credit.
+    #[inline]
+    pub fn handle_credit(&mut self, credit: Credit) {
+        self.credit[credit.output] += credit.cells;
+    }
+
+    #[inline]
+    fn send(
+        &mut self,
+        output: PortId,
+        lane: Lane,
+        cells: Cells,
+        mode: Mode,
+        crossbar: &mut impl Crossbar<T>,
+    ) {
+        let train = Train { input: self.port, output, lane, mode, cells };
+        let mut release = self.voqs.release(output, lane, cells);
+        crossbar.cross(train, &mut release);
+        let items = release.items;
+        self.book(train, items);
+    }
+
+    /// Takes the `items` that have crossed out of their budgets.
+    #[inline]
+    fn book(&mut self, train: Train, items: Charges) {
+        self.crossed[train.mode as usize] += u64::from(train.cells.0);
+        for charge in [Charge::LowLane, Charge::HighLane, Charge::Lossy] {
+            self.room[charge as usize] += items.get(charge);
+            self.queued -= items.get(charge);
+        }
+        if let copies @ 1.. = items.get(Charge::Flood) {
+            self.queued -= copies;
+            self.flood.refund(train.output, copies);
+        }
+    }
+}

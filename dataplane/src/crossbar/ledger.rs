@@ -1,0 +1,75 @@
+//! Every frame taken in, and each extra copy of it, is sent, dropped for a reason, or queued.
+
+use std::ops::AddAssign;
+
+use control::PerPort;
+
+use crate::frame::DropReason;
+
+/// The accounts of all ports.
+pub type Ledger = PerPort<Account>;
+
+/// One port's counters.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Account {
+    /// Frames taken from the port.
+    pub rx_frames: u64,
+    /// Their bytes.
+    pub rx_bytes: u64,
+    /// Copies made of them, beyond the first of each.
+    pub flood_copies: u64,
+    /// Frames that the port's device accepted.
+    pub tx_frames: u64,
+    /// Their bytes.
+    pub tx_bytes: u64,
+    /// Frames for the port that were marked as having met congestion.
+    pub ecn_marks: u64,
+    /// Times that an address came to the port from elsewhere.
+    pub address_moves: u64,
+    dropped: [u64; DropReason::ALL.len()],
+}
+
+impl Account {
+    /// Counts `frames` as dropped.
+    #[inline]
+    pub fn record_drops(&mut self, reason: DropReason, frames: usize) {
+        self.dropped[reason as usize] += frames as u64;
+    }
+
+    /// Counts a frame that has arrived.
+    #[inline]
+    pub fn record_arrival(&mut self, bytes: usize) {
+        self.rx_frames += 1;
+        self.rx_bytes += bytes as u64;
+    }
+
+    /// Frames dropped for `reason`.
+    pub fn dropped(&self, reason: DropReason) -> u64 {
+        self.dropped[reason as usize]
+    }
+
+    /// Frames dropped for any reason.
+    pub fn all_dropped(&self) -> u64 {
+        self.dropped.iter().sum()
+    }
+
+    /// Frames in less frames out. Summed over all ports, it is the number still queued.
+    pub fn balance(&self) -> i64 {
+        (self.rx_frames + self.flood_copies) as i64 - (self.tx_frames + self.all_dropped()) as i64
+    }
+}
+
+impl AddAssign for Account {
+    fn add_assign(&mut self, other: Self) {
+        self.rx_frames += other.rx_frames;
+        self.rx_bytes += other.rx_bytes;
+        self.flood_copies += other.flood_copies;
+        self.tx_frames += other.tx_frames;
+        self.tx_bytes += other.tx_bytes;
+        self.ecn_marks += other.ecn_marks;
+        self.address_moves += other.address_moves;
+        for (mine, theirs) in self.dropped.iter_mut().zip(other.dropped) {
+            *mine += theirs;
+        }
+    }
+}

@@ -1,0 +1,5 @@
+//! What joins a bridge and its crossbar to a carrier.
+
+mod gateway;
+
+pub use gateway::Gateway;

@@ -1,0 +1,7 @@
+//! The bytes of a frame: its headers, the work that its sender left undone, and why it is dropped.
+
+mod drop_reason;
+pub mod ethernet;
+pub mod offload;
+
+pub use drop_reason::DropReason;

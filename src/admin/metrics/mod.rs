@@ -1,0 +1,50 @@
+//! `GET /metrics` for Prometheus, and `/readyz` and `/healthz` for whatever supervises the switch.
+
+mod families;
+mod family;
+mod http;
+mod network;
+
+use std::net::{SocketAddr, TcpListener};
+
+use itertools::Itertools;
+use prometheus::TextEncoder;
+
+use self::http::Page;
+use crate::error::{Result, failure, usage};
+use crate::runtime::{Handle, Switch};
+
+/// An address that is ours, and at which nothing answers yet.
+pub struct MetricsServer(TcpListener);
+
+impl MetricsServer {
+    pub fn bind(address: SocketAddr) -> Result<Self> {
+        TcpListener::bind(address).map(Self).map_err(|error| {
+            let problem = format!("cannot serve metrics at {address}: {error}");
+            let cure = "Choose another address with --metrics, or `--metrics off`";
+            match error.kind() {
+                std::io::ErrorKind::AddrNotAvailable => usage!("{problem}. {cure}"),
+                _ => failure!("{problem}. {cure}"),
+            }
+        })
+    }
+
+    /// Answers in the background for as long as the process lives. Returns the address.
+    pub fn serve(self, switch: Handle) -> Result<SocketAddr> {
+        let address = self.0.local_addr();
+        http::serve(self.0, move |page| render(&switch, page))
+            .and(address)
+            .map_err(|error| failure!("cannot serve metrics: {error}"))
+    }
+}
+
+fn render(switch: &Handle, page: Page) -> Result<String> {
+    let status = switch.with(Switch::status)?;
+    match (page, status.hung_threads().join(", ")) {
+        (Page::Metrics, _) => TextEncoder::new()
+            .encode_to_string(&families::of(&status))
+            .map_err(|error| failure!("{error}")),
+        (Page::Health, hung) if hung.is_empty() => Ok("ok\n".into()),
+        (Page::Health, hung) => Err(failure!("not polling: {hung}")),
+    }
+}

@@ -1,0 +1,282 @@
+//! A Linux interface as a port. Its peer leaves checksums and segmentation to a NIC that is not
+//! there, so each packet is finished into the frames that a NIC would have sent.
+
+use std::io::{self, ErrorKind};
+use std::ops::Range;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+use control::Cells;
+use dataplane::crossbar::BURST;
+use dataplane::frame::DropReason;
+use dataplane::frame::offload::{Finisher, Offloads};
+use dpdk::{Mbuf, Pool};
+use packet_socket::{BUFFER_LEN, Interface, Packet, PacketSocket};
+use rustix::thread::CapabilitySet;
+
+use super::port::Sent;
+use crate::error::{Result, failure, nearest, usage};
+use crate::host::has_capability;
+
+/// What the socket's own queue can hold, once its packets have been cut into frames.
+pub const BACKLOG_BYTES: usize = 18 << 20;
+/// More packets than a socket holds. A sender may be refilling it.
+const MOST_BACKLOG: usize = 65_536;
+
+/// An interface and a socket for it. Dropping it puts back what [`start`](Self::start) changed.
+pub struct Attachment {
+    pub interface: Interface,
+    socket: PacketSocket,
+    claim: Option<UnixDatagram>,
+    /// What its MTU is raised to, if it is too low.
+    raised_mtu: Option<usize>,
+    was_up: bool,
+    is_started: bool,
+    was_running: AtomicBool,
+    missed: AtomicU64,
+}
+
+fn missing(name: &str, error: &io::Error) -> crate::error::Error {
+    if error.raw_os_error() != Some(libc::ENODEV) {
+        return failure!("cannot look it up: {error}");
+    }
+    let listing = std::fs::read_to_string("/proc/self/net/dev").unwrap_or_default();
+    let names = listing.lines().filter_map(|line| Some(line.split_once(':')?.0.trim()));
+    match nearest(name, names) {
+        Some(other) => {
+            usage!("there is no such interface. Did you mean {other}? `ip link` lists them")
+        }
+        None => usage!("there is no such interface. `ip link` lists them"),
+    }
+}
+
+impl Attachment {
+    /// Checks that `name` can be a port with this MTU, or with its own. Touches nothing.
+    pub fn prepare(name: &str, mtu: Option<usize>) -> Result<Self> {
+        let interface = Interface::find(name).map_err(|error| missing(name, &error))?;
+        if !interface.is_ethernet {
+            return Err(usage!("it does not carry Ethernet frames. Use a NIC, a veth or a tap"));
+        }
+        let socket = PacketSocket::new().map_err(|error| match error.kind() {
+            ErrorKind::PermissionDenied => {
+                failure!("no permission to open a packet socket. Run as root, or with CAP_NET_RAW")
+            }
+            _ => failure!("cannot open a packet socket: {error}"),
+        })?;
+        let was_up = interface.is_up().map_err(|error| missing(name, &error))?;
+        let raised_mtu = mtu.filter(|&mtu| mtu > interface.mtu);
+        let may_change = has_capability(CapabilitySet::NET_ADMIN);
+        if !may_change && (!was_up || raised_mtu.is_some()) {
+            let mtu = raised_mtu.unwrap_or(interface.mtu);
+            return Err(failure!(
+                "no permission to bring it up with MTU {mtu}. Run with CAP_NET_ADMIN, or set it with `ip link` first"
+            ));
+        }
+        let (was_running, missed) = Default::default();
+        Ok(Self {
+            interface,
+            socket,
+            claim: None,
+            raised_mtu,
+            was_up,
+            is_started: false,
+            was_running,
+            missed,
+        })
+    }
+
+    /// Two readers would each forward every frame. An abstract socket belongs to a network
+    /// namespace, as an interface does, and goes when its process dies.
+    pub fn claim(&mut self) -> Result<()> {
+        let name =
+            SocketAddr::from_abstract_name(format!("osmosis/interface/{}", self.interface.index));
+        self.claim =
+            Some(name.and_then(|name| UnixDatagram::bind_addr(&name)).map_err(|error| {
+                match error.kind() {
+                    ErrorKind::AddrInUse => failure!(
+                        "it is a port already, of this switch or of another. Remove it there first"
+                    ),
+                    _ => failure!("cannot claim it: {error}"),
+                }
+            })?);
+        Ok(())
+    }
+
+    /// Raises the MTU if it is too low, brings the interface up, and starts to listen.
+    pub fn start(&mut self) -> Result<()> {
+        self.is_started = true;
+        if let Some(mtu) = self.raised_mtu {
+            let refused = |error| usage!("it does not take MTU {mtu}: {error}. Lower `mtu`");
+            self.interface.set_mtu(mtu).map_err(refused)?;
+        }
+        if !self.was_up {
+            self.interface.set_up(true).map_err(|error| failure!("cannot bring it up: {error}"))?;
+        }
+        self.socket.bind(&self.interface).map_err(|error| failure!("cannot listen on it: {error}"))
+    }
+
+    fn restore(&self) -> io::Result<()> {
+        if !self.was_up {
+            self.interface.set_up(false)?;
+        }
+        // One that somebody else has set since is theirs.
+        if self.raised_mtu == Some(self.interface.present_mtu()?) {
+            self.interface.set_mtu(self.interface.mtu)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn send(&self, frame: &[u8]) -> Sent {
+        // Without a carrier the kernel takes every frame and discards it.
+        if !self.was_running.load(Ordering::Relaxed) {
+            return Sent::NotNow;
+        }
+        let send = || self.socket.send(frame).map_err(|error| error.raw_os_error());
+        match send() {
+            Ok(()) => Sent::Yes,
+            // A veth says this of a frame too long for its peer, as a queue does when it is full.
+            Err(Some(libc::ENOBUFS)) if self.socket.has_unsent().is_ok_and(|any| !any) => {
+                send().map_or(Sent::Never, |()| Sent::Yes)
+            }
+            // A full queue and a link that is down are for the stall watchdog to judge.
+            Err(Some(
+                libc::EAGAIN | libc::ENOBUFS | libc::EINTR | libc::ENETDOWN | libc::ENXIO,
+            )) => Sent::NotNow,
+            Err(_) => Sent::Never,
+        }
+    }
+
+    /// Asks the kernel, which is too slow for a worker, and remembers the answer.
+    pub fn is_running(&self) -> bool {
+        let is_running = self.interface.is_there() && self.interface.is_running().unwrap_or(false);
+        self.was_running.store(is_running, Ordering::Relaxed);
+        is_running
+    }
+
+    /// Counts what the socket still holds as missed. Nothing else is reading it.
+    pub fn abandon_backlog(&self) {
+        let mut buffer = new_buffer();
+        let packets = std::iter::from_fn(|| self.socket.receive(&mut buffer).ok());
+        self.missed.fetch_add(packets.take(MOST_BACKLOG).count() as u64, Ordering::Relaxed);
+    }
+
+    pub fn missed(&self) -> u64 {
+        let more = self.socket.take_overflows().unwrap_or(0).into();
+        self.missed.fetch_add(more, Ordering::Relaxed) + more
+    }
+}
+
+impl Drop for Attachment {
+    fn drop(&mut self) {
+        if self.is_started
+            && self.interface.is_there()
+            && let Err(error) = self.restore()
+        {
+            tracing::warn!("cannot put interface {} back as it was: {error}", self.interface.index);
+        }
+    }
+}
+
+pub struct InterfaceWriter {
+    attachment: Arc<Attachment>,
+    window: Cells,
+}
+
+impl InterfaceWriter {
+    pub fn new(attachment: Arc<Attachment>) -> Self {
+        Self { attachment, window: Cells::ZERO }
+    }
+
+    pub fn send(&self, frame: &[u8]) -> Sent {
+        self.attachment.send(frame)
+    }
+
+    /// Frames in the interface's own queue can no longer be scheduled either.
+    pub fn follow(&mut self, window: Cells) {
+        if self.window != window && self.attachment.socket.limit_unsent(window.bytes()).is_ok() {
+            self.window = window;
+        }
+    }
+}
+
+fn new_buffer() -> Box<[u8; BUFFER_LEN]> {
+    vec![0; BUFFER_LEN].try_into().expect("it has that length")
+}
+
+/// The packet in the buffer, and which of its frames are still to be made.
+struct Unfinished {
+    bytes: Range<usize>,
+    finisher: Finisher,
+    frames: Range<usize>,
+}
+
+pub struct InterfaceReader {
+    attachment: Arc<Attachment>,
+    pool: Pool,
+    max_frame: usize,
+    buffer: Box<[u8; BUFFER_LEN]>,
+    unfinished: Option<Unfinished>,
+}
+
+impl InterfaceReader {
+    /// `max_frame` is what a buffer of `pool` holds.
+    pub fn new(attachment: Arc<Attachment>, pool: Pool, max_frame: usize) -> Self {
+        Self { attachment, pool, max_frame, buffer: new_buffer(), unfinished: None }
+    }
+
+    pub fn alarm(&self) -> BorrowedFd<'_> {
+        self.attachment.socket.as_fd()
+    }
+
+    pub fn receive(
+        &mut self,
+        burst: &mut Vec<Mbuf>,
+        mut reject: impl FnMut(DropReason, usize, &[u8]),
+    ) {
+        for _ in 0..BURST {
+            let Some(mut packet) = self.unfinished.take().or_else(|| self.read(&mut reject)) else {
+                return;
+            };
+            let bytes = &self.buffer[packet.bytes.clone()];
+            let index = packet.frames.start;
+            let len = packet.finisher.frame_len(bytes, index);
+            if len > self.max_frame {
+                reject(DropReason::Oversized, len, &bytes[..len.min(bytes.len())]);
+                packet.frames.start += 1;
+            } else if let Some(frame) =
+                self.pool.alloc(len, |frame| packet.finisher.write(bytes, index, frame))
+            {
+                burst.push(frame);
+                packet.frames.start += 1;
+            }
+            self.unfinished = Some(packet).filter(|packet| !packet.frames.is_empty());
+        }
+    }
+
+    fn read(&mut self, mut reject: impl FnMut(DropReason, usize, &[u8])) -> Option<Unfinished> {
+        let (reason, bytes) = match self.attachment.socket.receive(&mut self.buffer) {
+            Ok(Packet { bytes, checksum, segment_size }) => match self.buffer.get(bytes.clone()) {
+                None => (DropReason::Oversized, bytes),
+                Some(packet) => match Finisher::new(packet, Offloads { checksum, segment_size }) {
+                    Ok(finisher) => {
+                        return Some(Unfinished {
+                            bytes,
+                            finisher,
+                            frames: 0..finisher.frames(packet),
+                        });
+                    }
+                    Err(reason) => (reason, bytes),
+                },
+            },
+            // The kernel has discarded a packet whose offloads it cannot describe.
+            Err(error) if error.kind() == ErrorKind::InvalidInput => (DropReason::Malformed, 0..0),
+            Err(_) => return None,
+        };
+        reject(reason, bytes.len(), &self.buffer[bytes.start..bytes.end.min(BUFFER_LEN)]);
+        None
+    }
+}

@@ -1,0 +1,5 @@
+//! Results as people read them: tables, plots and drawings.
+
+pub mod drawing;
+pub mod plot;
+pub mod table;

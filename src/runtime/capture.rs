@@ -1,0 +1,139 @@
+//! Copies of frames on their way out of a worker. When the reader falls behind, the copies are
+//! lost and counted, and the worker goes on.
+
+use std::io::{self, Read, Write};
+
+use control::{Instant, PortId, PortSet};
+use dataplane::frame::DropReason;
+use ringbuf::traits::{Consumer, Observer, Producer, Split};
+use ringbuf::{HeapCons, HeapProd, HeapRb};
+use serde::{Deserialize, Serialize};
+
+/// For each worker.
+const RING_BYTES: usize = 8 << 20;
+const HEADER: usize = 16;
+
+/// What happened to a frame at a port.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Event {
+    Received,
+    Sent,
+    Dropped(DropReason),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    /// As they arrive
+    Rx,
+    /// As their port takes them
+    Tx,
+    /// As they are dropped, with the reason
+    Drop,
+}
+
+impl Event {
+    fn all() -> impl Iterator<Item = Self> {
+        [Self::Received, Self::Sent].into_iter().chain(DropReason::ALL.map(Self::Dropped))
+    }
+
+    /// With its place in [`all`](Self::all).
+    fn classify(self) -> (Kind, u8) {
+        match self {
+            Self::Received => (Kind::Rx, 0),
+            Self::Sent => (Kind::Tx, 1),
+            Self::Dropped(reason) => (Kind::Drop, 2 + reason as u8),
+        }
+    }
+}
+
+/// Which frames are wanted, and how much of each.
+#[derive(Clone)]
+pub struct Filter {
+    pub ports: PortSet,
+    pub kinds: Vec<Kind>,
+    pub most_bytes: u16,
+}
+
+/// A worker's end.
+pub struct Tap {
+    pub id: u64,
+    pub filter: Filter,
+    /// Frames that found the ring full.
+    pub missed: u64,
+    ring: HeapProd<u8>,
+    record: Vec<u8>,
+}
+
+/// The other end, which has whole records.
+pub struct Spout(HeapCons<u8>);
+
+impl Tap {
+    pub fn new(id: u64, filter: Filter) -> (Self, Spout) {
+        let (mut ring, mut spout) = HeapRb::new(RING_BYTES).split();
+        // So that the worker meets no page fault.
+        spout.skip(ring.push_slice(&vec![0; RING_BYTES]));
+        let record = Vec::with_capacity(HEADER + usize::from(filter.most_bytes));
+        (Self { id, filter, missed: 0, ring, record }, Spout(spout))
+    }
+
+    pub fn record(&mut self, now: Instant, port: PortId, event: Event, frame: &[u8]) {
+        let (kind, code) = event.classify();
+        if !self.filter.ports.contains(port) || !self.filter.kinds.contains(&kind) {
+            return;
+        }
+        let kept = &frame[..frame.len().min(self.filter.most_bytes.into())];
+        if self.ring.vacant_len() < HEADER + kept.len() {
+            return self.missed += 1;
+        }
+        self.record.clear();
+        self.record.extend([port.index() as u8, code]);
+        self.record.extend((kept.len() as u16).to_le_bytes());
+        self.record.extend((frame.len() as u32).to_le_bytes());
+        self.record.extend(now.as_nanos().to_le_bytes());
+        self.record.extend(kept);
+        self.ring.push_slice(&self.record);
+    }
+}
+
+impl Spout {
+    /// Writes the records that there are, and says whether there were any.
+    pub fn pour(&mut self, to: &mut impl Write) -> io::Result<bool> {
+        let (front, back) = self.0.as_slices();
+        to.write_all(front).and_then(|()| to.write_all(back))?;
+        let bytes = front.len() + back.len();
+        Ok(self.0.skip(bytes) > 0)
+    }
+
+    /// Whether its tap has gone, and it has nothing left.
+    pub fn is_dry(&self) -> bool {
+        !self.0.write_is_held() && self.0.is_empty()
+    }
+}
+
+/// What a spout pours.
+pub enum Record {
+    Frame { at: Instant, port: usize, event: Event, len: u32, bytes: Vec<u8> },
+    End { missed: u64 },
+}
+
+impl Record {
+    /// What follows the last frame.
+    pub fn end(missed: u64) -> Vec<u8> {
+        [[0, u8::MAX, 0, 0, 0, 0, 0, 0], missed.to_le_bytes()].concat()
+    }
+
+    pub fn read(from: &mut impl Read) -> io::Result<Self> {
+        let mut header = [0; HEADER];
+        from.read_exact(&mut header)?;
+        let [port, code, k0, k1, l0, l1, l2, l3, number @ ..] = header;
+        let (number, mut bytes) =
+            (u64::from_le_bytes(number), vec![0; u16::from_le_bytes([k0, k1]).into()]);
+        let Some(event) = Event::all().nth(code.into()) else {
+            return Ok(Self::End { missed: number });
+        };
+        from.read_exact(&mut bytes)?;
+        let len = u32::from_le_bytes([l0, l1, l2, l3]);
+        Ok(Self::Frame { at: Instant::from_nanos(number), port: port.into(), event, len, bytes })
+    }
+}

@@ -1,0 +1,134 @@
+//! The memory that a switch takes, all of it at start.
+
+use control::Notice;
+use dataplane::bridge::AddressTable;
+use dataplane::carrier::routed::Router;
+use dataplane::crossbar::{AdapterConfig, BURST};
+use dataplane::frame::ethernet;
+use dpdk::{Mbuf, Pool};
+
+use super::arbiter::{most_grants, most_notices};
+use super::uplink::fabric::UPLINK_QUEUE;
+use super::uplink::network::LINK_QUEUE;
+use super::uplink::{Outbound, Parcel};
+use super::wiring::{Mail, most_mail};
+use crate::config::{Config, MAX_MTU, Membership, PortSettings, Posting};
+use crate::error::{Result, usage};
+use crate::host::Megabytes;
+
+/// Drivers that cannot scatter want room for a standard frame, rounded up to their own unit.
+const ROOM_UNIT: usize = 1024;
+const LEAST_ROOM: usize = 2048;
+const CHECK_SEQUENCE: usize = 4;
+/// DPDK's own tables, and the drivers' descriptor rings.
+const DPDK_OVERHEAD: Megabytes = Megabytes(32);
+/// The program, DPDK's libraries and the threads' stacks.
+const PROGRAM: Megabytes = Megabytes(48);
+/// A queued frame's descriptor, a queued train, or a slot of an egress queue.
+const QUEUE_ENTRY_BYTES: usize = 16;
+/// A pcap record's header and the shortest usual frame.
+const LEAST_PCAP_RECORD: u64 = 16 + 42;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Footprint {
+    pub buffers: usize,
+    /// Those of them that depend on the ports' settings.
+    in_devices: usize,
+    /// The bytes that each holds.
+    pub room: u16,
+    /// In hugepages, if there are enough.
+    pub dpdk: Megabytes,
+    pub heap: Megabytes,
+}
+
+/// Frames that the pcap driver keeps in buffers, to replay them for ever.
+fn replayed_frames(port: &PortSettings) -> usize {
+    let pcap =
+        port.device.of_driver("net_pcap").filter(|pcap| pcap.argument("infinite_rx") == Some("1"));
+    let file = pcap.and_then(|pcap| std::fs::metadata(pcap.argument("rx_pcap")?).ok());
+    file.map_or(0, |file| (file.len() / LEAST_PCAP_RECORD) as usize)
+}
+
+/// The buffers that a port's settings add to those that any place on the crossbar takes.
+fn device_buffers(port: &PortSettings, adapters: &AdapterConfig) -> usize {
+    let for_pauses =
+        if port.has_pauses() { port.descriptors() + adapters.parked_frames() } else { 0 };
+    (port.queues() + 1) * port.descriptors() + for_pauses + replayed_frames(port)
+}
+
+/// Drivers count the check sequence too.
+fn room_for(port: &PortSettings) -> u16 {
+    (port.max_frame() + CHECK_SEQUENCE).next_multiple_of(ROOM_UNIT).max(LEAST_ROOM) as u16
+}
+
+impl Footprint {
+    /// `extra_buffers` are for others who share the pool.
+    pub fn new(config: &Config, extra_buffers: usize) -> Self {
+        let (adapters, workers) = (config.adapters(), config.workers.len().max(1));
+        let inputs = adapters.ports - adapters.guests;
+
+        // Every place that can hold a buffer, so that the pool is never empty. A frame between
+        // two workers already has its room in the egress queue.
+        let nic = PortSettings::nic();
+        let devices = config.devices().chain(std::iter::repeat_n(&nic, config.spare_ports()));
+        let in_devices = devices.map(|port| device_buffers(port, &adapters)).sum();
+        let mut in_queues =
+            inputs * adapters.ingress_frames() + adapters.outputs * adapters.egress_frames();
+        let outbound = Outbound::of(config, &adapters);
+        in_queues +=
+            inputs * outbound.frames + adapters.guests * adapters.for_guests().ingress_frames();
+        let mut streams = (workers - 1) * outbound.parcels * size_of::<Parcel>();
+        if let Some(Membership { fabric, me, .. }) = &config.membership {
+            in_queues += UPLINK_QUEUE + BURST;
+            streams += fabric.bytes_for(*me);
+        }
+        if let Some(Posting { topology, me, config: network, links, .. }) = &config.posting {
+            let (cargoes, bytes) = Router::<Mbuf>::most(topology, *me, network);
+            in_queues += cargoes + links.len() * (LINK_QUEUE + BURST);
+            streams += bytes;
+        }
+        let buffers =
+            in_queues + in_devices + (workers + 1) * (Pool::CACHED + BURST) + extra_buffers;
+        let room = config.devices().map(room_for).max().unwrap_or(LEAST_ROOM as u16);
+
+        let queues = (in_queues + adapters.outputs * adapters.egress_trains()) * QUEUE_ENTRY_BYTES;
+        let mail = workers * (workers - 1) * most_mail(&adapters, workers) * size_of::<Mail>();
+        let notices =
+            workers * (most_notices(&adapters) + 2 * most_grants(&adapters)) * size_of::<Notice>();
+        let table = AddressTable::bytes_for(config.bridge.addresses.0);
+        Self {
+            buffers,
+            in_devices,
+            room,
+            dpdk: Megabytes::covering(buffers * Pool::bytes_per_buffer(room)) + DPDK_OVERHEAD,
+            heap: Megabytes::covering(queues + mail + notices + table + streams) + PROGRAM,
+        }
+    }
+
+    /// The largest that its buffers allow.
+    pub fn max_mtu(&self) -> usize {
+        (usize::from(self.room) - CHECK_SEQUENCE - ethernet::max_frame(0)).min(MAX_MTU)
+    }
+
+    pub fn total(&self) -> Megabytes {
+        self.dpdk + self.heap
+    }
+
+    /// Whether a running switch of this size, whose crossbar has `adapters`, can take other ports.
+    pub(super) fn check_room(&self, wanted: &Config, adapters: &AdapterConfig) -> Result<()> {
+        if let Some(port) = wanted.devices().find(|port| room_for(port) > self.room) {
+            return Err(usage!(
+                "{port}: buffers of {} bytes were made at start, and its `mtu` needs more. Restart the switch",
+                self.room
+            ));
+        }
+        if wanted.devices().map(|port| device_buffers(port, adapters)).sum::<usize>()
+            > self.in_devices
+        {
+            return Err(usage!(
+                "too few buffers were made at start for these ports. Remove one, or restart with more `spare_ports`"
+            ));
+        }
+        Ok(())
+    }
+}

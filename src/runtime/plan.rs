@@ -1,0 +1,115 @@
+//! All that workers are told and that can change. Each change sends them a whole new plan.
+
+use std::sync::Arc;
+
+use control::{Cells, PerPort, PortId, PortSet};
+use dataplane::bridge::Policy;
+use dataplane::crossbar::flow_control::{Cable, FlowControl};
+use dataplane::crossbar::{AdapterConfig, WhenFull};
+
+use super::layout::Layout;
+use crate::config::{BitRate, Config, Device, Overflow, PortSettings, WhenSlow};
+use crate::drivers::HoldsBy;
+use crate::drivers::interface::BACKLOG_BYTES;
+
+/// The state of a port's link.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Carrier {
+    Down,
+    /// With its speed, if that is known.
+    Up(Option<BitRate>),
+}
+
+#[derive(Clone, Copy)]
+pub struct PortPlan {
+    pub when_full: WhenFull,
+    /// For each receive queue, what it keeps beyond its VOQs.
+    pub overflow_bytes: usize,
+    /// Whether it watches its queues, to send pauses.
+    pub sends_pauses: bool,
+    pub cable: Cable,
+    pub has_link: bool,
+}
+
+pub struct Plan {
+    pub policy: Arc<Policy>,
+    pub adapters: AdapterConfig,
+    /// What is sent to any other port is dropped.
+    pub ports: PerPort<Option<PortPlan>>,
+    /// The outputs that have no right to hold senders.
+    pub lossy: PortSet,
+}
+
+/// A port that is to carry frames.
+pub struct OpenPort<'a> {
+    pub id: PortId,
+    pub settings: &'a PortSettings,
+    pub carrier: Carrier,
+    pub holds_by: HoldsBy,
+    /// What it sends, which is nothing if its device would discard that.
+    pub flow_control: FlowControl,
+}
+
+impl OpenPort<'_> {
+    /// One that cannot hold its sender is always read. It keeps the burst that would have waited
+    /// in its device, and in the part of a lane that one VOQ does not get.
+    fn plan(&self, config: &Config) -> PortPlan {
+        let Self { settings, carrier, holds_by, flow_control, .. } = *self;
+        let wants_to_hold = settings.when_full == Overflow::Pause;
+        let frames =
+            |count: usize| count * Cells::covering(settings.max_frame() as u32).bytes() as usize;
+        let in_device = match settings.device {
+            Device::Interface(_) => BACKLOG_BYTES,
+            _ => frames(settings.descriptors()),
+        };
+        let (when_full, overflow_bytes) = match holds_by {
+            _ if !wants_to_hold => (WhenFull::Drop, 0),
+            HoldsBy::Nothing => (WhenFull::Drop, in_device + frames(config.queue_frames.0)),
+            _ => (WhenFull::Pause, 0),
+        };
+        PortPlan {
+            when_full,
+            overflow_bytes,
+            sends_pauses: wants_to_hold && flow_control != FlowControl::Off,
+            cable: Cable { flow_control, ..settings.cable(carrier.speed(), config.bridge.high()) },
+            has_link: carrier != Carrier::Down,
+        }
+    }
+}
+
+impl Plan {
+    pub fn new<'a>(
+        config: &Config,
+        layout: &Layout,
+        ports: impl Iterator<Item = OpenPort<'a>>,
+    ) -> Self {
+        let (mut policy, mut plans) = (config.bridge.policy(layout.uplink()), PerPort::default());
+        let mut lossy = PortSet::EMPTY;
+        for port in ports {
+            policy.add(port.id, &port.settings.tagging(), port.settings.rules());
+            plans[port.id] = Some(port.plan(config));
+            lossy.set(port.id, port.settings.when_slow == WhenSlow::Drop);
+        }
+        let (stall_timeout, flood_patience) = (config.stall_timeout.0, config.flood_patience.0);
+        Self {
+            policy: Arc::new(policy),
+            adapters: AdapterConfig { stall_timeout, flood_patience, ..layout.adapters },
+            ports: plans,
+            lossy,
+        }
+    }
+}
+
+impl Carrier {
+    /// Drivers and the kernel say zero or less when they do not know.
+    pub fn at_megabits(megabits: u32) -> Self {
+        Self::Up((megabits > 0).then(|| BitRate(u64::from(megabits) * 1_000_000)))
+    }
+
+    pub fn speed(self) -> Option<BitRate> {
+        match self {
+            Self::Down => None,
+            Self::Up(speed) => speed,
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! Joining workers, arbiter and uplink into a switch that no thread turns yet.
+
+use std::io;
+use std::sync::Arc;
+
+use crossbeam_queue::ArrayQueue;
+use dataplane::bridge::{Bridge, Memory};
+
+use crate::clock::Clock;
+use crate::config::{ArbiterCore, Config, Idle};
+use crate::host::Placement;
+use crate::runtime::Pools;
+use crate::runtime::arbiter::{ArbiterLink, Hub, SlotCounter};
+use crate::runtime::idle::{Bell, Idler};
+use crate::runtime::layout::Layout;
+use crate::runtime::uplink::fabric::{Dissent, LiveNode};
+use crate::runtime::uplink::network::LiveRouter;
+use crate::runtime::uplink::{Beyond, FarLink, Outbound};
+use crate::runtime::wiring::Wiring;
+use crate::runtime::worker::{Worker, WorkerParts};
+
+/// What the threads have in common with each other and with the outside.
+pub struct Commons {
+    pub clock: Clock,
+    pub layout: Layout,
+    pub bell: Arc<Bell>,
+    pub memory: Arc<Memory>,
+    pub slots: SlotCounter,
+    pub dissents: Arc<ArrayQueue<Dissent>>,
+}
+
+pub struct Parts {
+    pub commons: Commons,
+    pub workers: Vec<Worker>,
+    /// Unless it is inline.
+    pub arbiter: Option<(Hub, Idler)>,
+}
+
+pub fn assemble(config: &Config, placement: &Placement, pools: &Pools) -> io::Result<Parts> {
+    let count = placement.workers.len();
+    let commons = Commons {
+        clock: Clock::start(),
+        layout: Layout::new(config, count),
+        bell: Bell::new()?,
+        memory: Arc::new(Memory::new(
+            config.bridge.addresses.0,
+            config.bridge.ageing.0,
+            fastrand::u64(..),
+        )),
+        slots: SlotCounter::default(),
+        dissents: Arc::new(ArrayQueue::new(control::MAX_PORTS)),
+    };
+    let Commons { layout, bell, memory, slots, dissents, .. } = &commons;
+    let idler = |cpu| {
+        Idler::new(placement.is_shared(cpu), Some(bell).filter(|_| config.idle == Idle::Sleep))
+    };
+
+    let mut hub =
+        Hub::new(config.arbiter.for_ports(layout.adapters.ports), layout, count, slots.clone());
+    let first_remote = usize::from(placement.arbiter == ArbiterCore::Inline);
+    let mut links: Vec<_> =
+        (first_remote..count).map(|worker| hub.connect(worker, &layout.adapters)).collect();
+    let arbiter = match placement.arbiter {
+        ArbiterCore::Pinned(cpu) => Some((hub, idler(cpu)?)),
+        ArbiterCore::Inline => {
+            links.insert(0, ArbiterLink::Inline(Box::new(hub)));
+            None
+        }
+    };
+
+    let node = config.membership.as_ref().map(|member| {
+        Beyond::Fabric(Box::new(LiveNode::new(
+            member,
+            pools.nearest(&member.uplink).1,
+            dissents.clone(),
+        )))
+    });
+    let router = config.posting.as_ref().map(|posting| {
+        let pools = posting.links.iter().map(|link| pools.nearest(link).1);
+        Beyond::Network(Box::new(LiveRouter::new(posting, layout, pools)))
+    });
+    let star =
+        |beyond| FarLink::star(beyond, Outbound::of(config, &layout.adapters), layout, count);
+    let mut far = node.or(router).map(star).unwrap_or_default().into_iter();
+    let policy = Arc::new(config.bridge.policy(layout.uplink()));
+    let worker = |(index, wiring): (usize, Wiring)| {
+        let (bridge, idler) =
+            (Bridge::new(memory.clone(), policy.clone()), idler(placement.workers[index])?);
+        Ok(Worker::new(
+            config,
+            layout,
+            WorkerParts { index, bridge, wiring, far: far.next(), idler, pool: pools.any() },
+        ))
+    };
+    let workers = Wiring::mesh(layout, links)
+        .into_iter()
+        .enumerate()
+        .map(worker)
+        .collect::<io::Result<_>>()?;
+    Ok(Parts { commons, workers, arbiter })
+}

@@ -1,0 +1,193 @@
+//! Changing a running switch. Ports that a change does not concern lose nothing by it.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use control::{PortId, PortSet};
+use dataplane::bridge::{Location, Station};
+use itertools::Itertools;
+
+use super::Switch;
+use super::port_slot::Seat;
+use crate::config::{Config, PortSettings};
+use crate::drivers::Port;
+use crate::error::{Result, nearest, usage};
+use crate::runtime::worker::Worker;
+
+/// Where a port of the new settings goes, and what becomes of its device.
+struct Move<'a> {
+    settings: &'a PortSettings,
+    port: PortId,
+    device: Device,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Device {
+    Kept,
+    Reopened,
+    New,
+}
+
+impl Switch {
+    /// Takes `wanted` whole, or nothing of it. A port is known by its device, and keeps its
+    /// queues and counters. Returns a line for each port that changed.
+    pub fn change(&mut self, mut wanted: Config) -> Result<Vec<String>> {
+        // A port that follows its interface's MTU has done so as far as it can.
+        for settings in &mut wanted.ports {
+            if let Some((_, seat)) =
+                self.seats().find(|(_, seat)| seat.settings.starts_like(settings))
+            {
+                *settings = settings.following(seat.settings.mtu());
+            }
+        }
+        self.config.check_change(&wanted)?;
+        self.pools.size.check_room(&wanted, &self.commons.layout.adapters)?;
+        let moves = self.plan_moves(&wanted)?;
+        let those = |device| moves.iter().filter(move |step| step.device == device);
+        let new = self.open(those(Device::New).map(|step| step.settings))?;
+        let reopened = self.reopen(&those(Device::Reopened).collect::<Vec<_>>())?;
+
+        let staying: PortSet =
+            moves.iter().filter(|step| step.device != Device::New).map(|step| step.port).collect();
+        let mut news = Vec::new();
+        for port in self.commons.layout.outputs() - staying {
+            if let Some(seat) = &self.seats[port] {
+                news.push(format!("{}: removed", seat.settings));
+                self.remove(port)?;
+            }
+        }
+        for &Move { settings, port, device } in &moves {
+            let seat = self.seats[port].get_or_insert_with(|| Seat::new(settings));
+            let before = std::mem::replace(&mut seat.settings, Arc::new(settings.clone()));
+            match device {
+                Device::New => news.push(format!("{settings}: added")),
+                Device::Reopened => news.push(format!("{settings}: restarted")),
+                Device::Kept if *before != *settings => news.push(format!("{settings}: changed")),
+                Device::Kept => {}
+            }
+        }
+        let opened = those(Device::New).zip(new).chain(those(Device::Reopened).zip(reopened));
+        let installed =
+            opened.map(|(step, device)| (step.port, self.install(step.port, device))).collect();
+        self.config = Arc::new(wanted);
+        self.pin_addresses();
+        self.commission(installed)?;
+        Ok(news)
+    }
+
+    fn plan_moves<'a>(&self, wanted: &'a Config) -> Result<Vec<Move<'a>>> {
+        let layout = &self.commons.layout;
+        let mut free = layout.outputs();
+        let mut holder = |settings: &PortSettings| {
+            let holds = |(port, seat): &(PortId, &Seat)| {
+                free.contains(*port) && seat.settings.device.is_same_as(&settings.device)
+            };
+            self.seats().find(holds).inspect(|(port, _)| free.remove(*port))
+        };
+        let held: Vec<_> =
+            wanted.ports.iter().map(|settings| (settings, holder(settings))).collect();
+        let place = |(settings, holder): (&'a PortSettings, Option<(PortId, &Seat)>)| {
+            let fits = |port: &PortId| layout.queues[*port].len() == settings.queues();
+            let (port, device) = match holder {
+                Some((port, seat))
+                    if seat.link.is_some() && seat.settings.starts_like(settings) =>
+                {
+                    (Some(port), Device::Kept)
+                }
+                Some((port, _)) => (Some(port), Device::Reopened),
+                None if free.is_empty() => {
+                    return Err(usage!(
+                        "{settings}: there is no spare place for it. Remove a port, or restart with more `spare_ports`"
+                    ));
+                }
+                None => (free.into_iter().find(fits), Device::New),
+            };
+            let port = port.filter(fits).ok_or_else(|| usage!("{settings}: a place with {} `queues` is made only at start. Restart the switch", settings.queues()))?;
+            free.remove(port);
+            Ok(Move { settings, port, device })
+        };
+        held.into_iter().map(place).collect()
+    }
+
+    /// A device cannot be open twice, so if the new settings fail the old ones are tried again.
+    fn reopen(&mut self, moves: &[&Move]) -> Result<Vec<Port>> {
+        moves.iter().try_for_each(|step| self.close(step.port))?;
+        let opened = self.open(moves.iter().map(|step| step.settings));
+        for port in moves.iter().map(|step| step.port).filter(|_| opened.is_err()) {
+            if let Err(error) = self.open_again(port) {
+                let is_retried =
+                    !matches!(self.seat(port).settings.device, crate::config::Device::Virtual(_));
+                let until = if is_retried { "it can be opened" } else { "the next reload" };
+                tracing::error!("{error}. It stays closed until {until}");
+            }
+        }
+        opened
+    }
+
+    /// Frames that it has brought in still go out. Those for it are dropped, all of them before
+    /// another port can have its place.
+    fn remove(&mut self, port: PortId) -> Result<()> {
+        self.close(port)?;
+        self.seats[port] = None;
+        self.publish()?;
+        // The first round shows that no more will be sent, and the second that all have arrived.
+        for _ in 0..2 {
+            while self
+                .crew
+                .ask(|_| move |worker: &mut Worker| worker.holds_frames_for(port))?
+                .contains(&true)
+            {}
+        }
+        for account in self.crew.ask(|_| move |worker: &mut Worker| worker.close_account(port))? {
+            self.removed += account;
+        }
+        self.forget_learnt(port);
+        self.commons.memory.loops.release(port);
+        Ok(())
+    }
+
+    pub(super) fn pin_addresses(&mut self) {
+        let local = self
+            .seats()
+            .flat_map(|(port, seat)| seat.settings.static_stations(Location::Port(port)));
+        let remote =
+            self.config.membership.iter().flat_map(|member| member.stations.iter().copied());
+        let (pinned, table): (HashSet<Station>, _) =
+            (local.chain(remote).collect(), &self.commons.memory.table);
+        pinned.iter().for_each(|&station| table.pin(station));
+        if !self.pinned.is_subset(&pinned) {
+            table.forget(|station, is_pinned| is_pinned && !pinned.contains(&station));
+        }
+        self.pinned = pinned;
+    }
+
+    /// The uplink, the network and its links are found too.
+    pub fn find_port(&self, name: &str) -> Result<PortId> {
+        let names = || self.seats().map(|(_, seat)| seat.settings.name());
+        let found = self.seats().find(|(_, seat)| seat.settings.name() == name);
+        let network = self.config.posting.as_ref().filter(|posting| posting.gateway.name() == name);
+        found.map(|(port, _)| port).or(network.map(|_| self.commons.layout.uplink())).ok_or_else(
+            || match nearest(name, names()) {
+                Some(other) => usage!("there is no port {name:?}. Did you mean `{other}`?"),
+                None => usage!("there is no port {name:?}. The ports are {}", names().join(", ")),
+            },
+        )
+    }
+
+    /// A port that is down keeps its link, and drops all that comes from it or for it.
+    pub fn enable(&mut self, name: &str, is_enabled: bool) -> Result<()> {
+        let port = self.find_port(name)?;
+        if !self.commons.layout.outputs().contains(port) {
+            return Err(usage!(
+                "{name} leads to other switches, and is up for as long as this one runs"
+            ));
+        }
+        self.seat(port).is_enabled = is_enabled;
+        self.publish()?;
+        self.commons.memory.loops.release(port);
+        if !is_enabled {
+            self.forget_learnt(port);
+        }
+        Ok(())
+    }
+}

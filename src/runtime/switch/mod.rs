@@ -1,0 +1,264 @@
+//! A running switch: its threads, its ports, and what is too slow for a worker.
+
+mod assemble;
+mod change;
+mod port_slot;
+
+use std::collections::HashSet;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread;
+use std::time::{Duration, Instant, SystemTime};
+
+use control::topology::Endpoint;
+use control::{Lane, PerPort, PortId, PortSet, Slots};
+use dataplane::bridge::{Memory, Station};
+use dataplane::carrier::routed::Hop;
+use dataplane::crossbar::Account;
+
+use self::assemble::{Commons, Parts, assemble};
+use self::port_slot::Seat;
+use super::capture::{Filter, Spout, Tap};
+use super::threads::Crew;
+use super::worker::Worker;
+use super::{Pools, PortStatus, Report, Status};
+use crate::config::{ArbiterCore, Config};
+use crate::drivers::{Link, Port};
+use crate::error::{Result, failure};
+use crate::host::Placement;
+
+/// How long a stopping switch goes on sending what it holds.
+const DRAIN_LIMIT: Duration = Duration::from_secs(5);
+/// Closing a port discards its ring, so what is in it gets this long to be read.
+const LINGER: Duration = Duration::from_millis(100);
+const MOST_CAPTURES: usize = 4;
+
+/// Dropping it stops its threads at once, and then closes its ports.
+pub struct Switch {
+    crew: Crew,
+    commons: Commons,
+    config: Arc<Config>,
+    pub placement: Placement,
+    pools: Pools,
+    /// The uplink's, or the links', follow the spare ones.
+    seats: PerPort<Option<Seat>>,
+    removed: Account,
+    pinned: HashSet<Station>,
+    blocked: PortSet,
+    captures: Vec<u64>,
+}
+
+impl Switch {
+    /// `ports` are the devices of `config`, in order. They are being forwarded when this returns.
+    pub fn start(
+        pools: &Pools,
+        config: &Config,
+        placement: &Placement,
+        ports: Vec<Port>,
+    ) -> Result<Self> {
+        let Parts { commons, workers, arbiter } = assemble(config, placement, pools)
+            .map_err(|error| failure!("cannot set up the threads: {error}"))?;
+        let mut crew = Crew::new(commons.clock, commons.bell.clone());
+        if let (Some((hub, idler)), ArbiterCore::Pinned(cpu)) = (arbiter, placement.arbiter) {
+            crew.start_arbiter(hub, cpu, idler)?;
+        }
+        for (worker, &cpu) in workers.into_iter().zip(&placement.workers) {
+            crew.start_worker(worker, cpu, pools.eal)?;
+        }
+        let (seats, removed, pinned, blocked, captures) = Default::default();
+        let (placement, pools) = (placement.clone(), pools.clone());
+        let mut switch = Self {
+            crew,
+            commons,
+            config: Arc::new(config.clone()),
+            placement,
+            pools,
+            seats,
+            removed,
+            pinned,
+            blocked,
+            captures,
+        };
+        let places = switch.commons.layout.seats(config.ports.len());
+        let seat = |((settings, device), port): (_, PortId)| {
+            switch.seats[port] = Some(Seat::new(settings));
+            (port, switch.install(port, device))
+        };
+        let installed = config.devices().zip(ports).zip(places).map(seat).collect();
+        switch.pin_addresses();
+        switch.commission(installed)?;
+        Ok(switch)
+    }
+
+    /// The settings in force.
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// What the bridge has learnt, which can be read at leisure.
+    pub fn memory(&self) -> Arc<Memory> {
+        self.commons.memory.clone()
+    }
+
+    pub fn status(&mut self) -> Result<Status> {
+        self.watch_links()?;
+        Ok(self.status_with(self.crew.report()))
+    }
+
+    fn status_with(&self, report: Report) -> Status {
+        let mut ports: Vec<_> =
+            self.seats().map(|(port, seat)| self.port_status(port, seat, &report)).collect();
+        let mut links = Vec::new();
+        if let Some(posting) = &self.config.posting {
+            links = ports.split_off(self.config.ports.len());
+            ports.push(PortStatus::for_network(self.commons.layout.uplink(), posting, &links));
+        }
+        Status {
+            config: self.config.clone(),
+            ports,
+            links,
+            report,
+            removed: self.removed,
+            slots: Slots(self.commons.slots.load(Ordering::Relaxed)),
+            addresses: self.commons.memory.table.learnt(),
+            threads: self.crew.pulses(),
+        }
+    }
+
+    /// Call it a few times a second, from the thread that started DPDK.
+    pub fn tend(&mut self) -> Result<Status> {
+        self.crew.check()?;
+        let (now, Memory { table, loops, .. }) = (self.commons.clock.now(), &*self.commons.memory);
+        table.age(now);
+        loops.tend(now);
+        if !self.config.bridge.loop_detection {
+            loops.blocked().into_iter().for_each(|port| loops.release(port));
+        }
+        // The loop has led addresses astray, to either of its ends.
+        for port in loops.blocked() - std::mem::replace(&mut self.blocked, loops.blocked()) {
+            let ends = loops.through(port).map(|found| found.partner).into_iter().chain([port]);
+            ends.for_each(|end| self.forget_learnt(end));
+        }
+        self.pools
+            .eal
+            .tend()
+            .map_err(|error| failure!("cannot run the drivers' timers: {error}"))?;
+        let status = self.status()?;
+        self.watch_pauses(&status);
+        self.reconnect().map(|()| status)
+    }
+
+    /// The next announcement of a node that disagrees: its name and its terms, a line for each.
+    pub fn take_dissent(&self) -> Option<String> {
+        Some(String::from_utf8_lossy(&self.commons.dissents.pop()?).trim_end_matches('\0').into())
+    }
+
+    /// Says whether the probe has left, in a network.
+    pub fn send_probe(
+        &mut self,
+        [from, to]: [Endpoint; 2],
+        lane: Lane,
+        probe: u32,
+    ) -> Result<bool> {
+        let send = move |worker: &mut Worker| {
+            worker.router().is_some_and(|(router, now)| router.trace(now, from, to, lane, probe))
+        };
+        Ok(self.crew.ask(|_| send)?[0])
+    }
+
+    /// In a network: by switch, the bytes that the ports have sent there.
+    pub fn traffic(&mut self) -> Result<Vec<u64>> {
+        let copy =
+            |worker: &mut Worker| worker.router().map(|(router, _)| router.traffic().to_vec());
+        Ok(self.crew.ask(|_| copy)?.swap_remove(0).unwrap_or_default())
+    }
+
+    /// The reports of it that have come back since the last call.
+    pub fn take_hops(&mut self, probe: u32) -> Result<Vec<Hop>> {
+        let take = move |worker: &mut Worker| worker.router()?.0.take_hop(probe);
+        std::iter::from_fn(|| self.crew.ask(|_| take).map(|hops| hops[0]).transpose()).collect()
+    }
+
+    /// When the clock that stamps captured frames began.
+    pub fn epoch(&self) -> SystemTime {
+        SystemTime::now() - Duration::from_nanos(self.commons.clock.now().as_nanos())
+    }
+
+    /// Returns the capture's number, and a spout for each worker.
+    pub fn start_capture(&mut self, filter: &Filter) -> Result<(u64, Vec<Spout>)> {
+        if self.captures.len() == MOST_CAPTURES {
+            return Err(failure!(
+                "{MOST_CAPTURES} captures are running, which is the limit. End one first"
+            ));
+        }
+        let (id, mut spouts) = (fastrand::u64(..), Vec::new());
+        self.crew.ask(|_| {
+            let (tap, spout) = Tap::new(id, filter.clone());
+            spouts.push(spout);
+            move |worker: &mut Worker| worker.taps().push(tap)
+        })?;
+        self.captures.push(id);
+        Ok((id, spouts))
+    }
+
+    /// Returns the number of frames that it had no room for.
+    pub fn end_capture(&mut self, id: u64) -> Result<u64> {
+        self.captures.retain(|&other| other != id);
+        let taps = self.crew.ask(|_| {
+            move |worker: &mut Worker| worker.taps().extract_if(.., |tap| tap.id == id).next()
+        })?;
+        Ok(taps.into_iter().flatten().map(|tap| tap.missed).sum())
+    }
+
+    /// Takes no more frames, sends those that it holds, and closes the ports.
+    pub fn drain(mut self) -> Result<Status> {
+        self.crew.ask(|_| Worker::close_inputs)?;
+        let deadline = Instant::now() + DRAIN_LIMIT;
+        // Once all inputs are closed, frames only leave, so reports need not be simultaneous.
+        let is_empty = |report: Report| {
+            !report.is_receiving
+                && report.total().balance() + self.removed.balance() == 0
+                && report.landed() == 0
+        };
+        while !is_empty(self.crew.report()) && Instant::now() < deadline {
+            thread::sleep(Duration::from_millis(1));
+        }
+        thread::sleep(LINGER);
+
+        let mut report = Report::default();
+        self.crew.stop().into_iter().for_each(|worker| report.add(&worker.finish()));
+        for port in
+            self.commons.layout.outputs().into_iter().filter(|&port| self.seats[port].is_none())
+        {
+            self.removed += std::mem::take(&mut report.ledger[port]);
+        }
+        self.seats().filter_map(|(_, seat)| seat.link.as_ref()).for_each(Link::abandon_backlog);
+        Ok(self.status_with(report))
+    }
+}
+
+/// A switch that several threads use in turn. No worker ever waits for them.
+#[derive(Clone)]
+pub struct Handle(Arc<Mutex<Option<Switch>>>);
+
+impl Handle {
+    pub fn new(switch: Switch) -> Self {
+        Self(Arc::new(Mutex::new(Some(switch))))
+    }
+
+    pub fn with<T>(&self, act: impl FnOnce(&mut Switch) -> Result<T>) -> Result<T> {
+        self.0
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .as_mut()
+            .map_or_else(|| Err(failure!("the switch is stopping")), act)
+    }
+
+    /// All further uses fail.
+    pub fn take(&self) -> Option<Switch> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).take()
+    }
+}
+
+#[cfg(test)]
+mod tests;

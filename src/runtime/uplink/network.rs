@@ -1,0 +1,207 @@
+//! A network's router, on its links.
+
+use std::sync::Arc;
+
+use control::topology::{SwitchId, Topology};
+use control::{Instant, PerPort, PortId, PortSet};
+use dataplane::bridge::{Bridge, Origin};
+use dataplane::carrier::routed::wire::{self, Unread};
+use dataplane::carrier::routed::{Counters, Delivery, LinkStatus, Router};
+use dataplane::crossbar::{Account, BURST, Ingress};
+use dataplane::engine::Gateway;
+use dataplane::frame::DropReason;
+use dpdk::{Mbuf, Poller, Pool};
+
+use super::cable::Cable;
+use crate::config::Posting;
+use crate::runtime::capture::Event;
+use crate::runtime::layout::Layout;
+use crate::runtime::recorder::Books;
+
+/// Frames that wait for a link's device. With more, packets would wait where they have no priority.
+pub const LINK_QUEUE: usize = BURST;
+/// Frames that are read from one link in a pass.
+const MOST_ARRIVALS: usize = 4 * BURST;
+
+/// Why frames that come by a link are not believed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Trouble {
+    /// They are from this switch and this link.
+    Miscabled(SwitchId, PortId),
+    OtherTerms,
+    OtherVersion(u8),
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct LinkReport {
+    pub status: LinkStatus,
+    /// Unless the last frame was believed.
+    pub trouble: Option<Trouble>,
+    pub damaged_frames: u64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct NetworkReport {
+    pub counters: Counters,
+    pub links: PerPort<LinkReport>,
+    /// Frames that wait for an acknowledgement, and frames that wait for the crossbar.
+    pub leaving: usize,
+    pub landed: usize,
+    pub unreachable_switches: usize,
+}
+
+impl NetworkReport {
+    /// What the ledger has not been told of the frames that left by the network or never came out.
+    pub fn account(&self) -> Account {
+        let Counters { acknowledged, acknowledged_bytes, unreachable, flood_backlog, .. } =
+            self.counters;
+        let mut account = Account::default();
+        (account.tx_frames, account.tx_bytes, account.rx_frames) =
+            (acknowledged, acknowledged_bytes, flood_backlog);
+        account.record_drops(DropReason::Unreachable, unreachable as usize);
+        account.record_drops(DropReason::FloodBacklog, flood_backlog as usize);
+        account
+    }
+}
+
+pub struct LiveRouter {
+    pub gateway: Gateway<Mbuf>,
+    pub cables: Vec<Cable>,
+    topology: Arc<Topology>,
+    me: SwitchId,
+    terms: u32,
+    mtu: usize,
+    reports: PerPort<LinkReport>,
+    frame: Vec<u8>,
+    has_worked: bool,
+}
+
+impl LiveRouter {
+    /// `pools` has each link's.
+    pub fn new(posting: &Posting, layout: &Layout, pools: impl Iterator<Item = Pool>) -> Self {
+        let &Posting { ref topology, me, config, terms, mtu, .. } = posting;
+        let mut router = Router::new(
+            (topology.clone(), me),
+            config,
+            Instant::default(),
+            fastrand::u64(..),
+            Mbuf::share,
+        );
+        router.reserve();
+        Self {
+            gateway: Gateway::new(router, layout.inputs().map(|(_, port)| port), &layout.adapters),
+            cables: pools.map(|pool| Cable::new(pool, LINK_QUEUE)).collect(),
+            topology: topology.clone(),
+            me,
+            terms,
+            mtu,
+            reports: PerPort::default(),
+            frame: Vec::with_capacity(dataplane::frame::ethernet::MAX_FRAME),
+            has_worked: false,
+        }
+    }
+
+    #[inline]
+    pub fn receive(&mut self, poller: &Poller, now: Instant) {
+        for (port, (cable, far)) in
+            self.cables.iter_mut().zip(self.topology.links(self.me)).enumerate()
+        {
+            let (port, pool) = (PortId::new(port), cable.pool);
+            let report = &mut self.reports[port];
+            let copy =
+                |bytes: &&[u8]| pool.alloc(bytes.len(), |frame| frame.copy_from_slice(bytes));
+            cable.receive(poller, MOST_ARRIVALS, |frame| match wire::parse(frame) {
+                Ok((origin, ..)) if origin.terms != self.terms => {
+                    report.trouble = Some(Trouble::OtherTerms)
+                }
+                Ok((origin, ..)) if (origin.switch, origin.port) != (far.switch, far.port) => {
+                    report.trouble = Some(Trouble::Miscabled(origin.switch, origin.port));
+                }
+                Ok((_, status, packets)) => {
+                    (report.trouble, self.has_worked) =
+                        (None, self.has_worked || status.packets() > 0);
+                    let packets = packets.map_while(|packet| packet.try_map(copy));
+                    self.gateway.router.handle_frame(now, port, &status, packets);
+                }
+                Err(Unread::Version(version)) => {
+                    report.trouble = Some(Trouble::OtherVersion(version))
+                }
+                Err(Unread::Damaged) => report.damaged_frames += 1,
+                Err(Unread::Foreign) => {}
+            });
+        }
+    }
+
+    /// Puts the frames that have landed into the guests' VOQs. They are counted under `port`.
+    #[inline]
+    pub fn unload(
+        &mut self,
+        (now, port): (Instant, PortId),
+        (guests, stalled): (&mut [Ingress<Mbuf>], PortSet),
+        bridge: &mut Bridge,
+        books: &mut Books,
+    ) {
+        self.has_worked |= self.gateway.exchange(now, bridge);
+        self.gateway.unload(
+            now,
+            guests,
+            stalled,
+            |Delivery { from, cargo, is_broadcast }, own, guest| {
+                books.witness(port, Event::Received, cargo.as_ref());
+                cargo.set_stamp(now.as_nanos());
+                bridge.forward(
+                    now,
+                    cargo,
+                    Origin::Endpoint(from, is_broadcast.then_some(own)),
+                    guest,
+                    books,
+                );
+            },
+        );
+    }
+
+    /// Says whether any packet has moved in this pass.
+    #[inline]
+    pub fn transmit(&mut self, now: Instant) -> bool {
+        for (port, cable) in self.cables.iter_mut().enumerate() {
+            let origin =
+                wire::Origin { terms: self.terms, switch: self.me, port: PortId::new(port) };
+            while cable.queued() < LINK_QUEUE
+                && let Some(packets) = wire::poll_frame(
+                    &mut self.gateway.router,
+                    now,
+                    (origin, self.mtu),
+                    &mut self.frame,
+                )
+            {
+                cable.send(&self.frame);
+                self.has_worked |= packets > 0;
+            }
+        }
+        std::mem::take(&mut self.has_worked)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        let router = &self.gateway.router;
+        router.is_clear() && self.gateway.leaving() + router.landed() == 0
+    }
+
+    pub fn report(&self) -> NetworkReport {
+        let (router, mut links) = (&self.gateway.router, self.reports.clone());
+        router
+            .links()
+            .enumerate()
+            .for_each(|(port, status)| links[PortId::new(port)].status = status);
+        NetworkReport {
+            counters: router.counters(),
+            links,
+            leaving: self.gateway.leaving(),
+            landed: router.landed(),
+            unreachable_switches: self
+                .topology
+                .switches()
+                .filter(|&switch| !router.reaches(switch))
+                .count(),
+        }
+    }
+}
