@@ -9,8 +9,8 @@ use osmosis::traffic::{Load, Pace, fairness};
 use testbed::{MemifRig, cpus, median};
 
 const ROUNDS: usize = 5;
-const LEAST_BUSY: f64 = 0.9;
-const LEAST_FAIRNESS: f64 = 0.99;
+const MIN_BUSY: f64 = 0.9;
+const MIN_FAIRNESS: f64 = 0.99;
 
 /// Prints a row, and says whether the targets were met.
 fn measure(rig: &mut MemifRig, lens: [usize; 3], megabytes_per_second: u64) -> bool {
@@ -26,7 +26,7 @@ fn measure(rig: &mut MemifRig, lens: [usize; 3], megabytes_per_second: u64) -> b
     });
     let (busy, fair) = (median(rounds.map(|round| round.0)), median(rounds.map(|round| round.1)));
     println!("| {lens:?} | {megabytes_per_second} | {:.1}% | {fair:.4} |", 100.0 * busy);
-    busy >= LEAST_BUSY && fair >= LEAST_FAIRNESS
+    busy >= MIN_BUSY && fair >= MIN_FAIRNESS
 }
 
 fn main() -> ExitCode {
@@ -46,7 +46,7 @@ fn main() -> ExitCode {
     }
     println!("\n{} frames, none lost", rig.finish_without_loss().sum("rx_frames"));
     if !is_met {
-        eprintln!("Missed: a reader {LEAST_BUSY} busy, with fairness {LEAST_FAIRNESS}.");
+        eprintln!("Missed: a reader {MIN_BUSY} busy, with fairness {MIN_FAIRNESS}.");
         return ExitCode::FAILURE;
     }
     ExitCode::SUCCESS

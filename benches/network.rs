@@ -10,8 +10,8 @@ use testbed::{Edge, Exclusive, Network, Process, median};
 const OSMOSIS: &str = env!("CARGO_BIN_EXE_osmosis");
 /// Frames each second. Nothing pushes a light flow on after a loss.
 const RATES: [f64; 3] = [200.0, 20_000.0, 1e9];
-const LEAST_PACKETS_PER_SECOND: f64 = 250_000.0;
-const MOST_MEGABYTES: u64 = 16_000;
+const MIN_PACKETS_PER_SECOND: f64 = 250_000.0;
+const MAX_MEGABYTES: u64 = 16_000;
 const LONGEST_OUTAGE: Duration = Duration::from_secs(1);
 /// With their slots. The large one takes minutes, so it is run once, between runs of the small.
 const SMALL: (&str, &str) = ("dragonfly:4,8,4", "8000");
@@ -80,10 +80,10 @@ fn main() -> ExitCode {
     for ((topology, _), (rate, megabytes)) in [(SMALL, small), (LARGE, large)] {
         println!("| {topology} | {rate:.0} | {:.2} | {megabytes} |", 1e6 / rate);
     }
-    is_met &= small.0 >= LEAST_PACKETS_PER_SECOND && large.1 <= MOST_MEGABYTES;
+    is_met &= small.0 >= MIN_PACKETS_PER_SECOND && large.1 <= MAX_MEGABYTES;
     if !is_met {
         eprintln!(
-            "Missed: {LONGEST_OUTAGE:?}, {LEAST_PACKETS_PER_SECOND} packets a second, or {MOST_MEGABYTES} MB."
+            "Missed: {LONGEST_OUTAGE:?}, {MIN_PACKETS_PER_SECOND} packets a second, or {MAX_MEGABYTES} MB."
         );
         return ExitCode::FAILURE;
     }

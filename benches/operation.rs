@@ -10,7 +10,7 @@ use osmosis::traffic::Load;
 use testbed::{Exclusive, MemifRig, Namespace, PfcRig, Switch, cpus, median};
 
 const OSMOSIS: &str = env!("CARGO_BIN_EXE_osmosis");
-const MOST_IDLE_CPU: f64 = 0.05;
+const MAX_IDLE_CPU: f64 = 0.05;
 const FIRST_FRAMES: usize = 101;
 /// Longer than a switch stays awake.
 const SILENCE: Duration = Duration::from_millis(30);
@@ -144,9 +144,9 @@ fn main() -> ExitCode {
         "\n| receive ring | lost | paused class, Mb/s | other class, Mb/s | longest pause survived |\n|---|---|---|---|---|"
     );
     if [10, 12].map(|ring| on_own_thread(|| pfc(ring))).contains(&false)
-        || sleeping.iter().any(|&cpu| cpu >= MOST_IDLE_CPU)
+        || sleeping.iter().any(|&cpu| cpu >= MAX_IDLE_CPU)
     {
-        eprintln!("Missed: under {MOST_IDLE_CPU} of a CPU when idle, and no loss under PFC.");
+        eprintln!("Missed: under {MAX_IDLE_CPU} of a CPU when idle, and no loss under PFC.");
         return ExitCode::FAILURE;
     }
     ExitCode::SUCCESS

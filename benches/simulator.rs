@@ -6,7 +6,7 @@ use std::time::Instant;
 use testbed::{Exclusive, median, run};
 
 const ROUNDS: usize = 7;
-const LEAST_MILLIONS: f64 = 10.0;
+const MIN_MILLIONS: f64 = 10.0;
 const ALGORITHMS: [&str; 3] = ["flppr", "islip", "hybrid"];
 
 fn millions_per_second(algorithm: &str) -> f64 {
@@ -27,10 +27,10 @@ fn main() -> ExitCode {
     for (place, algorithm) in ALGORITHMS.iter().enumerate() {
         let rate = median(rounds.map(|round| round[place]));
         println!("| {algorithm} | {rate:.1} |");
-        is_met &= rate >= LEAST_MILLIONS;
+        is_met &= rate >= MIN_MILLIONS;
     }
     if !is_met {
-        eprintln!("Missed: {LEAST_MILLIONS} million cells a second.");
+        eprintln!("Missed: {MIN_MILLIONS} million cells a second.");
         return ExitCode::FAILURE;
     }
     ExitCode::SUCCESS

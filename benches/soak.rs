@@ -9,7 +9,7 @@ use testbed::{MemifRig, cpus};
 
 const PORTS: usize = 6;
 const REPORTS: u32 = 12;
-const MOST_GROWTH_MEGABYTES: u64 = 2;
+const MAX_GROWTH_MEGABYTES: u64 = 2;
 
 /// Any stations send any size to any others or to all, and one may read slowly.
 fn load(rng: &mut fastrand::Rng) -> Load {
@@ -64,8 +64,8 @@ fn main() -> ExitCode {
     println!(
         "\n{received} frames received + {copies} flooded copies = {sent} sent. Every buffer is back."
     );
-    if memory[memory.len() - 1] > memory[0] + MOST_GROWTH_MEGABYTES {
-        eprintln!("Missed: memory grew by more than {MOST_GROWTH_MEGABYTES} MB.");
+    if memory[memory.len() - 1] > memory[0] + MAX_GROWTH_MEGABYTES {
+        eprintln!("Missed: memory grew by more than {MAX_GROWTH_MEGABYTES} MB.");
         return ExitCode::FAILURE;
     }
     ExitCode::SUCCESS

@@ -20,7 +20,7 @@ const WARM_UP: Duration = Duration::from_millis(500);
 /// Its flow table starts with room for 10,000 flows, and grows by 1,000 every half second.
 const OVS_WARM_UP: Duration = Duration::from_secs(10);
 const MEASURED: Duration = Duration::from_secs(2);
-const MOST_MEGABYTES: f64 = 512.0;
+const MAX_MEGABYTES: f64 = 512.0;
 
 /// Prints a row for each entry, and returns its median Mpps and megabytes.
 fn compare<const N: usize>(entries: [(Replay, Contender); N]) -> [(f64, f64); N] {
@@ -54,8 +54,8 @@ pub fn rates() -> Vec<Target> {
             Target::new(format!("{case}, ours to Open vSwitch"), ours.0 / ovs.0, to_ovs),
             Target::new(format!("{case}, ours to testpmd"), ours.0 / testpmd.0, to_testpmd).aim(),
             Target::new(
-                format!("{case}, {MOST_MEGABYTES} MB to our memory"),
-                MOST_MEGABYTES / ours.1,
+                format!("{case}, {MAX_MEGABYTES} MB to our memory"),
+                MAX_MEGABYTES / ours.1,
                 1.0,
             ),
         ]);

@@ -6,7 +6,7 @@ use crate::error::{Result, usage};
 use crate::runtime::{LinkView, Status, Switch};
 
 pub(super) fn links(status: &Status) -> Result<Vec<Value>> {
-    if status.config.posting.is_none() {
+    if status.config.network_membership.is_none() {
         return Err(usage!("this switch is not in a network"));
     }
     let row = |link: LinkView| {
@@ -30,7 +30,9 @@ pub(super) fn links(status: &Status) -> Result<Vec<Value>> {
 }
 
 pub(super) fn traffic(switch: &mut Switch) -> Result<Vec<Value>> {
-    let Some(me) = switch.config().posting.as_ref().map(|posting| posting.me) else {
+    let Some(me) =
+        switch.config().network_membership.as_ref().map(|network_membership| network_membership.me)
+    else {
         return Err(usage!("this switch is not in a network"));
     };
     let sent = switch.traffic()?.into_iter().enumerate().filter(|&(_, bytes)| bytes > 0);

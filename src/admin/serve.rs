@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use rustix::net::{Shutdown, shutdown};
 
-const MOST_CONNECTIONS: usize = 32;
+const MAX_CONNECTIONS: usize = 32;
 /// For a request to arrive, and again for each part of the reply to be taken.
 pub const PATIENCE: Duration = Duration::from_secs(5);
 
@@ -36,7 +36,7 @@ pub fn serve<S: AsFd + Send + Sync + 'static>(
     let mut open: Vec<Weak<Connection<S>>> = Vec::new();
     let mut admit = move |stream: S| {
         open.retain(|connection| connection.strong_count() > 0);
-        if open.len() == MOST_CONNECTIONS {
+        if open.len() == MAX_CONNECTIONS {
             let is_silent = |other: &mut Weak<Connection<S>>| {
                 other.upgrade().is_none_or(|other| !other.has_asked.load(Ordering::Relaxed))
             };

@@ -16,7 +16,7 @@ use super::trace::trace;
 use super::{CaptureHead, Request, Socket, View, views};
 use crate::config::{Config, PortSettings};
 use crate::error::{Result, failure, usage};
-use crate::runtime::capture::{Filter, Kind, Record, Spout};
+use crate::runtime::capture::{CaptureReader, Filter, Kind, Record};
 use crate::runtime::{Handle, Switch};
 
 const MOST_REQUEST_BYTES: u64 = 1 << 20;
@@ -149,26 +149,26 @@ fn capture(
             })?,
         ))
     });
-    let (head, (id, mut spouts)) = match started {
+    let (head, (id, mut readers)) = match started {
         Ok(started) => started,
         Err(error) => return reply(stream, Err::<[(); 0], _>(error)),
     };
-    let poured = reply(stream, Ok([head])).and_then(|()| pour_until_told(stream, &mut spouts));
+    let poured = reply(stream, Ok([head])).and_then(|()| pour_until_told(stream, &mut readers));
     let missed = switch.with(|switch| switch.end_capture(id)).unwrap_or(0);
-    poured.and_then(|()| pour(stream, &mut spouts))?;
+    poured.and_then(|()| pour(stream, &mut readers))?;
     stream.write_all(&Record::end(missed))
 }
 
 /// Says whether there was anything.
-fn pour(mut stream: &UnixStream, spouts: &mut [Spout]) -> io::Result<bool> {
-    spouts.iter_mut().try_fold(false, |any, spout| Ok(spout.pour(&mut stream)? | any))
+fn pour(mut stream: &UnixStream, readers: &mut [CaptureReader]) -> io::Result<bool> {
+    readers.iter_mut().try_fold(false, |any, reader| Ok(reader.pour(&mut stream)? | any))
 }
 
-fn pour_until_told(stream: &UnixStream, spouts: &mut [Spout]) -> io::Result<()> {
+fn pour_until_told(stream: &UnixStream, readers: &mut [CaptureReader]) -> io::Result<()> {
     // The client's own reader may take its time, and only copies are lost meanwhile.
     stream.set_write_timeout(None)?;
-    while !spouts.iter().all(Spout::is_dry) {
-        let pause = if pour(stream, spouts)? { Timespec::default() } else { POURING_PAUSE };
+    while !readers.iter().all(CaptureReader::is_dry) {
+        let pause = if pour(stream, readers)? { Timespec::default() } else { POURING_PAUSE };
         if poll(&mut [PollFd::new(stream, PollFlags::IN)], Some(&pause))
             .is_ok_and(|ready| ready > 0)
         {

@@ -16,7 +16,7 @@ use crate::host::remove_stale_socket;
 
 const SYSTEM_DIRECTORY: &str = "/run/osmosis";
 /// Switches of one user that have been given no socket.
-const MOST_DEFAULTS: usize = 256;
+const MAX_DEFAULTS: usize = 256;
 
 /// The system's, and then one for a user who may not write there.
 fn directories() -> [PathBuf; 2] {
@@ -106,7 +106,7 @@ impl Socket {
                         || directory == Path::new(SYSTEM_DIRECTORY))
             };
             for number in
-                (1..=MOST_DEFAULTS).filter(|_| fs::symlink_metadata(&directory).is_ok_and(is_safe))
+                (1..=MAX_DEFAULTS).filter(|_| fs::symlink_metadata(&directory).is_ok_and(is_safe))
             {
                 let path = directory.join(default_name(number));
                 match Self::bind(&path, identity) {

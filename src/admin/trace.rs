@@ -9,20 +9,25 @@ use dataplane::carrier::routed::Hop;
 use dataplane::frame::ethernet::Address;
 use serde_json::{Value, json};
 
-use crate::config::Posting;
+use crate::config::NetworkMembership;
 use crate::error::{Result, failure, usage};
 use crate::runtime::{Handle, Switch};
 
 /// A probe is not sent again, since its waits would be another's.
 const PATIENCE: Duration = Duration::from_secs(2);
 
-fn posting(switch: &Switch) -> Result<Posting> {
-    let posting = switch.config().posting.clone();
-    posting.ok_or_else(|| usage!("this switch is not in a network, so a frame crosses only it"))
+fn network_membership(switch: &Switch) -> Result<NetworkMembership> {
+    let network_membership = switch.config().network_membership.clone();
+    network_membership
+        .ok_or_else(|| usage!("this switch is not in a network, so a frame crosses only it"))
 }
 
 /// `name` is an endpoint's number, or a host's address.
-fn find(switch: &Switch, Posting { topology, me, .. }: &Posting, name: &str) -> Result<Endpoint> {
+fn find(
+    switch: &Switch,
+    NetworkMembership { topology, me, .. }: &NetworkMembership,
+    name: &str,
+) -> Result<Endpoint> {
     if let Some(number) =
         name.parse().ok().filter(|&number: &u32| (number as usize) < topology.endpoints())
     {
@@ -68,18 +73,21 @@ pub(super) fn trace(
     from: Option<&str>,
     lane: Lane,
 ) -> Result<Vec<Value>> {
-    let (posting, ends) = switch.with(|switch| {
-        let posting = posting(switch)?;
-        let (own, to) = (posting.topology.endpoints_of(posting.me), find(switch, &posting, to)?);
+    let (network_membership, ends) = switch.with(|switch| {
+        let network_membership = network_membership(switch)?;
+        let (own, to) = (
+            network_membership.topology.endpoints_of(network_membership.me),
+            find(switch, &network_membership, to)?,
+        );
         let port = from.map_or(Ok(PortId::default()), |name| switch.find_port(name))?;
         let from = own.clone().nth(port.index()).map(Endpoint);
         let from = from.ok_or_else(|| {
             usage!("a trace starts at an endpoint. Name a [[port]], on a switch that has one")
         })?;
-        Ok((posting, [from, to]))
+        Ok((network_membership, [from, to]))
     })?;
     let (topology, probe, deadline) =
-        (&posting.topology, fastrand::u32(..), Instant::now() + PATIENCE);
+        (&network_membership.topology, fastrand::u32(..), Instant::now() + PATIENCE);
     let (mut hops, mut is_sent) = (Vec::<Hop>::new(), false);
     while Instant::now() < deadline {
         switch.with(|switch| {

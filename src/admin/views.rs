@@ -225,7 +225,7 @@ pub(super) fn fabric(status: &Status) -> Result<Vec<Value>> {
             "sessions_ended": peer.sessions_ended,
             "last_trouble": match peer.is_refused {
                 true => Some("it is refused, because its file differs. The log says how"),
-                false => peer.farewell.map(|why| why.explanation()),
+                false => peer.session_end.map(|why| why.explanation()),
             },
         })
     };

@@ -35,8 +35,8 @@ pub struct Outlets {
 
 impl Forms {
     pub fn check(&self, curves: usize) -> Result<Outlets> {
-        if self.plot.is_some() && curves > Plot::MOST_SERIES {
-            let most = Plot::MOST_SERIES;
+        if self.plot.is_some() && curves > Plot::MAX_SERIES {
+            let most = Plot::MAX_SERIES;
             return Err(usage!("{curves} curves are too many for one plot; the limit is {most}"));
         }
         let csv = self.csv.as_deref().map(Destination::check).transpose()?;

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use control::plan::{self, Budget, MOST_SWITCHES, Plan};
+use control::plan::{self, Budget, MAX_SWITCHES, Plan};
 use control::routing::Routing;
 use control::topology::{Circuit, Shape, SwitchId, Topology};
 use itertools::Itertools;
@@ -176,9 +176,9 @@ pub fn plan(arguments: &Arguments) -> Result<()> {
     let ([svg, file], Design { shape, circuits }) =
         (arguments.destinations()?, Design::read(&arguments.topology, Path::new(""))?);
     let obstacle = |shape: &Shape| {
-        let switches = Some(shape.size().switches).filter(|&switches| switches > MOST_SWITCHES);
+        let switches = Some(shape.size().switches).filter(|&switches| switches > MAX_SWITCHES);
         let too_many = switches.map(|switches| {
-            format!("it has {switches} switches, and a plan has at most {MOST_SWITCHES}")
+            format!("it has {switches} switches, and a plan has at most {MAX_SWITCHES}")
         });
         too_many.or_else(|| svg.as_ref().and_then(|_| drawing::obstacle(shape)))
     };

@@ -173,13 +173,13 @@ fn raise_descriptor_limit() {
 }
 
 fn tend(switch: &Handle, journal: &mut Journal) -> Result<()> {
-    let (status, dissents) = switch.with(|switch| {
-        Ok((switch.tend()?, std::iter::from_fn(|| switch.take_dissent()).collect_vec()))
+    let (status, mismatches) = switch.with(|switch| {
+        Ok((switch.tend()?, std::iter::from_fn(|| switch.take_mismatch()).collect_vec()))
     })?;
     if sd_notify::watchdog_enabled().is_some() && status.hung_threads().next().is_none() {
         _ = notify(&[NotifyState::Watchdog]);
     }
     journal.log(status);
-    dissents.into_iter().for_each(|text| journal.log_dissent(text));
+    mismatches.into_iter().for_each(|text| journal.log_mismatch(text));
     Ok(())
 }

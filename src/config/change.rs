@@ -31,7 +31,10 @@ impl Config {
     /// Refuses what needs a restart.
     pub fn check_change(&self, wanted: &Self) -> Result<()> {
         let terms = |config: &Self| {
-            let in_network = config.posting.as_ref().map(|posting| posting.terms.to_string());
+            let in_network = config
+                .network_membership
+                .as_ref()
+                .map(|network_membership| network_membership.terms.to_string());
             config.membership.as_ref().map(|member| member.fabric.terms.clone()).or(in_network)
         };
         // A port's place is its endpoint's number.

@@ -17,7 +17,7 @@ use crate::error::{Result, nearest, usage};
 /// In the whole fabric. Each takes a window of memory at every other node.
 const MOST_PORTS: usize = 256;
 /// A longer list is given in the terms by its digest.
-const MOST_LISTED_BYTES: usize = 250;
+const MAX_LISTED_BYTES: usize = 250;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -131,10 +131,10 @@ impl Config {
             self.find_node(&node.0).map_err(|error| error.about(port))?;
         }
         let fabric = self.fabric_config(self.fabric.as_ref().expect("it was inserted"))?;
-        if fabric.dead_after < fabric.least_dead_after() {
+        if fabric.dead_after < fabric.min_dead_after() {
             return Err(usage!(
                 "`dead_after` is too short for this `link_rate`, `slot_cells` and number of nodes. Make it at least \"{}ms\"",
-                fabric.least_dead_after().as_millis() + 1
+                fabric.min_dead_after().as_millis() + 1
             ));
         }
         self.all_nodes().map(drop)
@@ -200,7 +200,7 @@ impl Config {
     /// What all nodes must agree on. Its digest is on the wire, so its form never changes.
     fn terms(&self, settings: &FabricSettings) -> String {
         let bounded = |text: String| match text.len() {
-            ..=MOST_LISTED_BYTES => text,
+            ..=MAX_LISTED_BYTES => text,
             _ => format!("(too long to show; digest {:08x})", crc32fast::hash(text.as_bytes())),
         };
         let ports = |node| {

@@ -11,8 +11,8 @@ use crate::error::{Result, nearest, usage};
 /// How much of a user's text is quoted back.
 const QUOTED_CHARS: usize = 100;
 
-pub(super) fn parse<T: DeserializeOwned>(path: &Path, most_mebibytes: usize) -> Result<T> {
-    let text = read(path, most_mebibytes).map_err(|error| error.about(path.display()))?;
+pub(super) fn parse<T: DeserializeOwned>(path: &Path, max_mebibytes: usize) -> Result<T> {
+    let text = read(path, max_mebibytes).map_err(|error| error.about(path.display()))?;
     toml::from_str(&text).map_err(|error| {
         let problem = explain(error.message());
         let Some(before) = error.span().and_then(|span| text.get(..span.start)) else {
@@ -33,19 +33,19 @@ pub(super) fn parse_table<T: DeserializeOwned>(text: &str) -> Result<T> {
     })
 }
 
-pub(super) fn read_bytes(path: &Path, most_mebibytes: usize) -> Result<Vec<u8>> {
+pub(super) fn read_bytes(path: &Path, max_mebibytes: usize) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     File::open(path)
-        .and_then(|file| file.take((most_mebibytes << 20) as u64 + 1).read_to_end(&mut bytes))
+        .and_then(|file| file.take((max_mebibytes << 20) as u64 + 1).read_to_end(&mut bytes))
         .map_err(|error| usage!("cannot read the file: {error}"))?;
-    if bytes.len() > most_mebibytes << 20 {
-        return Err(usage!("the file is over the limit of {most_mebibytes} MiB"));
+    if bytes.len() > max_mebibytes << 20 {
+        return Err(usage!("the file is over the limit of {max_mebibytes} MiB"));
     }
     Ok(bytes)
 }
 
-fn read(path: &Path, most_mebibytes: usize) -> Result<String> {
-    let bytes = read_bytes(path, most_mebibytes)?;
+fn read(path: &Path, max_mebibytes: usize) -> Result<String> {
+    let bytes = read_bytes(path, max_mebibytes)?;
     if matches!(bytes[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [0, _, ..] | [_, 0, ..]) {
         return Err(usage!("the file is UTF-16 or not text. Save it as UTF-8"));
     }

@@ -12,12 +12,12 @@ use super::file::{quote, read_bytes};
 use crate::error::{Result, usage};
 
 const COLUMNS: [&str; 4] = ["job", "from", "to", "ratio"];
-const MOST_MEBIBYTES: usize = 64;
+const MAX_MEBIBYTES: usize = 64;
 /// Titles and notes may come before the header.
-const MOST_PREAMBLE_LINES: usize = 50;
-const MOST_PAIRS: usize = 1_000_000;
+const MAX_PREAMBLE_LINES: usize = 50;
+const MAX_PAIRS: usize = 1_000_000;
 /// So that no sum of them, and no power of one over another, leaves the range of a float.
-const MOST_RATIO: f64 = 1e30;
+const MAX_RATIO: f64 = 1e30;
 
 /// The traffic of some jobs, with the ratios of each pair of switches added up.
 #[derive(Default)]
@@ -52,14 +52,14 @@ fn places(header: &StringRecord) -> Option<[usize; 4]> {
 
 impl Sheet {
     fn parse(text: &str) -> Result<Self> {
-        let lines = text.split_inclusive('\n').take(MOST_PREAMBLE_LINES).enumerate();
+        let lines = text.split_inclusive('\n').take(MAX_PREAMBLE_LINES).enumerate();
         let header = lines.cartesian_product(*b",;\t|").find_map(|((index, line), delimiter)| {
             let header = reader(line, delimiter).next()?.ok()?;
             Some((index, delimiter, places(&header)?, header))
         });
         let Some((index, delimiter, places, header)) = header else {
             return Err(usage!(
-                "no line of the first {MOST_PREAMBLE_LINES} names the columns {}",
+                "no line of the first {MAX_PREAMBLE_LINES} names the columns {}",
                 COLUMNS.join(",")
             ));
         };
@@ -160,7 +160,7 @@ impl Jobs {
 
     fn read_file(&mut self, path: &Path, topology: &Topology) -> Result<()> {
         let in_file = |error: crate::error::Error| error.about(path.display());
-        let bytes = read_bytes(path, MOST_MEBIBYTES).map_err(in_file)?;
+        let bytes = read_bytes(path, MAX_MEBIBYTES).map_err(in_file)?;
         let text = encoding_rs::UTF_8.decode(&bytes).0.replace("\r\n", "\n").replace('\r', "\n");
         let sheet = Sheet::parse(&text).map_err(in_file)?;
         let mark = sheet.decimal_mark();
@@ -202,16 +202,16 @@ impl Jobs {
         let pair = [switch(pair[0])?, switch(pair[1])?];
         if ratio < 0.0 {
             return Err(usage!("the ratio {ratio} is negative. Give 0 or more"));
-        } else if ratio != 0.0 && !(1.0 / MOST_RATIO..=MOST_RATIO).contains(&ratio) {
-            return Err(usage!("a ratio is 0, or from {:e} to {MOST_RATIO:e}", 1e-30));
+        } else if ratio != 0.0 && !(1.0 / MAX_RATIO..=MAX_RATIO).contains(&ratio) {
+            return Err(usage!("a ratio is 0, or from {:e} to {MAX_RATIO:e}", 1e-30));
         }
         self.names.insert(job.to_lowercase());
         if ratio > 0.0 && pair[0] != pair[1] {
             *self.ratios.entry(pair).or_default() += ratio;
         }
         match self.ratios.len() {
-            ..=MOST_PAIRS => Ok(()),
-            _ => Err(usage!("there are over {MOST_PAIRS} pairs of switches, which is the limit")),
+            ..=MAX_PAIRS => Ok(()),
+            _ => Err(usage!("there are over {MAX_PAIRS} pairs of switches, which is the limit")),
         }
     }
 

@@ -27,13 +27,15 @@ use self::bridge::BridgeSettings;
 pub use self::device::{Device, DeviceString};
 pub use self::fabric::Membership;
 use self::fabric::{FabricSettings, NodeSettings};
-pub use self::network::{Arbitration, Buffer, Credits, LinkFlowControl, Posting, live_obstacle};
+pub use self::network::{
+    Arbitration, Buffer, Credits, LinkFlowControl, NetworkMembership, live_obstacle,
+};
 use self::network::{LinkSettings, NetworkSettings};
 pub use self::port::{DEFAULT_MTU, MAX_MTU, Overflow, PortSettings, WhenSlow};
 pub use self::values::{BitRate, Bounded, Cpu, MetricsAddress, Period, SocketPath};
 use crate::error::{Result, usage};
 
-const MOST_MEBIBYTES: usize = 1;
+const MAX_MEBIBYTES: usize = 1;
 
 /// A whole file.
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -66,7 +68,7 @@ pub struct Config {
     pub membership: Option<Membership>,
     /// Once a switch of a network has been settled.
     #[serde(skip)]
-    pub posting: Option<Posting>,
+    pub network_membership: Option<NetworkMembership>,
     /// Of the file, from which other files are named.
     #[serde(skip)]
     directory: Option<PathBuf>,
@@ -99,7 +101,7 @@ impl Default for Config {
             network: None,
             links: Vec::new(),
             membership: None,
-            posting: None,
+            network_membership: None,
             directory: None,
         }
     }
@@ -108,7 +110,7 @@ impl Default for Config {
 impl Config {
     /// Reads a file, checking each value by itself. Call [`settle`](Self::settle) next.
     pub fn load(path: &Path) -> Result<Self> {
-        Ok(Self { directory: path.parent().map(Into::into), ..file::parse(path, MOST_MEBIBYTES)? })
+        Ok(Self { directory: path.parent().map(Into::into), ..file::parse(path, MAX_MEBIBYTES)? })
     }
 
     /// Gives each port its name and MTU, and checks the values against each other.
@@ -156,7 +158,7 @@ impl Config {
         port::settle_host(&mut self.ports)?;
         vlan::check_static_addresses(&self.ports)?;
         for port in &self.ports {
-            let least = port.cable(None, self.bridge.high()).least_queue_frames();
+            let least = port.cable(None, self.bridge.high()).min_queue_frames();
             if port.speed.is_some() && port.has_pauses() && least > self.queue_frames.0 {
                 return Err(usage!(
                     "{port}: at this `speed` and `cable_metres`, its sender could not be paused in time. Make `queue_frames` at least {least}"
@@ -184,25 +186,24 @@ impl Config {
     /// The ports, and then the uplink or the links.
     pub fn devices(&self) -> impl Iterator<Item = &PortSettings> {
         let uplink = self.membership.as_ref().map(|member| &member.uplink);
-        self.ports
-            .iter()
-            .chain(uplink)
-            .chain(self.posting.iter().flat_map(|posting| &posting.links))
+        self.ports.iter().chain(uplink).chain(
+            self.network_membership.iter().flat_map(|network_membership| &network_membership.links),
+        )
     }
 
     pub fn adapters(&self) -> AdapterConfig {
         let outputs = self.ports.len() + self.spare_ports();
         let inputs =
             self.ports.iter().map(PortSettings::queues).sum::<usize>() + self.spare_ports();
-        let guests = match (&self.membership, &self.posting) {
+        let remote_inputs = match (&self.membership, &self.network_membership) {
             (Some(member), _) => member.remote_ports().clamp(1, control::MAX_PORTS - inputs),
             (None, Some(_)) => self.ports.len().max(1),
             (None, None) => 0,
         };
         AdapterConfig {
-            ports: inputs + guests,
+            ports: inputs + remote_inputs,
             outputs,
-            guests,
+            remote_inputs,
             queue_frames: self.queue_frames.0,
             lossy_frames: self.queue_frames.0,
             slot_cells: self.arbiter.slot_cells(),

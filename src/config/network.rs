@@ -20,7 +20,7 @@ use crate::error::{Result, usage};
 
 const GATEWAY: &str = "network";
 /// Each has a bulletin at every other.
-const MOST_SWITCHES: u64 = 1024;
+const MAX_SWITCHES: u64 = 1024;
 /// What a link adds to a frame must still fit a port.
 const MOST_MTU: usize =
     MAX_MTU - (wire::mtu_for(MAX_FRAME) - MAX_FRAME) - (ethernet::HEADER + 2 * ethernet::TAG);
@@ -29,7 +29,7 @@ const CHUNK_BYTES: usize = 24 << 10;
 /// The packet by which a round trip is turned into a number of them.
 const TYPICAL_BITS: u64 = 8 * 256;
 
-pub type Credits = Bounded<1, { LinkConfig::MOST_CREDITS as usize }>;
+pub type Credits = Bounded<1, { LinkConfig::MAX_CREDITS as usize }>;
 pub type Buffer = Bounded<2, 16_384>;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, clap::ValueEnum)]
@@ -98,7 +98,7 @@ impl std::fmt::Display for RoutingName {
 #[serde(default, deny_unknown_fields, expecting = "a [network] table")]
 pub struct NetworkSettings {
     topology: Option<String>,
-    switch: Option<Bounded<0, { MOST_SWITCHES as usize - 1 }>>,
+    switch: Option<Bounded<0, { MAX_SWITCHES as usize - 1 }>>,
     routing: Option<RoutingName>,
     srp: bool,
     arbitration: Arbitration,
@@ -138,7 +138,7 @@ pub struct LinkSettings {
 
 /// One switch's place in a network.
 #[derive(Clone, Debug)]
-pub struct Posting {
+pub struct NetworkMembership {
     pub topology: Arc<Topology>,
     pub me: SwitchId,
     pub config: NetworkConfig,
@@ -159,8 +159,8 @@ pub fn live_obstacle(shape: &Shape) -> Option<String> {
     }
     let limits = [
         (size.radix, dpdk::MAX_PORTS as u64, "ports on a switch"),
-        (size.endpoints, Location::MOST_ENDPOINTS, "endpoints"),
-        (size.switches, MOST_SWITCHES, "switches"),
+        (size.endpoints, Location::MAX_ENDPOINTS, "endpoints"),
+        (size.switches, MAX_SWITCHES, "switches"),
     ];
     let (count, most, what) = limits.into_iter().find(|(count, most, _)| count > most)?;
     Some(format!("it has {count} {what}, and a live network has at most {most}"))
@@ -228,7 +228,8 @@ impl Config {
         let (config, terms) =
             (self.network_config(&settings, routing), terms(&topology, routing, &settings));
         let gateway = PortSettings::inner(GATEWAY.into(), links[0].device.clone(), settings.mtu.0);
-        self.posting = Some(Posting { topology, me, config, terms, mtu, links, gateway });
+        self.network_membership =
+            Some(NetworkMembership { topology, me, config, terms, mtu, links, gateway });
         Ok(())
     }
 

@@ -25,9 +25,9 @@ const DEFAULT_DESCRIPTORS: usize = 1024;
 const DEFAULT_METRES: usize = 100;
 /// For a link that does not say.
 const DEFAULT_SPEED: BitRate = BitRate(10_000_000_000);
-const MOST_QUEUES: usize = 16;
-/// Beyond the first of each port. With the ports, they leave the crossbar an input for a guest.
-const MOST_FURTHER_QUEUES: usize = 31;
+const MAX_QUEUES: usize = 16;
+/// Beyond the first of each port. With the ports, they leave the crossbar an input for remote ports.
+const MAX_FURTHER_QUEUES: usize = 31;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -96,7 +96,7 @@ pub struct PortSettings {
     pub speed: Option<BitRate>,
     #[serde(skip_serializing_if = "Option::is_none")]
     cable_metres: Option<Bounded<0, 100_000>>,
-    queues: Option<Bounded<1, MOST_QUEUES>>,
+    queues: Option<Bounded<1, MAX_QUEUES>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     descriptors: Option<Bounded<32, 32_768>>,
 }
@@ -105,7 +105,7 @@ impl PortSettings {
     pub fn with_sizes(
         self,
         mtu: Bounded<MIN_MTU, MAX_MTU>,
-        queues: Bounded<1, MOST_QUEUES>,
+        queues: Bounded<1, MAX_QUEUES>,
     ) -> Self {
         Self { mtu: Some(mtu), queues: Some(queues), ..self }
     }
@@ -191,7 +191,7 @@ impl PortSettings {
     /// Receive queues.
     pub fn queues(&self) -> usize {
         self.queues.map_or_else(
-            || self.device.own_queues().unwrap_or(1).clamp(1, MOST_QUEUES),
+            || self.device.own_queues().unwrap_or(1).clamp(1, MAX_QUEUES),
             |queues| queues.0,
         )
     }
@@ -329,9 +329,9 @@ pub(super) fn settle_host(ports: &mut [PortSettings]) -> Result<()> {
         return Err(usage!("{} ports are too many; the limit is {most}", ports.len()));
     }
     ports.iter_mut().try_for_each(|port| port.settle().map_err(|error| error.about(&port)))?;
-    if ports.iter().map(|port| port.queues() - 1).sum::<usize>() > MOST_FURTHER_QUEUES {
+    if ports.iter().map(|port| port.queues() - 1).sum::<usize>() > MAX_FURTHER_QUEUES {
         return Err(usage!(
-            "there are too many `queues`; the limit is {MOST_FURTHER_QUEUES} beyond the first of each port"
+            "there are too many `queues`; the limit is {MAX_FURTHER_QUEUES} beyond the first of each port"
         ));
     }
     for (index, port) in ports.iter().enumerate() {

@@ -11,7 +11,7 @@ use crate::error::{Result, usage};
 
 const VERSION: usize = 1;
 /// A plan lists every pair that its circuits carry.
-const MOST_MEBIBYTES: usize = 32;
+const MAX_MEBIBYTES: usize = 32;
 
 type Switch = Bounded<0, { Topology::MOST as usize - 1 }>;
 type Endpoints = Bounded<0, { control::MAX_PORTS }>;
@@ -124,7 +124,7 @@ impl Design {
         if !path.exists() && (name.contains(':') || !name.contains(['.', '/'])) {
             return Ok(Self { shape: parse_shape(name)?, circuits: None });
         }
-        let file: TopologyFile = super::file::parse(&path, MOST_MEBIBYTES)?;
+        let file: TopologyFile = super::file::parse(&path, MAX_MEBIBYTES)?;
         file.design().map_err(|error| error.about(path.display()))
     }
 

@@ -152,14 +152,14 @@ impl FromStr for SocketPath {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        const MOST_BYTES: usize = 107;
+        const MAX_BYTES: usize = 107;
         match text {
             "off" => Ok(Self(None)),
-            _ if (1..=MOST_BYTES).contains(&text.len()) && !text.contains(char::is_control) => {
+            _ if (1..=MAX_BYTES).contains(&text.len()) && !text.contains(char::is_control) => {
                 Ok(Self(Some(text.into())))
             }
             _ => Err(format!(
-                "a socket's path is 1 to {MOST_BYTES} bytes of printable text, or `off`"
+                "a socket's path is 1 to {MAX_BYTES} bytes of printable text, or `off`"
             )),
         }
     }

@@ -14,7 +14,7 @@ use super::PortSettings;
 use super::values::{Bounded, as_text};
 use crate::error::{Result, usage};
 
-const MOST_STATIC_ADDRESSES: usize = 4096;
+const MAX_STATIC_ADDRESSES: usize = 4096;
 
 pub(super) type VlanNumber = Bounded<1, 4094>;
 
@@ -102,9 +102,9 @@ impl fmt::Display for StaticAddress {
 pub(super) fn check_static_addresses(ports: &[PortSettings]) -> Result<()> {
     let anywhere = Location::Port(Default::default());
     let stations = || ports.iter().flat_map(|port| port.static_stations(anywhere));
-    if stations().count() > MOST_STATIC_ADDRESSES {
+    if stations().count() > MAX_STATIC_ADDRESSES {
         return Err(usage!(
-            "there are too many static addresses; the limit is {MOST_STATIC_ADDRESSES}"
+            "there are too many static addresses; the limit is {MAX_STATIC_ADDRESSES}"
         ));
     }
     if let Some(twice) = stations().duplicates_by(|station| (station.address, station.vlan)).next()

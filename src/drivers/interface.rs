@@ -24,7 +24,7 @@ use crate::host::has_capability;
 /// What the socket's own queue can hold, once its packets have been cut into frames.
 pub const BACKLOG_BYTES: usize = 18 << 20;
 /// More packets than a socket holds. A sender may be refilling it.
-const MOST_BACKLOG: usize = 65_536;
+const MAX_BACKLOG: usize = 65_536;
 
 /// An interface and a socket for it. Dropping it puts back what [`start`](Self::start) changed.
 pub struct Attachment {
@@ -161,7 +161,7 @@ impl Attachment {
     pub fn abandon_backlog(&self) {
         let mut buffer = new_buffer();
         let packets = std::iter::from_fn(|| self.socket.receive(&mut buffer).ok());
-        self.missed.fetch_add(packets.take(MOST_BACKLOG).count() as u64, Ordering::Relaxed);
+        self.missed.fetch_add(packets.take(MAX_BACKLOG).count() as u64, Ordering::Relaxed);
     }
 
     pub fn missed(&self) -> u64 {
@@ -228,7 +228,7 @@ impl InterfaceReader {
         Self { attachment, pool, max_frame, buffer: new_buffer(), unfinished: None }
     }
 
-    pub fn alarm(&self) -> BorrowedFd<'_> {
+    pub fn interrupt(&self) -> BorrowedFd<'_> {
         self.attachment.socket.as_fd()
     }
 

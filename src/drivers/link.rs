@@ -226,7 +226,7 @@ impl Link {
         let Queues { rx, tx, urgent } = dpdk.port.start()?;
         dpdk.set_pauses(port, &self.capabilities);
         dpdk.open_filters(port, &self.capabilities)?;
-        self.facts.interrupts = rx.iter().all(|queue| queue.alarm().is_some());
+        self.facts.interrupts = rx.iter().all(|queue| queue.interrupt().is_some());
         let writer =
             DpdkWriter::new(tx, urgent, dpdk.pool, self.capabilities.min_frame, dpdk.own_address);
         let receiver = |queue| Receiver::Dpdk { queue, can_wait: !dpdk.is_pci };

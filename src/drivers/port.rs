@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::os::fd::BorrowedFd;
 
 use control::{Cells, PortId};
-use dataplane::bridge::Depot;
+use dataplane::bridge::FrameStore;
 use dataplane::crossbar::BURST;
 use dataplane::frame::DropReason;
 use dataplane::frame::ethernet::MIN_FRAME;
@@ -13,7 +13,7 @@ use dpdk::{Mbuf, Poller, Pool, RxQueue, TxQueue};
 use super::interface::{InterfaceReader, InterfaceWriter};
 use super::recording::{PcapReader, PcapWriter};
 use crate::runtime::capture::Event;
-use crate::runtime::recorder::Books;
+use crate::runtime::recorder::Recorder;
 
 /// Frames offered in one call. Each costs a look, so a port that was full gets fewer.
 const OFFER: usize = 64;
@@ -53,10 +53,10 @@ impl Receiver {
     }
 
     /// What tells a sleeper that a frame has come, once it is armed.
-    pub fn alarm(&self) -> Option<BorrowedFd<'_>> {
+    pub fn interrupt(&self) -> Option<BorrowedFd<'_>> {
         match self {
-            Self::Dpdk { queue, .. } => queue.alarm(),
-            Self::Interface(reader) => Some(reader.alarm()),
+            Self::Dpdk { queue, .. } => queue.interrupt(),
+            Self::Interface(reader) => Some(reader.interrupt()),
             Self::Pcap(_) => None,
         }
     }
@@ -91,11 +91,11 @@ impl Transmitter {
         poller: &Poller,
         port: PortId,
         queue: &mut VecDeque<Mbuf>,
-        books: &mut Books,
+        recorder: &mut Recorder,
     ) {
         match self {
-            Self::Dpdk(writer) => writer.transmit(poller, port, queue, books),
-            _ => self.transmit_copies(poller, port, queue, books),
+            Self::Dpdk(writer) => writer.transmit(poller, port, queue, recorder),
+            _ => self.transmit_copies(poller, port, queue, recorder),
         }
     }
 
@@ -105,7 +105,7 @@ impl Transmitter {
         poller: &Poller,
         port: PortId,
         queue: &mut VecDeque<Mbuf>,
-        books: &mut Books,
+        recorder: &mut Recorder,
     ) {
         while let Some(first) = queue.front() {
             let (taken, next) = match self {
@@ -116,16 +116,16 @@ impl Transmitter {
                 },
             };
             for frame in queue.drain(..taken) {
-                let first = books.note_offer(std::slice::from_ref(&frame));
-                books.count_sent(port, first, 1);
-                books.witness(port, Event::Sent, frame.as_ref());
+                let first = recorder.note_offer(std::slice::from_ref(&frame));
+                recorder.count_sent(port, first, 1);
+                recorder.witness(port, Event::Sent, frame.as_ref());
             }
             match next {
                 Sent::Yes => {}
                 Sent::NotNow => return,
                 Sent::Never => queue
                     .drain(..1)
-                    .for_each(|frame| books.discard(port, DropReason::Refused, frame.as_ref())),
+                    .for_each(|frame| recorder.discard(port, DropReason::Refused, frame.as_ref())),
             }
         }
     }
@@ -202,7 +202,7 @@ impl DpdkWriter {
         poller: &Poller,
         port: PortId,
         queue: &mut VecDeque<Mbuf>,
-        books: &mut Books,
+        recorder: &mut Recorder,
     ) {
         loop {
             let mut offer =
@@ -210,13 +210,13 @@ impl DpdkWriter {
             if self.min_frame > 0 {
                 offer = pad(&mut queue.as_mut_slices().0[..offer], self.min_frame);
             }
-            let first = books.note_offer(&queue.as_slices().0[..offer]);
-            let taken = if books.taps.is_empty() {
+            let first = recorder.note_offer(&queue.as_slices().0[..offer]);
+            let taken = if recorder.captures.is_empty() {
                 self.queue.transmit(poller, queue, offer as u16)
             } else {
-                transmit_tapped(&mut self.queue, poller, port, (queue, offer), books)
+                transmit_tapped(&mut self.queue, poller, port, (queue, offer), recorder)
             };
-            books.count_sent(port, first, taken);
+            recorder.count_sent(port, first, taken);
             self.was_full = taken < offer.max(1);
             if self.was_full || queue.is_empty() {
                 return;
@@ -241,13 +241,13 @@ fn transmit_tapped(
     poller: &Poller,
     port: PortId,
     (queue, offer): (&mut VecDeque<Mbuf>, usize),
-    books: &mut Books,
+    recorder: &mut Recorder,
 ) -> usize {
     let kept: [_; OFFER] = std::array::from_fn(|index| queue.get(index).map(Mbuf::share));
     let taken = device.transmit(poller, queue, offer as u16);
     kept[..taken]
         .iter()
         .flatten()
-        .for_each(|frame| books.witness(port, Event::Sent, frame.as_ref()));
+        .for_each(|frame| recorder.witness(port, Event::Sent, frame.as_ref()));
     taken
 }

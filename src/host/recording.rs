@@ -11,7 +11,7 @@ use crate::config::DeviceString;
 use crate::error::{Result, usage};
 
 /// Interfaces are declared before their frames, and nearly always at the start.
-const MOST_BLOCKS: usize = 1000;
+const MAX_BLOCKS: usize = 1000;
 
 /// The first kind of link in the file that is not Ethernet. What cannot be read is left to the
 /// driver, which says why.
@@ -21,7 +21,7 @@ fn foreign_link(path: &str) -> Option<DataLink> {
         return Some(reader.header().datalink).filter(is_foreign);
     }
     let mut reader = PcapNgReader::new(File::open(path).ok()?).ok()?;
-    for _ in 0..MOST_BLOCKS {
+    for _ in 0..MAX_BLOCKS {
         reader.next_block()?.ok()?;
         if let Some(link) =
             reader.interfaces().iter().map(|interface| interface.linktype).find(is_foreign)

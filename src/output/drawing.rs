@@ -5,19 +5,19 @@ use std::fmt::Write;
 
 use control::topology::{Shape, SwitchId, Topology, Torus};
 
-const MOST_CABLES: u64 = 100_000;
+const MAX_CABLES: u64 = 100_000;
 const WIDTH: f64 = 1000.0;
 const MARGIN: f64 = 60.0;
 /// Switches that are smaller than this have no room for their number.
-const LEAST_LABELLED: f64 = 7.0;
+const MIN_LABELLED: f64 = 7.0;
 
 type Point = [f64; 2];
 
 /// Why a network of this shape could not be drawn, if it could not.
 pub fn obstacle(shape: &Shape) -> Option<String> {
     let cables = shape.size().cables;
-    (cables > MOST_CABLES)
-        .then(|| format!("it has {cables} cables, and a drawing has at most {MOST_CABLES}"))
+    (cables > MAX_CABLES)
+        .then(|| format!("it has {cables} cables, and a drawing has at most {MAX_CABLES}"))
 }
 
 fn on_circle(turns: f64) -> Point {
@@ -106,7 +106,7 @@ pub fn svg(topology: &Topology) -> String {
             svg,
             "<circle cx='{x:.1}' cy='{y:.1}' r='{radius:.1}' fill='{colour}'><title>switch {switch}</title></circle>"
         );
-        if radius >= LEAST_LABELLED {
+        if radius >= MIN_LABELLED {
             _ = writeln!(
                 svg,
                 "<text x='{x:.1}' y='{:.1}' font-size='{radius:.1}'>{switch}</text>",

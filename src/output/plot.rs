@@ -82,7 +82,7 @@ pub struct Plot {
 
 impl Plot {
     /// Past this, curves cannot be told apart: solid and dashed, in each colour.
-    pub const MOST_SERIES: usize = 2 * COLOURS.len();
+    pub const MAX_SERIES: usize = 2 * COLOURS.len();
 
     pub fn svg(&self) -> String {
         Self::stack(std::slice::from_ref(self))

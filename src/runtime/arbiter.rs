@@ -25,12 +25,12 @@ pub struct Hub {
 
 /// A request is for at least one frame that is still queued, and freed room is at least a cell.
 /// A lane is paused and resumed only around freed room.
-pub fn most_notices(config: &AdapterConfig) -> usize {
+pub fn max_notices(config: &AdapterConfig) -> usize {
     config.ports * (config.ingress_frames() + 3 * config.egress_cells.0 as usize)
 }
 
 /// Each grant holds at least one cell of some egress queue.
-pub fn most_grants(config: &AdapterConfig) -> usize {
+pub fn max_grants(config: &AdapterConfig) -> usize {
     config.outputs.max(1) * config.egress_cells.0 as usize
 }
 
@@ -48,8 +48,8 @@ impl Hub {
 
     /// Connects a worker on another thread.
     pub fn connect(&mut self, worker: usize, config: &AdapterConfig) -> ArbiterLink {
-        let (notices, inbox) = ring(most_notices(config));
-        let (outbox, grants) = ring(most_grants(config));
+        let (notices, inbox) = ring(max_notices(config));
+        let (outbox, grants) = ring(max_grants(config));
         self.notices.push(inbox);
         self.grants[worker] = Some(outbox);
         ArbiterLink::Remote { notices, grants }

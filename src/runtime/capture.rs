@@ -56,7 +56,7 @@ pub struct Filter {
 }
 
 /// A worker's end.
-pub struct Tap {
+pub struct CaptureWriter {
     pub id: u64,
     pub filter: Filter,
     /// Frames that found the ring full.
@@ -66,15 +66,15 @@ pub struct Tap {
 }
 
 /// The other end, which has whole records.
-pub struct Spout(HeapCons<u8>);
+pub struct CaptureReader(HeapCons<u8>);
 
-impl Tap {
-    pub fn new(id: u64, filter: Filter) -> (Self, Spout) {
-        let (mut ring, mut spout) = HeapRb::new(RING_BYTES).split();
+impl CaptureWriter {
+    pub fn new(id: u64, filter: Filter) -> (Self, CaptureReader) {
+        let (mut ring, mut reader) = HeapRb::new(RING_BYTES).split();
         // So that the worker meets no page fault.
-        spout.skip(ring.push_slice(&vec![0; RING_BYTES]));
+        reader.skip(ring.push_slice(&vec![0; RING_BYTES]));
         let record = Vec::with_capacity(HEADER + usize::from(filter.most_bytes));
-        (Self { id, filter, missed: 0, ring, record }, Spout(spout))
+        (Self { id, filter, missed: 0, ring, record }, CaptureReader(reader))
     }
 
     pub fn record(&mut self, now: Instant, port: PortId, event: Event, frame: &[u8]) {
@@ -96,7 +96,7 @@ impl Tap {
     }
 }
 
-impl Spout {
+impl CaptureReader {
     /// Writes the records that there are, and says whether there were any.
     pub fn pour(&mut self, to: &mut impl Write) -> io::Result<bool> {
         let (front, back) = self.0.as_slices();
@@ -105,13 +105,13 @@ impl Spout {
         Ok(self.0.skip(bytes) > 0)
     }
 
-    /// Whether its tap has gone, and it has nothing left.
+    /// Whether its writer has gone, and it has nothing left.
     pub fn is_dry(&self) -> bool {
         !self.0.write_is_held() && self.0.is_empty()
     }
 }
 
-/// What a spout pours.
+/// What a [`CaptureReader`] yields.
 pub enum Record {
     Frame { at: Instant, port: usize, event: Event, len: u32, bytes: Vec<u8> },
     End { missed: u64 },

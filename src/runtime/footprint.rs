@@ -7,18 +7,18 @@ use dataplane::crossbar::{AdapterConfig, BURST};
 use dataplane::frame::ethernet;
 use dpdk::{Mbuf, Pool};
 
-use super::arbiter::{most_grants, most_notices};
+use super::arbiter::{max_grants, max_notices};
 use super::uplink::fabric::UPLINK_QUEUE;
 use super::uplink::network::LINK_QUEUE;
-use super::uplink::{Outbound, Parcel};
-use super::wiring::{Mail, most_mail};
-use crate::config::{Config, MAX_MTU, Membership, PortSettings, Posting};
+use super::uplink::{Outbound, UplinkMessage};
+use super::wiring::{Mail, max_mail};
+use crate::config::{Config, MAX_MTU, Membership, NetworkMembership, PortSettings};
 use crate::error::{Result, usage};
 use crate::host::Megabytes;
 
 /// Drivers that cannot scatter want room for a standard frame, rounded up to their own unit.
 const ROOM_UNIT: usize = 1024;
-const LEAST_ROOM: usize = 2048;
+const MIN_ROOM: usize = 2048;
 const CHECK_SEQUENCE: usize = 4;
 /// DPDK's own tables, and the drivers' descriptor rings.
 const DPDK_OVERHEAD: Megabytes = Megabytes(32);
@@ -27,7 +27,7 @@ const PROGRAM: Megabytes = Megabytes(48);
 /// A queued frame's descriptor, a queued train, or a slot of an egress queue.
 const QUEUE_ENTRY_BYTES: usize = 16;
 /// A pcap record's header and the shortest usual frame.
-const LEAST_PCAP_RECORD: u64 = 16 + 42;
+const MIN_PCAP_RECORD: u64 = 16 + 42;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Footprint {
@@ -46,7 +46,7 @@ fn replayed_frames(port: &PortSettings) -> usize {
     let pcap =
         port.device.of_driver("net_pcap").filter(|pcap| pcap.argument("infinite_rx") == Some("1"));
     let file = pcap.and_then(|pcap| std::fs::metadata(pcap.argument("rx_pcap")?).ok());
-    file.map_or(0, |file| (file.len() / LEAST_PCAP_RECORD) as usize)
+    file.map_or(0, |file| (file.len() / MIN_PCAP_RECORD) as usize)
 }
 
 /// The buffers that a port's settings add to those that any place on the crossbar takes.
@@ -58,14 +58,14 @@ fn device_buffers(port: &PortSettings, adapters: &AdapterConfig) -> usize {
 
 /// Drivers count the check sequence too.
 fn room_for(port: &PortSettings) -> u16 {
-    (port.max_frame() + CHECK_SEQUENCE).next_multiple_of(ROOM_UNIT).max(LEAST_ROOM) as u16
+    (port.max_frame() + CHECK_SEQUENCE).next_multiple_of(ROOM_UNIT).max(MIN_ROOM) as u16
 }
 
 impl Footprint {
     /// `extra_buffers` are for others who share the pool.
     pub fn new(config: &Config, extra_buffers: usize) -> Self {
         let (adapters, workers) = (config.adapters(), config.workers.len().max(1));
-        let inputs = adapters.ports - adapters.guests;
+        let inputs = adapters.ports - adapters.remote_inputs;
 
         // Every place that can hold a buffer, so that the pool is never empty. A frame between
         // two workers already has its room in the egress queue.
@@ -75,26 +75,28 @@ impl Footprint {
         let mut in_queues =
             inputs * adapters.ingress_frames() + adapters.outputs * adapters.egress_frames();
         let outbound = Outbound::of(config, &adapters);
-        in_queues +=
-            inputs * outbound.frames + adapters.guests * adapters.for_guests().ingress_frames();
-        let mut streams = (workers - 1) * outbound.parcels * size_of::<Parcel>();
+        in_queues += inputs * outbound.frames
+            + adapters.remote_inputs * adapters.for_remote_inputs().ingress_frames();
+        let mut streams = (workers - 1) * outbound.messages * size_of::<UplinkMessage>();
         if let Some(Membership { fabric, me, .. }) = &config.membership {
             in_queues += UPLINK_QUEUE + BURST;
             streams += fabric.bytes_for(*me);
         }
-        if let Some(Posting { topology, me, config: network, links, .. }) = &config.posting {
+        if let Some(NetworkMembership { topology, me, config: network, links, .. }) =
+            &config.network_membership
+        {
             let (cargoes, bytes) = Router::<Mbuf>::most(topology, *me, network);
             in_queues += cargoes + links.len() * (LINK_QUEUE + BURST);
             streams += bytes;
         }
         let buffers =
             in_queues + in_devices + (workers + 1) * (Pool::CACHED + BURST) + extra_buffers;
-        let room = config.devices().map(room_for).max().unwrap_or(LEAST_ROOM as u16);
+        let room = config.devices().map(room_for).max().unwrap_or(MIN_ROOM as u16);
 
         let queues = (in_queues + adapters.outputs * adapters.egress_trains()) * QUEUE_ENTRY_BYTES;
-        let mail = workers * (workers - 1) * most_mail(&adapters, workers) * size_of::<Mail>();
+        let mail = workers * (workers - 1) * max_mail(&adapters, workers) * size_of::<Mail>();
         let notices =
-            workers * (most_notices(&adapters) + 2 * most_grants(&adapters)) * size_of::<Notice>();
+            workers * (max_notices(&adapters) + 2 * max_grants(&adapters)) * size_of::<Notice>();
         let table = AddressTable::bytes_for(config.bridge.addresses.0);
         Self {
             buffers,

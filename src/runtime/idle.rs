@@ -18,12 +18,12 @@ const SPIN: Duration = Duration::from_micros(20);
 const LINGER: Duration = Duration::from_millis(10);
 
 /// Wakes every thread when one finds work, so that none waits for a sleeper's answer.
-pub struct Bell {
+pub struct Wakeup {
     event: OwnedFd,
     awake_until: CachePadded<AtomicU64>,
 }
 
-impl Bell {
+impl Wakeup {
     pub fn new() -> io::Result<Arc<Self>> {
         let event = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
         Ok(Arc::new(Self { event, awake_until: CachePadded::default() }))
@@ -53,35 +53,36 @@ pub struct Idler {
     spin: Duration,
     last_busy: Instant,
     /// Unless it never sleeps.
-    bell: Option<Arc<Bell>>,
-    alarms: OwnedFd,
+    wakeup: Option<Arc<Wakeup>>,
+    interrupts: OwnedFd,
 }
 
 impl Idler {
     /// On a shared CPU, the thread that would end the wait cannot run while this one spins.
-    pub fn new(shares_cpu: bool, bell: Option<&Arc<Bell>>) -> io::Result<Self> {
+    pub fn new(shares_cpu: bool, wakeup: Option<&Arc<Wakeup>>) -> io::Result<Self> {
         let spin = if shares_cpu { Duration::ZERO } else { SPIN };
-        let alarms = epoll::create(epoll::CreateFlags::CLOEXEC)?;
-        let idler = Self { spin, last_busy: Instant::default(), bell: bell.cloned(), alarms };
-        bell.iter().for_each(|bell| idler.wake_on(std::os::fd::AsFd::as_fd(&bell.event)));
+        let interrupts = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+        let idler =
+            Self { spin, last_busy: Instant::default(), wakeup: wakeup.cloned(), interrupts };
+        wakeup.iter().for_each(|wakeup| idler.wake_on(std::os::fd::AsFd::as_fd(&wakeup.event)));
         Ok(idler)
     }
 
-    /// Each new event on `alarm` ends a sleep, so nobody needs to read it. Without one, a sleep
+    /// Each new event on `interrupt` ends a sleep, so nobody needs to read it. Without one, a sleep
     /// only lasts its full time.
-    pub fn wake_on(&self, alarm: BorrowedFd) {
-        if self.bell.is_some() {
+    pub fn wake_on(&self, interrupt: BorrowedFd) {
+        if self.wakeup.is_some() {
             _ = epoll::add(
-                &self.alarms,
-                alarm,
+                &self.interrupts,
+                interrupt,
                 epoll::EventData::new_u64(0),
                 epoll::EventFlags::IN | epoll::EventFlags::ET,
             );
         }
     }
 
-    pub fn forget(&self, alarm: BorrowedFd) {
-        _ = epoll::delete(&self.alarms, alarm);
+    pub fn forget(&self, interrupt: BorrowedFd) {
+        _ = epoll::delete(&self.interrupts, interrupt);
     }
 
     /// Says whether it is time to sleep.
@@ -89,8 +90,8 @@ impl Idler {
     pub fn after_pass(&mut self, was_busy: bool, now: Instant) -> bool {
         if was_busy {
             self.last_busy = now;
-            self.bell.iter().for_each(|bell| bell.ring(now));
-        } else if self.bell.as_ref().is_some_and(|bell| bell.awake_until() <= now) {
+            self.wakeup.iter().for_each(|wakeup| wakeup.ring(now));
+        } else if self.wakeup.as_ref().is_some_and(|wakeup| wakeup.awake_until() <= now) {
             return true;
         } else if now.since(self.last_busy) >= self.spin {
             std::thread::yield_now();
@@ -98,10 +99,10 @@ impl Idler {
         false
     }
 
-    /// Says whether an alarm ended it.
+    /// Says whether an interrupt ended it.
     pub fn sleep(&self, longest: Duration) -> bool {
         let mut events = [MaybeUninit::uninit(); 8];
-        epoll::wait(&self.alarms, &mut events, Timespec::try_from(longest).ok().as_ref())
+        epoll::wait(&self.interrupts, &mut events, Timespec::try_from(longest).ok().as_ref())
             .is_ok_and(|(events, _)| !events.is_empty())
     }
 }

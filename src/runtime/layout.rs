@@ -1,7 +1,7 @@
 //! The crossbar's ports, and which worker has each. Neither changes while the switch runs.
 //!
 //! First come the outputs, each with its first receive queue: the ports of the file and then the
-//! spare ones. Their further receive queues follow, and last the guests.
+//! spare ones. Their further receive queues follow, and last the inputs that stand for remote ports.
 
 use control::{PerPort, PortId, PortSet};
 use dataplane::crossbar::AdapterConfig;
@@ -45,8 +45,9 @@ impl Layout {
         let further = config.ports.iter().enumerate().flat_map(|(port, settings)| {
             (1..settings.queues()).map(move |queue| (Some(port), port + queue))
         });
-        let inputs = firsts.chain(further).chain(std::iter::repeat_n((None, 0), adapters.guests));
-        let first_cable = adapters.outputs + usize::from(config.posting.is_some());
+        let inputs =
+            firsts.chain(further).chain(std::iter::repeat_n((None, 0), adapters.remote_inputs));
+        let first_cable = adapters.outputs + usize::from(config.network_membership.is_some());
         let mut layout =
             Self { adapters, homes: PerPort::default(), queues: PerPort::default(), first_cable };
         let mut places = vec![0; workers];
@@ -69,7 +70,7 @@ impl Layout {
     }
 
     /// The numbers of [`Config::devices`], of which the first `ports` are ports.
-    pub fn seats(&self, ports: usize) -> impl Iterator<Item = PortId> + use<> {
+    pub fn entries(&self, ports: usize) -> impl Iterator<Item = PortId> + use<> {
         (0..ports).chain(self.first_cable..).map(PortId::new)
     }
 

@@ -3,18 +3,18 @@
 use std::ops::Range;
 
 use control::{Instant, PortId};
-use dataplane::bridge::Depot;
+use dataplane::bridge::FrameStore;
 use dataplane::crossbar::Ledger;
 use dataplane::frame::DropReason;
 use dpdk::Mbuf;
 
 use super::Latency;
-use super::capture::{Event, Tap};
+use super::capture::{CaptureWriter, Event};
 
-pub struct Books {
+pub struct Recorder {
     pub ledger: Ledger,
     pub latency: Latency,
-    pub taps: Vec<Tap>,
+    pub captures: Vec<CaptureWriter>,
     /// The time of this pass.
     pub now: Instant,
     /// The stamp and length of each frame that has left in this pass. The next one's time ends
@@ -22,10 +22,10 @@ pub struct Books {
     pub departures: Vec<(u64, usize)>,
 }
 
-impl Books {
-    pub fn new(most_departures: usize) -> Self {
-        let (ledger, latency, taps, now) = Default::default();
-        Self { ledger, latency, taps, now, departures: Vec::with_capacity(most_departures) }
+impl Recorder {
+    pub fn new(max_departures: usize) -> Self {
+        let (ledger, latency, captures, now) = Default::default();
+        Self { ledger, latency, captures, now, departures: Vec::with_capacity(max_departures) }
     }
 
     #[inline]
@@ -59,7 +59,7 @@ impl Books {
 
     #[inline]
     pub fn witness(&mut self, port: PortId, event: Event, frame: &[u8]) {
-        self.taps.iter_mut().for_each(|tap| tap.record(self.now, port, event, frame));
+        self.captures.iter_mut().for_each(|capture| capture.record(self.now, port, event, frame));
     }
 
     /// Counts what arrived with `len` bytes and never reached the bridge. `start` is some of them.
@@ -70,7 +70,7 @@ impl Books {
     }
 }
 
-impl Depot for Books {
+impl FrameStore for Recorder {
     type Frame = Mbuf;
 
     #[inline]

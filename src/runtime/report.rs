@@ -13,7 +13,7 @@ use dataplane::carrier::segment::Counters;
 use dataplane::crossbar::flow_control::PauseCount;
 use dataplane::crossbar::{Account, Ledger, Mode};
 
-use super::idle::Bell;
+use super::idle::Wakeup;
 use super::{Latency, NetworkReport};
 
 /// How long a reader waits for a worker before it makes do with that worker's last report.
@@ -96,14 +96,14 @@ impl Report {
 }
 
 /// Where one worker is asked, and answers.
-pub struct Noticeboard {
+pub struct ReportExchange {
     wanted: CachePadded<AtomicBool>,
     answer: ArrayQueue<Report>,
     /// Only readers take this lock.
     latest: Mutex<Report>,
 }
 
-impl Noticeboard {
+impl ReportExchange {
     pub fn new() -> Arc<Self> {
         Arc::new(Self {
             wanted: CachePadded::default(),
@@ -123,16 +123,16 @@ impl Noticeboard {
 }
 
 /// Asks every worker, and adds up the answers.
-pub fn gather(boards: &[Arc<Noticeboard>], bell: &Bell) -> Report {
+pub fn gather(exchanges: &[Arc<ReportExchange>], wakeup: &Wakeup) -> Report {
     let deadline = Instant::now() + PATIENCE;
     let mut sum = Report::default();
-    for board in boards {
-        let mut latest = board.latest.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut take = || board.answer.pop().map(|report| *latest = report).is_some();
+    for exchange in exchanges {
+        let mut latest = exchange.latest.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut take = || exchange.answer.pop().map(|report| *latest = report).is_some();
         // One that came too late for the last reader.
         take();
-        board.wanted.store(true, Ordering::Relaxed);
-        bell.nudge();
+        exchange.wanted.store(true, Ordering::Relaxed);
+        wakeup.nudge();
         while !take() && Instant::now() < deadline {
             std::thread::sleep(Duration::from_micros(100));
         }

@@ -13,7 +13,7 @@ use dpdk::Losses;
 use super::Report;
 use super::plan::Carrier;
 use super::uplink::network::{LinkReport, Trouble};
-use crate::config::{BitRate, Config, Overflow, PortSettings, Posting, WhenSlow};
+use crate::config::{BitRate, Config, NetworkMembership, Overflow, PortSettings, WhenSlow};
 use crate::drivers::HoldsBy;
 use crate::drivers::link::Facts;
 
@@ -88,11 +88,15 @@ impl LinkView<'_> {
 
 impl PortStatus {
     /// All other switches of a network, which have a link while any of `links` has.
-    pub(super) fn for_network(id: PortId, posting: &Posting, links: &[Self]) -> Self {
+    pub(super) fn for_network(
+        id: PortId,
+        network_membership: &NetworkMembership,
+        links: &[Self],
+    ) -> Self {
         let (facts, link_changes, is_stalled, blocked_by, losses) = Default::default();
         let carrier =
             if links.iter().any(Self::has_link) { Carrier::Up(None) } else { Carrier::Down };
-        let settings = Arc::new(posting.gateway.clone());
+        let settings = Arc::new(network_membership.gateway.clone());
         Self {
             id,
             settings,
@@ -221,8 +225,8 @@ impl Status {
     /// In a network.
     pub fn links(&self) -> impl Iterator<Item = LinkView<'_>> {
         self.links.iter().enumerate().filter_map(|(index, port)| {
-            let (Posting { topology, me, .. }, network) =
-                self.config.posting.as_ref().zip(self.report.network.as_ref())?;
+            let (NetworkMembership { topology, me, .. }, network) =
+                self.config.network_membership.as_ref().zip(self.report.network.as_ref())?;
             Some(LinkView {
                 port,
                 far: topology.links(*me)[index],

@@ -13,8 +13,8 @@ use dpdk::Eal;
 
 use super::Report;
 use super::arbiter::Hub;
-use super::idle::{Bell, Idler};
-use super::report::{Noticeboard, gather};
+use super::idle::{Idler, Wakeup};
+use super::report::{ReportExchange, gather};
 use super::worker::Worker;
 use crate::clock::Clock;
 use crate::config::Cpu;
@@ -26,9 +26,9 @@ const LONGEST_PASS: Duration = Duration::from_secs(2);
 /// Whoever has work for the arbiter wakes it, so this only keeps its pulse.
 const ARBITERS_SLEEP: Duration = Duration::from_millis(10);
 
-type Errand = Box<dyn FnOnce(&mut Worker) + Send>;
+type WorkerCommand = Box<dyn FnOnce(&mut Worker) + Send>;
 
-/// What a thread shares with the crew.
+/// What a thread shares with [`Threads`].
 #[derive(Default)]
 struct Post {
     stop: CachePadded<AtomicBool>,
@@ -52,22 +52,22 @@ struct Member {
 }
 
 /// Dropping it stops the threads at once.
-pub struct Crew {
+pub struct Threads {
     clock: Clock,
-    bell: Arc<Bell>,
+    wakeup: Arc<Wakeup>,
     members: Vec<Member>,
     /// By worker.
-    errands: Vec<Arc<ArrayQueue<Errand>>>,
-    boards: Vec<Arc<Noticeboard>>,
+    commands: Vec<Arc<ArrayQueue<WorkerCommand>>>,
+    exchanges: Vec<Arc<ReportExchange>>,
 }
 
 fn dead() -> Error {
     failure!("a polling thread has died. This is a bug; please report it")
 }
 
-impl Crew {
-    pub fn new(clock: Clock, bell: Arc<Bell>) -> Self {
-        Self { clock, bell, members: Vec::new(), errands: Vec::new(), boards: Vec::new() }
+impl Threads {
+    pub fn new(clock: Clock, wakeup: Arc<Wakeup>) -> Self {
+        Self { clock, wakeup, members: Vec::new(), commands: Vec::new(), exchanges: Vec::new() }
     }
 
     /// Returns once `body` has dropped the sender that it is given, or has sent why it cannot run.
@@ -99,11 +99,11 @@ impl Crew {
     }
 
     pub fn start_worker(&mut self, mut worker: Worker, cpu: Cpu, eal: Eal) -> Result<()> {
-        let (clock, errands, board) =
-            (self.clock, Arc::new(ArrayQueue::<Errand>::new(1)), Noticeboard::new());
-        self.errands.push(errands.clone());
-        self.boards.push(board.clone());
-        self.spawn(format!("worker{}", self.boards.len() - 1), move |post, started| {
+        let (clock, commands, exchange) =
+            (self.clock, Arc::new(ArrayQueue::<WorkerCommand>::new(1)), ReportExchange::new());
+        self.commands.push(commands.clone());
+        self.exchanges.push(exchange.clone());
+        self.spawn(format!("worker{}", self.exchanges.len() - 1), move |post, started| {
             let enter =
                 |()| eal.enter().map_err(|error| failure!("DPDK refused a thread. {error}"));
             let poller = pin(cpu).and_then(enter).map_err(|error| started.send(error)).ok()?;
@@ -111,9 +111,9 @@ impl Crew {
             while let Some(now) = post.next_pass(clock) {
                 poller.between_bursts();
                 worker.set_time(now);
-                board.answer(|| worker.report());
-                if !errands.is_empty() {
-                    errands.pop().into_iter().for_each(|errand| errand(&mut worker));
+                exchange.answer(|| worker.report());
+                if !commands.is_empty() {
+                    commands.pop().into_iter().for_each(|command| command(&mut worker));
                 }
                 worker.pass(&poller, now);
                 worker.rest(now);
@@ -124,24 +124,24 @@ impl Crew {
     }
 
     pub fn workers(&self) -> usize {
-        self.errands.len()
+        self.commands.len()
     }
 
-    /// Has each worker run the errand that `errand_for` its number makes, and returns the results.
+    /// Has each worker run the command that `command_for` its number makes, and returns the results.
     pub fn ask<R: Send + 'static, E>(
         &mut self,
-        mut errand_for: impl FnMut(usize) -> E,
+        mut command_for: impl FnMut(usize) -> E,
     ) -> Result<Vec<R>>
     where
         E: FnOnce(&mut Worker) -> R + Send + 'static,
     {
-        let post = |(index, errands): (usize, &Arc<ArrayQueue<Errand>>)| {
-            let (errand, (reply, answer)) = (errand_for(index), channel::bounded(1));
-            errands.force_push(Box::new(move |worker| _ = reply.try_send(errand(worker))));
+        let post = |(index, commands): (usize, &Arc<ArrayQueue<WorkerCommand>>)| {
+            let (command, (reply, answer)) = (command_for(index), channel::bounded(1));
+            commands.force_push(Box::new(move |worker| _ = reply.try_send(command(worker))));
             answer
         };
-        let answers: Vec<_> = self.errands.iter().enumerate().map(post).collect();
-        self.bell.nudge();
+        let answers: Vec<_> = self.commands.iter().enumerate().map(post).collect();
+        self.wakeup.nudge();
         // Polled, so that a worker never has to wake this thread.
         let wait = |answer: channel::Receiver<R>| loop {
             match answer.try_recv() {
@@ -162,7 +162,7 @@ impl Crew {
     }
 
     pub fn report(&self) -> Report {
-        gather(&self.boards, &self.bell)
+        gather(&self.exchanges, &self.wakeup)
     }
 
     /// Each thread's name, and whether it still makes passes.
@@ -183,7 +183,7 @@ impl Crew {
     }
 }
 
-impl Drop for Crew {
+impl Drop for Threads {
     fn drop(&mut self) {
         self.stop();
     }

@@ -23,7 +23,7 @@ pub enum Mail {
 
 /// The most mail on its way from one worker to another: what fits the one's egress queues, and a
 /// credit for each speculative train in the other's.
-pub fn most_mail(config: &AdapterConfig, workers: usize) -> usize {
+pub fn max_mail(config: &AdapterConfig, workers: usize) -> usize {
     config.outputs.div_ceil(workers).max(1) * (config.egress_frames() + 2 * config.egress_trains())
 }
 
@@ -113,7 +113,7 @@ impl Wiring {
         for from in 0..workers {
             for to in 0..workers {
                 let outbox = (from != to).then(|| {
-                    let (outbox, inbox) = ring(most_mail(config, workers));
+                    let (outbox, inbox) = ring(max_mail(config, workers));
                     let frames = Vec::with_capacity(config.egress_frames());
                     mesh[to].mailboxes.push(Mailbox { inbox, frames });
                     outbox

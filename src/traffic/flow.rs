@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 /// A frame from an older gap is taken for a second copy.
-const MOST_GAPS: usize = 256;
+const MAX_GAPS: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Arrival {
@@ -55,7 +55,7 @@ impl Flow {
     }
 
     fn note_gap(&mut self, gap: Range<u64>) {
-        if self.gaps.len() == MOST_GAPS {
+        if self.gaps.len() == MAX_GAPS {
             self.gaps.pop_front();
         }
         self.gaps.push_back(gap);
@@ -90,7 +90,7 @@ mod tests {
     #[test]
     fn only_the_latest_gaps_are_kept() {
         let mut flow = Flow::default();
-        (0..=MOST_GAPS as u64).for_each(|gap| _ = flow.arrive(2 * gap + 1));
+        (0..=MAX_GAPS as u64).for_each(|gap| _ = flow.arrive(2 * gap + 1));
         assert_eq!([0, 2].map(|number| flow.arrive(number)), [Repeated, Overtaken]);
     }
 }

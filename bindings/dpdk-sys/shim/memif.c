@@ -45,32 +45,32 @@ void shim_memif_forget(const char *name)
 		rte_eth_dev_release_port(device);
 }
 
-struct errand {
+struct port_call {
 	int (*act)(uint16_t port);
 	uint16_t port;
 	int result;
 	sem_t done;
 };
 
-static void run_errand(void *argument)
+static void run_call(void *argument)
 {
-	struct errand *errand = argument;
+	struct port_call *call = argument;
 
-	errand->result = errand->act(errand->port);
-	sem_post(&errand->done);
+	call->result = call->act(call->port);
+	sem_post(&call->done);
 }
 
 /* Stopping a port frees what the interrupt thread frees when the peer leaves, so that thread does both. */
 int shim_memif_exclude_peers(int (*act)(uint16_t port), uint16_t port)
 {
-	struct errand errand = {.act = act, .port = port};
+	struct port_call call = {.act = act, .port = port};
 
-	sem_init(&errand.done, 0, 0);
-	if (rte_eal_alarm_set(1, run_errand, &errand) != 0)
-		run_errand(&errand);
-	shim_thread_wait(&errand.done);
-	sem_destroy(&errand.done);
-	return errand.result;
+	sem_init(&call.done, 0, 0);
+	if (rte_eal_alarm_set(1, run_call, &call) != 0)
+		run_call(&call);
+	shim_thread_wait(&call.done);
+	sem_destroy(&call.done);
+	return call.result;
 }
 
 /*

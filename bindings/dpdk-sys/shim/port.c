@@ -283,7 +283,7 @@ int shim_port_counter(uint16_t port, const char *name, uint64_t *value)
 	return result < 0 ? result : 0;
 }
 
-int shim_rx_alarm(uint16_t port, uint16_t queue)
+int shim_rx_interrupt(uint16_t port, uint16_t queue)
 {
 	return rte_eth_dev_rx_intr_ctl_q_get_fd(port, queue);
 }

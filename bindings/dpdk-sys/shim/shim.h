@@ -102,7 +102,7 @@ int shim_port_losses(uint16_t port, struct shim_losses *losses);
 int shim_port_counter(uint16_t port, const char *name, uint64_t *value);
 
 /* The descriptor that an armed queue signals when a frame comes, or -1. */
-int shim_rx_alarm(uint16_t port, uint16_t queue);
+int shim_rx_interrupt(uint16_t port, uint16_t queue);
 int shim_rx_arm(uint16_t port, uint16_t queue, bool is_armed);
 uint16_t shim_rx_burst(uint16_t port, uint16_t queue, struct rte_mbuf **mbufs, uint16_t count);
 uint16_t shim_tx_burst(uint16_t port, uint16_t queue, struct rte_mbuf **mbufs, uint16_t count);

@@ -30,7 +30,7 @@ pub struct PortConfig {
     pub rx_queues: u16,
     /// Descriptors in each queue, as far as the device allows.
     pub descriptors: u16,
-    /// Whether receive queues should have an [alarm](RxQueue::alarm).
+    /// Whether receive queues should have an [interrupt](RxQueue::interrupt).
     pub has_interrupts: bool,
     /// Whether it should have an [urgent](Queues::urgent) queue.
     pub has_urgent_queue: bool,
@@ -109,7 +109,7 @@ pub struct Queues {
 }
 
 impl Port {
-    /// A device that refuses receive interrupts goes without, and its queues then have no alarm.
+    /// A device that refuses receive interrupts is started without them.
     fn configure(&mut self) -> Result<(), Error> {
         let config = self.config;
         self.setup = sys::shim_setup {
@@ -154,8 +154,9 @@ impl Port {
         let (id, _control) = (self.device.id, control());
         let rx = |queue| {
             // SAFETY: the device is started with this queue, and the lock is held.
-            let alarm = self.setup.has_interrupts.then(|| unsafe { sys::shim_rx_alarm(id, queue) });
-            RxQueue::new(self.device.clone(), queue, alarm.filter(|&alarm| alarm >= 0))
+            let interrupt =
+                self.setup.has_interrupts.then(|| unsafe { sys::shim_rx_interrupt(id, queue) });
+            RxQueue::new(self.device.clone(), queue, interrupt.filter(|&interrupt| interrupt >= 0))
         };
         let tx = |queue| TxQueue::new(self.device.clone(), queue);
         Ok(Queues {

@@ -13,24 +13,24 @@ use crate::{Device, Mbuf, Poller};
 pub struct RxQueue {
     id: u16,
     queue: u16,
-    alarm: Option<RawFd>,
+    interrupt: Option<RawFd>,
     device: Arc<Device>,
 }
 
 impl RxQueue {
-    pub(crate) fn new(device: Arc<Device>, queue: u16, alarm: Option<RawFd>) -> Self {
-        Self { id: device.id, queue, alarm, device }
+    pub(crate) fn new(device: Arc<Device>, queue: u16, interrupt: Option<RawFd>) -> Self {
+        Self { id: device.id, queue, interrupt, device }
     }
 
     /// What becomes readable when a frame comes while the queue is armed, if it has interrupts.
-    pub fn alarm(&self) -> Option<BorrowedFd<'_>> {
+    pub fn interrupt(&self) -> Option<BorrowedFd<'_>> {
         // SAFETY: the driver keeps it open until the device stops, which waits for this queue to go.
-        self.alarm.map(|alarm| unsafe { BorrowedFd::borrow_raw(alarm) })
+        self.interrupt.map(|interrupt| unsafe { BorrowedFd::borrow_raw(interrupt) })
     }
 
     /// Switches its interrupt on or off. Says whether it has one, and the driver has done that.
     pub fn arm(&mut self, is_armed: bool) -> bool {
-        self.alarm.is_some() && {
+        self.interrupt.is_some() && {
             let _mask = self.device.interrupt_mask.lock().unwrap_or_else(PoisonError::into_inner);
             // SAFETY: the queue is started, and no other of the device's is being armed.
             unsafe { sys::shim_rx_arm(self.id, self.queue, is_armed) == 0 }

@@ -108,7 +108,7 @@ struct Booking {
 
 /// Requests on one side and egress space on the other. Booking a train takes from both.
 #[derive(Debug)]
-struct Books {
+struct Allocation {
     slot_cells: Cells,
     demand: Demand,
     age: AgeRule,
@@ -124,7 +124,7 @@ struct Books {
 /// Decides which input sends to which output in each slot.
 #[derive(Debug)]
 pub struct Arbiter {
-    books: Books,
+    allocation: Allocation,
     filter: Filter,
     serena: Option<Box<Serena>>,
     /// By stage.
@@ -147,7 +147,7 @@ impl Arbiter {
         assert!(stages > 0 && Cells::ZERO < slot_cells && slot_cells <= egress_cells);
         let lengths = if filter == Filter::Length { stages } else { 0 };
         Self {
-            books: Books {
+            allocation: Allocation {
                 slot_cells,
                 demand: Demand::new(slot_cells, lengths),
                 age: AgeRule::new(ports, config.age_limit),
@@ -171,41 +171,41 @@ impl Arbiter {
             matcher: Matcher::plain(config.matcher.discipline()),
             ..config
         });
-        arbiter.books.has_rounds = false;
+        arbiter.allocation.has_rounds = false;
         arbiter
     }
 
     /// These inputs, and no others, get no grant for now.
     #[inline]
     pub(crate) fn hold(&mut self, inputs: PortSet) {
-        self.books.held = inputs;
+        self.allocation.held = inputs;
     }
 
     /// Counts cells that have arrived at an input.
     #[inline]
     pub fn handle_request(&mut self, request: Request) {
-        self.books.demand.add(request);
+        self.allocation.demand.add(request);
         if let Some(serena) = &mut self.serena {
-            serena.note_arrival(request.input, request.output, &self.books.demand);
+            serena.note_arrival(request.input, request.output, &self.allocation.demand);
         }
     }
 
     /// Takes back as much of a request as is not booked yet, and returns that.
     pub(crate) fn withdraw(&mut self, request: Request) -> Cells {
-        self.books.demand.withdraw(request)
+        self.allocation.demand.withdraw(request)
     }
 
     /// Takes back egress space, which may switch the output on.
     #[inline]
     pub fn handle_freed(&mut self, Freed { output, cells }: Freed) {
-        let books = &mut self.books;
-        books.room[output] += cells;
-        books.open.set(output, books.room[output] >= books.slot_cells);
+        let allocation = &mut self.allocation;
+        allocation.room[output] += cells;
+        allocation.open.set(output, allocation.room[output] >= allocation.slot_cells);
     }
 
     /// Gives `inputs` one share of a congested output between them. This allocates.
     pub fn join(&mut self, inputs: PortSet) {
-        self.books.demand.join(inputs);
+        self.allocation.demand.join(inputs);
     }
 
     /// Takes any kind of message.
@@ -214,14 +214,14 @@ impl Arbiter {
         match notice {
             Notice::Request(request) => self.handle_request(request),
             Notice::Freed(freed) => self.handle_freed(freed),
-            Notice::Pause(pause) => self.books.demand.pause(pause),
+            Notice::Pause(pause) => self.allocation.demand.pause(pause),
         }
     }
 
     /// Whether slots would grant nothing until another message comes.
     #[inline]
     pub fn is_idle(&self) -> bool {
-        !self.books.has_candidates()
+        !self.allocation.has_candidates()
             && self.pipeline.iter().all(|booking| booking.loaded.is_empty())
     }
 
@@ -230,40 +230,48 @@ impl Arbiter {
     pub fn run_slot(&mut self, mut issue: impl FnMut(Grant)) {
         let (stages, due) = (self.pipeline.len(), self.due);
         let place = |stage| if due + stage < stages { due + stage } else { due + stage - stages };
-        let books = &mut self.books;
+        let allocation = &mut self.allocation;
 
         let youngest = &mut self.pipeline[place(stages - 1)];
-        books.age.rescue(books.demand.eligible(), books.held, books.open, &mut youngest.matching);
+        allocation.age.rescue(
+            allocation.demand.eligible(),
+            allocation.held,
+            allocation.open,
+            &mut youngest.matching,
+        );
         if let Some(serena) = &mut self.serena {
-            serena.extend(&books.demand, books.open, &mut youngest.matching);
+            serena.extend(&allocation.demand, allocation.open, &mut youngest.matching);
         }
-        books.filter_grants(youngest, self.filter);
+        allocation.filter_grants(youngest, self.filter);
 
         for (stage, matcher) in self.matchers.iter_mut().enumerate() {
-            if !books.has_candidates() {
+            if !allocation.has_candidates() {
                 break;
             }
             let booking = &mut self.pipeline[place(stage)];
-            let (eligible, matching) = (books.demand.eligible(), &mut booking.matching);
-            match books.demand.longer_than(stage) {
-                Some(long) => {
-                    matcher.extend(&long.intersection(eligible), books.held, books.open, matching)
-                }
-                None => matcher.extend(eligible, books.held, books.open, matching),
+            let (eligible, matching) = (allocation.demand.eligible(), &mut booking.matching);
+            match allocation.demand.longer_than(stage) {
+                Some(long) => matcher.extend(
+                    &long.intersection(eligible),
+                    allocation.held,
+                    allocation.open,
+                    matching,
+                ),
+                None => matcher.extend(eligible, allocation.held, allocation.open, matching),
             }
             if self.filter == Filter::Cascade {
-                books.filter_grants(booking, self.filter);
+                allocation.filter_grants(booking, self.filter);
             }
         }
         if self.filter != Filter::Cascade {
             (0..stages).for_each(|stage| {
-                books.filter_grants(&mut self.pipeline[place(stage)], self.filter)
+                allocation.filter_grants(&mut self.pipeline[place(stage)], self.filter)
             });
         }
 
         let booking = &mut self.pipeline[due];
         for input in booking.matching.inputs - booking.loaded {
-            books.load(booking, input);
+            allocation.load(booking, input);
         }
         for input in std::mem::take(&mut booking.loaded) {
             issue(booking.grants[input]);
@@ -274,7 +282,7 @@ impl Arbiter {
     }
 }
 
-impl Books {
+impl Allocation {
     #[inline]
     fn has_candidates(&self) -> bool {
         let Requests { outputs, by_output, .. } = self.demand.eligible();

@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// More than any window, so that nothing that a node says can overflow a counter.
-const MOST_OWED: Cells = Cells(1 << 20);
+const MAX_OWED: Cells = Cells(1 << 20);
 
 /// Decides which node's uplink sends to which.
 #[derive(Debug)]
@@ -73,7 +73,7 @@ impl PacedArbiter {
         if change < 0 {
             *owed -= self.arbiter.withdraw(request);
         } else {
-            request.cells = cells.min(MOST_OWED - *owed);
+            request.cells = cells.min(MAX_OWED - *owed);
             if request.cells > Cells::ZERO {
                 *owed += request.cells;
                 self.arbiter.handle_request(request);

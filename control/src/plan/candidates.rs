@@ -10,9 +10,9 @@ use crate::topology::{SwitchId, Topology};
 
 /// The busiest links whose flows a candidate is scored by, for one circuit.
 const BUSIEST_LINKS: usize = 32;
-const MOST_FLOWS: usize = 512;
+const MAX_FLOWS: usize = 512;
 /// If there are no more pairs of switches than this, all are scored.
-const MOST_CANDIDATES: usize = 2048;
+const MAX_CANDIDATES: usize = 2048;
 
 /// What does not change while a plan is made.
 pub(super) struct Survey<'a> {
@@ -96,7 +96,7 @@ pub(super) fn shortlist(loading: &Loading, circuits: usize) -> (Vec<usize>, Vec<
         .filter_map(|flow| Some((rank(flow).filter(|&rank| rank < busiest)?, flow)))
         .collect();
     ranked.sort_unstable();
-    ranked.truncate(MOST_FLOWS + 8 * circuits);
+    ranked.truncate(MAX_FLOWS + 8 * circuits);
     let mut flows: Vec<_> = ranked.iter().map(|&(_, flow)| flow).collect();
     flows.sort_unstable();
 
@@ -107,11 +107,11 @@ pub(super) fn shortlist(loading: &Loading, circuits: usize) -> (Vec<usize>, Vec<
         around(from).map(move |near| [near, to]).chain(around(to).map(move |far| [from, far]))
     };
     let all = switches.clone().flat_map(|a| (0..a.0).map(move |b| [SwitchId(b), a]));
-    let is_small = switches.len() * (switches.len() - 1) / 2 <= MOST_CANDIDATES;
+    let is_small = switches.len() * (switches.len() - 1) / 2 <= MAX_CANDIDATES;
     let offered = pairs.clone().chain(pairs.flat_map(beside)).chain(all.take_while(|_| is_small));
     let mut seen = BTreeSet::new();
     let fresh = offered
         .map(unordered)
         .filter(|&ends| ends[0] != ends[1] && loading.has_ports(ends) && seen.insert(ends));
-    (flows, fresh.take(MOST_CANDIDATES + 8 * circuits).collect())
+    (flows, fresh.take(MAX_CANDIDATES + 8 * circuits).collect())
 }

@@ -17,8 +17,8 @@ const PER_HOP: f64 = 0.002;
 /// How many links longer a route may become, to get off a busy one.
 const SLACK: usize = 1;
 /// Less than this is rounding.
-const LEAST_GAIN: f64 = 1e-12;
-const MOST_PASSES: usize = 6;
+const MIN_GAIN: f64 = 1e-12;
+const MAX_PASSES: usize = 6;
 
 /// A circuit's slot, and the end at which a pair enters it.
 type Via = (usize, usize);
@@ -104,7 +104,7 @@ impl<'a> Loading<'a> {
 
     /// How many links have the greatest load, but for rounding.
     pub fn busiest_links(&self) -> usize {
-        let greatest = self.load().greatest * (1.0 - LEAST_GAIN);
+        let greatest = self.load().greatest * (1.0 - MIN_GAIN);
         self.loads.iter().filter(|&&load| load > greatest).count()
     }
 
@@ -181,7 +181,7 @@ impl<'a> Loading<'a> {
             return None;
         }
         let (mark, (gain, peak)) = (self.undo.len(), self.shift(flow));
-        let helps = gain > LEAST_GAIN && peak <= self.scale;
+        let helps = gain > MIN_GAIN && peak <= self.scale;
         if !helps {
             self.roll_back(mark);
         }
@@ -248,7 +248,7 @@ impl<'a> Loading<'a> {
     }
 
     /// Of the circuits that `may_go`, the one that would be missed least.
-    pub fn least_useful(&self, may_go: impl Fn([SwitchId; 2]) -> bool) -> Option<usize> {
+    pub fn min_useful(&self, may_go: impl Fn([SwitchId; 2]) -> bool) -> Option<usize> {
         let mut trial = Self { scale: self.load().greatest, ..self.clone() };
         let loss = |(slot, _)| {
             let shift = |flow| if trial.trace(flow, None) { -trial.shift(flow).0 } else { 0.0 };
@@ -264,7 +264,7 @@ impl<'a> Loading<'a> {
     pub fn reroute(&mut self) {
         let vias = self.circuits().flat_map(|(slot, _)| [Some((slot, 0)), Some((slot, 1))]);
         let ways: Vec<_> = vias.chain([None]).collect();
-        for _ in 0..MOST_PASSES {
+        for _ in 0..MAX_PASSES {
             let mut has_moved = false;
             self.scale = self.load().greatest;
             for (flow, &via) in

@@ -71,7 +71,7 @@ pub struct Plan {
 }
 
 /// The most switches: the planner keeps the distance between every two.
-pub const MOST_SWITCHES: u64 = 16_384;
+pub const MAX_SWITCHES: u64 = 16_384;
 
 /// Plans for `demands` on a topology without circuits, which has `earlier` ones if it is running.
 /// `progress` is called for each circuit chosen.
@@ -134,7 +134,7 @@ fn fill(loading: &mut Loading, ranked: Vec<[SwitchId; 2]>, budget: Budget) {
 fn revise(loading: &mut Loading, earlier: &[Circuit], budget: Budget, progress: &dyn Fn()) {
     earlier.iter().for_each(|circuit| loading.restore(circuit));
     loading.reroute();
-    while let Some(slot) = loading.least_useful(|ends| loading.is_over_budget(ends, budget)) {
+    while let Some(slot) = loading.min_useful(|ends| loading.is_over_budget(ends, budget)) {
         loading.remove(slot);
     }
     // A circuit whose jobs have left gives up its ports, and stays if nothing else wants them.
@@ -149,7 +149,7 @@ fn improve(loading: &mut Loading, budget: Budget, progress: &dyn Fn()) {
     let price = |moves: usize| WORTH_A_CHANGE * moves.max(1) as f64;
     while moves < PATIENCE + loading.busiest_links() && price(moves) < 1.0 {
         if trial.circuits().count() >= budget.circuits {
-            let Some(slot) = trial.least_useful(|_| true) else { return };
+            let Some(slot) = trial.min_useful(|_| true) else { return };
             trial.remove(slot);
             moves += 1;
         }

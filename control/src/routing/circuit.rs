@@ -74,7 +74,7 @@ impl Atlas {
                 take(Some((std::mem::replace(&mut switch, far.switch), port)), far.order);
             }
         }
-        links <= Route::MOST_LINKS && highest < Routing::Source.levels(self.topology.shape())
+        links <= Route::MAX_LINKS && highest < Routing::Source.levels(self.topology.shape())
     }
 
     /// The route of `pair` by way of a circuit, which is at `port` of its near end.

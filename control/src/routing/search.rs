@@ -34,7 +34,7 @@ impl Search {
             (vec![None; switches], vec![Tip { way: 0, switch: start, came: None }]);
         // Or else every switch would break ties alike, and load the same links.
         let mut rng = fastrand::Rng::with_seed(start.0.into());
-        for _ in 0..Route::MOST_LINKS {
+        for _ in 0..Route::MAX_LINKS {
             rng.shuffle(&mut tips);
             for Tip { way, switch, came } in std::mem::take(&mut tips) {
                 for (port, far) in topology.electrical_links(switch).iter().enumerate() {
@@ -66,7 +66,7 @@ impl Search {
     }
 
     pub fn route(&self, to: SwitchId, course: Course) -> Option<Route> {
-        let (mut ports, mut start) = ([PortId::default(); Route::MOST_LINKS], Route::MOST_LINKS);
+        let (mut ports, mut start) = ([PortId::default(); Route::MAX_LINKS], Route::MAX_LINKS);
         let mut way = Some(self.shortest[to.index()]).filter(|&way| way != NOWHERE)?;
         while way != 0 {
             start -= 1;

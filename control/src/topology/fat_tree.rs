@@ -9,7 +9,7 @@ use std::ops::Range;
 
 use super::{FarEnd, Order, Route, Size, SwitchId};
 
-const MOST_LEVELS: u64 = 16;
+const MAX_LEVELS: u64 = 16;
 
 /// The top tier has a port for each of `pods` subtrees.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,11 +24,11 @@ impl FatTree {
         let (tree, even) =
             (Self { radix, levels, pods: pods.unwrap_or(radix) }, (radix & !1).max(2));
         let nearest =
-            Self { radix: even, levels: levels.min(MOST_LEVELS), pods: tree.pods.clamp(2, even) };
+            Self { radix: even, levels: levels.min(MAX_LEVELS), pods: tree.pods.clamp(2, even) };
         let problem = match () {
             () if tree == nearest => return Ok(tree),
             () if radix != even => "half of a switch's ports go up, so its radix is even".into(),
-            () if levels > MOST_LEVELS => format!("there are at most {MOST_LEVELS} levels"),
+            () if levels > MAX_LEVELS => format!("there are at most {MAX_LEVELS} levels"),
             () => format!("the top level has ports for 2 to {radix} pods"),
         };
         Err(format!("{problem}. The nearest that would work is {nearest}"))

@@ -35,11 +35,11 @@ fn explore(neighbours: &[Vec<(u32, u32)>], start: usize) -> Vec<(usize, u64)> {
 
 impl Graph {
     /// Finding its hops takes time with the square of this.
-    pub const MOST_SWITCHES: usize = 8192;
+    pub const MAX_SWITCHES: usize = 8192;
 
     /// `endpoints` has each switch's number of them.
     pub fn new(endpoints: Vec<u32>, cables: Vec<[u32; 2]>) -> Result<Self, String> {
-        let (switches, most) = (endpoints.len(), Self::MOST_SWITCHES);
+        let (switches, most) = (endpoints.len(), Self::MAX_SWITCHES);
         if !(1..=most).contains(&switches) {
             return Err(format!("a graph has 1 to {most} switches, and this has {switches}"));
         }

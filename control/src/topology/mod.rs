@@ -125,7 +125,7 @@ impl Topology {
         let size = shape.size();
         let limits = [
             (size.radix, MAX_PORTS as u64, "ports on a switch"),
-            (size.hops - 1, Route::MOST_LINKS as u64, "links on a route"),
+            (size.hops - 1, Route::MAX_LINKS as u64, "links on a route"),
             (size.switches, Self::MOST, "switches"),
             (size.endpoints, Self::MOST, "endpoints"),
         ];

@@ -34,7 +34,7 @@ impl Course {
 /// The links that are still to be taken.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Route {
-    ports: [PortId; Self::MOST_LINKS],
+    ports: [PortId; Self::MAX_LINKS],
     end: u8,
     taken: u8,
     /// What kind of way it is.
@@ -43,7 +43,7 @@ pub struct Route {
 
 impl Route {
     /// The longest route.
-    pub const MOST_LINKS: usize = 32;
+    pub const MAX_LINKS: usize = 32;
 
     /// The rest of one that has come over `taken` links, unless that is too long.
     pub fn resume(course: Course, taken: usize, ports: &[PortId]) -> Option<Self> {
@@ -67,7 +67,7 @@ impl Route {
     /// The port to leave by, unless it has arrived.
     #[inline]
     pub fn next_port(&self) -> Option<PortId> {
-        (self.taken < self.end).then(|| self.ports[self.taken() % Self::MOST_LINKS])
+        (self.taken < self.end).then(|| self.ports[self.taken() % Self::MAX_LINKS])
     }
 
     /// Takes the next link, if there is one.

@@ -6,9 +6,9 @@ use std::str::FromStr;
 use super::{Dragonfly, FarEnd, FatTree, Graph, Torus};
 
 /// So that no formula overflows.
-const MOST_PARAMETER: u64 = 65_535;
+const MAX_PARAMETER: u64 = 65_535;
 /// JSON's numbers are exact up to here.
-const MOST_COUNT: u64 = 1 << 53;
+const MAX_COUNT: u64 = 1 << 53;
 const FORMS: &str =
     "fat-tree:RADIX,LEVELS[,PODS], dragonfly:P,A,H[,GROUPS] or torus:X,Y,...[:ENDPOINTS]";
 
@@ -74,14 +74,14 @@ impl Shape {
 
     fn is_countable(&self) -> bool {
         let Size { endpoints, switches, cables, .. } = self.size();
-        endpoints.max(switches).max(cables) < MOST_COUNT
+        endpoints.max(switches).max(cables) < MAX_COUNT
     }
 }
 
 fn numbers(list: &str) -> Result<Vec<u64>, String> {
     let number = |text: &str| {
-        let number = text.trim().parse().ok().filter(|n| (1..=MOST_PARAMETER).contains(n));
-        number.ok_or_else(|| format!("expected {FORMS}, with numbers from 1 to {MOST_PARAMETER}"))
+        let number = text.trim().parse().ok().filter(|n| (1..=MAX_PARAMETER).contains(n));
+        number.ok_or_else(|| format!("expected {FORMS}, with numbers from 1 to {MAX_PARAMETER}"))
     };
     list.split(',').map(number).collect()
 }

@@ -7,7 +7,7 @@ use std::fmt;
 
 use super::{FarEnd, Order, Route, Size, SwitchId};
 
-const MOST_DIMENSIONS: usize = 16;
+const MAX_DIMENSIONS: usize = 16;
 
 /// The length of each dimension's rings, and the endpoints on each switch.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,7 +23,7 @@ fn ports_for(ring: u64) -> u64 {
 impl Torus {
     pub(crate) fn new(rings: Vec<u64>, endpoints: u64) -> Result<Self, String> {
         let mut sound: Vec<_> =
-            rings.iter().copied().filter(|&ring| ring > 1).take(MOST_DIMENSIONS).collect();
+            rings.iter().copied().filter(|&ring| ring > 1).take(MAX_DIMENSIONS).collect();
         if sound.is_empty() {
             sound.push(2);
         }
@@ -32,7 +32,7 @@ impl Torus {
             return Ok(nearest);
         }
         Err(format!(
-            "a torus has up to {MOST_DIMENSIONS} dimensions, each of 2 switches or more. The nearest that would work is {nearest}"
+            "a torus has up to {MAX_DIMENSIONS} dimensions, each of 2 switches or more. The nearest that would work is {nearest}"
         ))
     }
 

@@ -5,7 +5,7 @@
 
 use control::{Instant, Lane, PortId, PortSet};
 
-use super::{Bridge, Depot, Location, Origin};
+use super::{Bridge, FrameStore, Location, Origin};
 use crate::crossbar::flow_control::PauseFrame;
 use crate::crossbar::{BURST, Ingress};
 use crate::frame::ethernet::{ADDRESSES, Address, HEADER, Header, TAG, Vlan, is_tag};
@@ -29,12 +29,12 @@ struct Class {
 impl Bridge {
     /// Does what [`forward`](Self::forward) would for each frame in turn, and empties `burst`.
     #[inline]
-    pub fn forward_burst<D: Depot>(
+    pub fn forward_burst<D: FrameStore>(
         &mut self,
         now: Instant,
         burst: &mut Vec<D::Frame>,
         mut origin: Origin<D::Frame>,
-        (ingress, depot): (&mut Ingress<D::Frame>, &mut D),
+        (ingress, store): (&mut Ingress<D::Frame>, &mut D),
         mut obey: impl FnMut(PauseFrame),
     ) {
         let (uplink, mut frames) = (self.policy.uplink, burst.drain(..));
@@ -44,10 +44,10 @@ impl Bridge {
             let (run, bytes) = self.look_up(frames.as_slice(), location, class, &mut ways);
             if run == 0 {
                 let frame = frames.next().expect("there is a first");
-                self.forward(now, frame, origin.reborrow(), ingress, depot).map(&mut obey);
+                self.forward(now, frame, origin.reborrow(), ingress, store).map(&mut obey);
                 continue;
             }
-            let account = &mut depot.ledger()[input];
+            let account = &mut store.ledger()[input];
             account.rx_frames += run as u64;
             account.rx_bytes += bytes as u64;
             let run = ways[..run].iter().zip(&mut frames);
@@ -57,10 +57,10 @@ impl Bridge {
                         true => (&mut **remote, output, Lane::Low),
                         false => (&mut *ingress, output, class.lane),
                     };
-                    self.admit(now, frame, [input, port], queue, depot)
+                    self.admit(now, frame, [input, port], queue, store)
                 }),
                 _ => run.for_each(|(&Way { port, .. }, frame)| {
-                    self.admit(now, frame, [input, port], (ingress, port, class.lane), depot)
+                    self.admit(now, frame, [input, port], (ingress, port, class.lane), store)
                 }),
             }
         }

@@ -17,7 +17,7 @@ use crate::frame::ethernet::{Address, CUSTOMER_TAG, Header, MIN_FRAME, Vlan};
 const ETHERTYPE: u16 = 0x88b5;
 /// The token and the VLAN end the frame, so that a tag does not move them from there.
 const TRAILER: usize = 10;
-const LEAST_PROBE_GAP: Duration = Duration::from_millis(10);
+const MIN_PROBE_GAP: Duration = Duration::from_millis(10);
 const BLOCKED_PROBE_GAP: Duration = Duration::from_millis(500);
 const RELEASE_AFTER: Duration = Duration::from_secs(3);
 
@@ -99,7 +99,7 @@ impl Loops {
     }
 
     pub(super) fn suspect(&self, now: Instant, port: PortId, vlan: Vlan) {
-        self.ask(now, port, vlan, LEAST_PROBE_GAP);
+        self.ask(now, port, vlan, MIN_PROBE_GAP);
     }
 
     fn ask(&self, now: Instant, port: PortId, vlan: Vlan, gap: Duration) {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use control::{Grant, Instant, PortId, Request};
 
-use super::{Bridge, Depot, rewrite};
+use super::{Bridge, FrameStore, rewrite};
 use crate::crossbar::{Crossbar, Ingress, Train};
 
 /// CoDel's target (RFC 8289).
@@ -24,7 +24,7 @@ pub struct TimedGrant<A> {
 
 struct Marking<'a, C, D, A> {
     crossbar: &'a mut C,
-    depot: &'a mut D,
+    store: &'a mut D,
     is_late: A,
     port: PortId,
 }
@@ -32,16 +32,16 @@ struct Marking<'a, C, D, A> {
 impl Bridge {
     /// Has `ingress` send the granted train, with marks for the frames that have waited too long.
     #[inline]
-    pub fn send_granted<D: Depot>(
+    pub fn send_granted<D: FrameStore>(
         &self,
         TimedGrant { grant, port, now, arrival }: TimedGrant<impl Fn(&D::Frame) -> Instant>,
         ingress: &mut Ingress<D::Frame>,
         crossbar: &mut impl Crossbar<D::Frame>,
-        depot: &mut D,
+        store: &mut D,
     ) {
         let is_late = |frame: &D::Frame| arrival(frame) < now - LONGEST_UNMARKED_WAIT;
         if self.policy.ecn && ingress.oldest(grant.output, grant.lane).is_some_and(is_late) {
-            ingress.handle_grant(grant, &mut Marking { crossbar, depot, is_late, port });
+            ingress.handle_grant(grant, &mut Marking { crossbar, store, is_late, port });
         } else {
             ingress.handle_grant(grant, crossbar);
         }
@@ -51,7 +51,7 @@ impl Bridge {
 impl<C, D, A> Crossbar<D::Frame> for Marking<'_, C, D, A>
 where
     C: Crossbar<D::Frame>,
-    D: Depot,
+    D: FrameStore,
     A: Fn(&D::Frame) -> bool,
 {
     #[inline]
@@ -62,7 +62,7 @@ where
     #[inline(never)]
     fn cross(&mut self, train: Train, frames: impl Iterator<Item = D::Frame>) {
         let mark = |frame| match (self.is_late)(&frame) {
-            true => rewrite::mark(self.depot, frame, self.port),
+            true => rewrite::mark(self.store, frame, self.port),
             false => frame,
         };
         self.crossbar.cross(train, frames.map(mark));

@@ -22,7 +22,7 @@ pub use self::loops::{Loop, Loops};
 pub use self::marking::TimedGrant;
 use self::policy::Members;
 pub use self::policy::{Policy, PortRules, Tagging};
-pub use self::store::Depot;
+pub use self::store::FrameStore;
 use self::table::Lesson;
 pub use self::table::{AddressTable, Location, Station};
 use crate::crossbar::Ingress;
@@ -126,19 +126,19 @@ struct Excess {
 
 impl Excess {
     #[cold]
-    fn keep_or_discard<D: Depot>(
+    fn keep_or_discard<D: FrameStore>(
         self,
         frame: &[u8],
         adapter: &mut Ingress<D::Frame>,
-        depot: &mut D,
+        store: &mut D,
     ) {
         let Self { now, input, port, output, lane, is_flooded } = self;
         if adapter.is_lossy(output) {
-            depot.discard(port, DropReason::SlowReader, frame);
+            store.discard(port, DropReason::SlowReader, frame);
         } else if is_flooded && !adapter.can_overflow() {
-            depot.discard(port, DropReason::FloodBacklog, frame);
+            store.discard(port, DropReason::FloodBacklog, frame);
         } else {
-            let mut discard = |lost: &[u8]| depot.discard(input, DropReason::QueueFull, lost);
+            let mut discard = |lost: &[u8]| store.discard(input, DropReason::QueueFull, lost);
             if !adapter.overflow(output, lane, frame, now, &mut discard) {
                 discard(frame);
             }
@@ -188,13 +188,13 @@ impl Bridge {
     /// Queues or drops a frame that arrived at `ingress`, and enters it in the ledger. A pause
     /// that its port obeys is returned, and like a returning probe is in no ledger.
     #[inline(never)]
-    pub fn forward<D: Depot>(
+    pub fn forward<D: FrameStore>(
         &mut self,
         now: Instant,
         frame: D::Frame,
         origin: Origin<D::Frame>,
         ingress: &mut Ingress<D::Frame>,
-        depot: &mut D,
+        store: &mut D,
     ) -> Option<PauseFrame> {
         let uplink = self.policy.uplink;
         let (input, location) = origin.entrance(uplink);
@@ -221,20 +221,20 @@ impl Bridge {
                 return None;
             }
         }
-        depot.ledger()[input].record_arrival(bytes.len());
-        match arrival.and_then(|arrival| Ok((self.route(&arrival, location, depot)?, arrival))) {
+        store.ledger()[input].record_arrival(bytes.len());
+        match arrival.and_then(|arrival| Ok((self.route(&arrival, location, store)?, arrival))) {
             Ok((Some(Location::Port(output)), arrival)) => {
                 let lane = self.policy.high.lane(arrival.header.priority);
-                self.send(frame, &arrival, output, (ingress, output, lane), depot);
+                self.send(frame, &arrival, output, (ingress, output, lane), store);
             }
             Ok((Some(far), arrival)) => match remote {
                 Some(remote) => {
-                    self.send(frame, &arrival, uplink, (remote, far.output(), Lane::Low), depot)
+                    self.send(frame, &arrival, uplink, (remote, far.output(), Lane::Low), store)
                 }
-                None => depot.discard(input, DropReason::SamePort, bytes),
+                None => store.discard(input, DropReason::SamePort, bytes),
             },
-            Ok((None, arrival)) => self.flood(&frame, &arrival, ingress, remote, depot),
-            Err(reason) => depot.discard(input, reason, bytes),
+            Ok((None, arrival)) => self.flood(&frame, &arrival, ingress, remote, store),
+            Err(reason) => store.discard(input, reason, bytes),
         }
         None
     }
@@ -258,7 +258,7 @@ impl Bridge {
         &mut self,
         arrival: &Arrival,
         location: Location,
-        depot: &mut impl Depot,
+        store: &mut impl FrameStore,
     ) -> Result<Option<Location>, DropReason> {
         let Arrival { input, header: Header { source, destination, .. }, vlan, members, .. } =
             *arrival;
@@ -273,7 +273,7 @@ impl Bridge {
         let station = Station { address: source, vlan, location };
         let lesson = self.memory.table.learn(station);
         if let Lesson::MovedFrom(from) = lesson {
-            depot.ledger()[input].address_moves += 1;
+            store.ledger()[input].address_moves += 1;
             self.note_move(Flap { station, from, at: arrival.now });
         }
         let known = if destination.is_group() {
@@ -319,100 +319,100 @@ impl Bridge {
 
     /// `queue` is the VOQ that leads to `port`.
     #[inline]
-    fn send<D: Depot>(
+    fn send<D: FrameStore>(
         &self,
         frame: D::Frame,
         arrival: &Arrival,
         port: PortId,
         queue: (&mut Ingress<D::Frame>, PortId, Lane),
-        depot: &mut D,
+        store: &mut D,
     ) {
         let is_tagged = self.tagged(arrival).contains(port);
-        match rewrite::retag(depot, frame, &arrival.header, arrival.vlan, is_tagged) {
+        match rewrite::retag(store, frame, &arrival.header, arrival.vlan, is_tagged) {
             Ok(frame) if frame.as_ref().len() <= self.policy.rules[port].max_frame => {
-                self.admit(arrival.now, frame, [arrival.input, port], queue, depot)
+                self.admit(arrival.now, frame, [arrival.input, port], queue, store)
             }
-            Ok(frame) | Err(frame) => depot.discard(port, DropReason::OutputMtu, frame.as_ref()),
+            Ok(frame) | Err(frame) => store.discard(port, DropReason::OutputMtu, frame.as_ref()),
         }
     }
 
     /// Queues a frame that is fit to leave by the second of `ports`.
     #[inline(always)]
-    fn admit<D: Depot>(
+    fn admit<D: FrameStore>(
         &self,
         now: Instant,
         frame: D::Frame,
         ports: [PortId; 2],
         (adapter, output, lane): (&mut Ingress<D::Frame>, PortId, Lane),
-        depot: &mut D,
+        store: &mut D,
     ) {
         let len = frame.as_ref().len();
         if let Err(frame) = adapter.join_express(output, lane, frame, len) {
-            self.queue(now, frame, ports, adapter, (output, lane), depot);
+            self.queue(now, frame, ports, adapter, (output, lane), store);
         }
     }
 
     /// With a mark, if its sender should slow down.
     #[inline(never)]
-    fn queue<D: Depot>(
+    fn queue<D: FrameStore>(
         &self,
         now: Instant,
         mut frame: D::Frame,
         [input, port]: [PortId; 2],
         adapter: &mut Ingress<D::Frame>,
         (output, lane): (PortId, Lane),
-        depot: &mut D,
+        store: &mut D,
     ) {
         if adapter.is_congested(output, lane) && self.policy.ecn {
-            frame = rewrite::mark(depot, frame, port);
+            frame = rewrite::mark(store, frame, port);
         }
         let len = frame.as_ref().len();
         if let Err(frame) = adapter.enqueue(output, lane, frame, len) {
             let excess = Excess { now, input, port, output, lane, is_flooded: false };
-            excess.keep_or_discard(frame.as_ref(), adapter, depot);
+            excess.keep_or_discard(frame.as_ref(), adapter, store);
         }
     }
 
     #[inline(never)]
-    fn flood<D: Depot>(
+    fn flood<D: FrameStore>(
         &self,
         frame: &D::Frame,
         arrival: &Arrival,
         ingress: &mut Ingress<D::Frame>,
         remote: Option<&mut Ingress<D::Frame>>,
-        depot: &mut D,
+        store: &mut D,
     ) {
         let (&Arrival { now, input, .. }, uplink) = (arrival, self.policy.uplink);
         let ports = arrival.members.all.without(input).without(uplink);
         let nodes = remote.as_ref().map_or(PortSet::EMPTY, |remote| remote.outputs());
         let Some(extra) = (ports.len() + nodes.len()).checked_sub(1) else {
-            return depot.discard(input, DropReason::SamePort, frame.as_ref());
+            return store.discard(input, DropReason::SamePort, frame.as_ref());
         };
         if self.policy.rules[input]
             .storm_gap
             .is_some_and(|gap| !self.memory.may_flood(now, input, gap))
         {
-            return depot.discard(input, DropReason::Storm, frame.as_ref());
+            return store.discard(input, DropReason::Storm, frame.as_ref());
         }
-        depot.ledger()[input].flood_copies += extra as u64;
+        store.ledger()[input].flood_copies += extra as u64;
 
         // Without a tag and with one. Each is made when a port first needs it.
         let (mut forms, tagged) = ([None, None], self.tagged(arrival));
         let mut copy = |port, adapter: &mut Ingress<D::Frame>, output, lane| {
             let is_tagged = tagged.contains(port);
             let make = || {
-                rewrite::retag(depot, depot.share(frame), &arrival.header, arrival.vlan, is_tagged)
+                rewrite::retag(store, store.share(frame), &arrival.header, arrival.vlan, is_tagged)
             };
             match forms[usize::from(is_tagged)].get_or_insert_with(make) {
                 Ok(form) if form.as_ref().len() <= self.policy.rules[port].max_frame => {
                     if let Err(copy) =
-                        adapter.enqueue_copy(output, lane, depot.share(form), form.as_ref().len())
+                        adapter.enqueue_copy(output, lane, store.share(form), form.as_ref().len())
                     {
                         let excess = Excess { now, input, port, output, lane, is_flooded: true };
-                        excess.keep_or_discard(copy.as_ref(), adapter, depot);
+                        excess.keep_or_discard(copy.as_ref(), adapter, store);
                     }
                 }
-                Ok(form) | Err(form) => depot.discard(port, DropReason::OutputMtu, form.as_ref()),
+                Ok(form) | Err(form) => store.discard(port, DropReason::OutputMtu, form.as_ref()),
             }
         };
         ingress.begin_flood(ports);

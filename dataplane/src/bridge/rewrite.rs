@@ -2,18 +2,18 @@
 
 use control::PortId;
 
-use super::Depot;
+use super::FrameStore;
 use crate::frame::ethernet::{ADDRESSES, CUSTOMER_TAG, Header, MIN_FRAME, TAG, Vlan, is_tag};
 
 const IPV4: u16 = 0x0800;
 const IPV6: u16 = 0x86dd;
 const IPV4_CHECKSUM: usize = 10;
-const MOST_TAGS: usize = 2;
+const MAX_TAGS: usize = 2;
 
 /// The frame as it leaves a port that has `vlan` tagged, or untagged. Its priority is kept.
 #[inline]
-pub(super) fn retag<D: Depot>(
-    depot: &D,
+pub(super) fn retag<D: FrameStore>(
+    store: &D,
     frame: D::Frame,
     header: &Header,
     vlan: Vlan,
@@ -24,21 +24,21 @@ pub(super) fn retag<D: Depot>(
         _ if vlan == Vlan::NONE => Ok(frame),
         (None, false) => Ok(frame),
         (Some(tag), true) if Vlan::new(tag) == vlan => Ok(frame),
-        (Some(_), false) => untag(depot, frame),
+        (Some(_), false) => untag(store, frame),
         (tag, true) => {
             let tag = tag.unwrap_or((header.priority as u16) << 13) | vlan.number();
-            depot.splice(frame, old, [CUSTOMER_TAG, tag].map(u16::to_be_bytes).as_flattened())
+            store.splice(frame, old, [CUSTOMER_TAG, tag].map(u16::to_be_bytes).as_flattened())
         }
     }
 }
 
 /// A frame that was long enough for a wire stays so.
 #[inline]
-fn untag<D: Depot>(depot: &D, frame: D::Frame) -> Result<D::Frame, D::Frame> {
-    let frame = depot.splice(frame, ADDRESSES..ADDRESSES + TAG, &[])?;
+fn untag<D: FrameStore>(store: &D, frame: D::Frame) -> Result<D::Frame, D::Frame> {
+    let frame = store.splice(frame, ADDRESSES..ADDRESSES + TAG, &[])?;
     let len = frame.as_ref().len();
     match MIN_FRAME.saturating_sub(len) {
-        missing @ 1..=TAG => depot.splice(frame, len..len, &[0; TAG][..missing]),
+        missing @ 1..=TAG => store.splice(frame, len..len, &[0; TAG][..missing]),
         _ => Ok(frame),
     }
 }
@@ -46,10 +46,10 @@ fn untag<D: Depot>(depot: &D, frame: D::Frame) -> Result<D::Frame, D::Frame> {
 /// Sets Congestion Experienced (RFC 3168), if it is an IP packet whose sender asked for that and
 /// that has no such mark yet. The mark is counted at `port`.
 #[inline(never)]
-pub(super) fn mark<D: Depot>(depot: &mut D, frame: D::Frame, port: PortId) -> D::Frame {
+pub(super) fn mark<D: FrameStore>(store: &mut D, frame: D::Frame, port: PortId) -> D::Frame {
     let Some((at, header)) = marked_header(frame.as_ref()) else { return frame };
-    let marked = depot.splice(frame, at..at + header.len(), &header);
-    depot.ledger()[port].ecn_marks += u64::from(marked.is_ok());
+    let marked = store.splice(frame, at..at + header.len(), &header);
+    store.ledger()[port].ecn_marks += u64::from(marked.is_ok());
     marked.unwrap_or_else(|frame| frame)
 }
 
@@ -58,7 +58,7 @@ pub(super) fn mark<D: Depot>(depot: &mut D, frame: D::Frame, port: PortId) -> D:
 fn marked_header(frame: &[u8]) -> Option<(usize, [u8; IPV4_CHECKSUM + 2])> {
     let ethertype_at = |at: usize| Some(u16::from_be_bytes(*frame.get(at..)?.first_chunk()?));
     let mut at = ADDRESSES;
-    while is_tag(ethertype_at(at)?) && at < ADDRESSES + MOST_TAGS * TAG {
+    while is_tag(ethertype_at(at)?) && at < ADDRESSES + MAX_TAGS * TAG {
         at += TAG;
     }
     let (ethertype, at) = (ethertype_at(at)?, at + 2);

@@ -8,8 +8,8 @@ use control::PortId;
 use crate::crossbar::Ledger;
 use crate::frame::DropReason;
 
-/// Keeps a driver's buffers and its books.
-pub trait Depot {
+/// Copies and frees a driver's buffers, and counts what becomes of each frame.
+pub trait FrameStore {
     /// A reference to a buffer.
     type Frame: AsRef<[u8]>;
 
@@ -35,8 +35,8 @@ pub trait Depot {
     }
 }
 
-/// Frames on the heap, as a simulation has them, need nothing but the books.
-impl Depot for Ledger {
+/// Frames on the heap, as a simulation has them, need nothing but the ledger.
+impl FrameStore for Ledger {
     type Frame = Rc<[u8]>;
 
     fn ledger(&mut self) -> &mut Ledger {

@@ -46,7 +46,7 @@ pub enum Location {
 
 impl Location {
     /// The most endpoints that a table can tell apart.
-    pub const MOST_ENDPOINTS: u64 = LOCATIONS - FIRST_ENDPOINT;
+    pub const MAX_ENDPOINTS: u64 = LOCATIONS - FIRST_ENDPOINT;
 
     /// The VOQ that leads to it, in the adapter that has one. A network is its adapters' one output.
     #[inline]
@@ -375,7 +375,7 @@ mod tests {
             model.retain(|_, &mut (_, seen)| now - seen <= 16);
             for _ in 0..10 {
                 let number = PortId::new(rng.usize(..64));
-                let far = Location::Endpoint(Endpoint(rng.u32(..Location::MOST_ENDPOINTS as u32)));
+                let far = Location::Endpoint(Endpoint(rng.u32(..Location::MAX_ENDPOINTS as u32)));
                 let location =
                     [Location::Port(number), Location::Node(number), far][rng.usize(..3)];
                 let station = station(rng.u64(..64), [0, 1, 2, 4095][rng.usize(..4)], location);

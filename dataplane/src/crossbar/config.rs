@@ -14,7 +14,7 @@ pub const BURST: usize = 32;
 pub(crate) const MIN_SPECULATION_CREDIT: Cells = Cells(8);
 
 /// A train brings the frame that an earlier train began, and those that fit after it.
-pub(crate) const MOST_FRAMES_PER_CELL: usize = 1 + Cells::BYTES as usize / MIN_FRAME;
+pub(crate) const MAX_FRAMES_PER_CELL: usize = 1 + Cells::BYTES as usize / MIN_FRAME;
 
 /// What an input does when its budget is spent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -34,7 +34,7 @@ pub struct AdapterConfig {
     /// How many of them, from the first, are outputs too. Their further receive queues follow.
     pub outputs: usize,
     /// How many of them, at the end, stand for the ports of other nodes.
-    pub guests: usize,
+    pub remote_inputs: usize,
     /// Frames that one input may hold in each lane, at least [`BURST`].
     pub queue_frames: usize,
     /// Frames that one input may hold besides, for outputs that have no right to hold it.
@@ -61,9 +61,9 @@ impl AdapterConfig {
         self.other_ports().min(self.outputs).max(1)
     }
 
-    /// For a guest. Its frames have waited in their node's sink, so it needs only a few trains.
+    /// For an input that stands for a remote port. Its frames have waited in their node's sink, so it needs only a few trains.
     #[must_use]
-    pub fn for_guests(self) -> Self {
+    pub fn for_remote_inputs(self) -> Self {
         Self {
             queue_frames: self.queue_frames.min(256),
             lossy_frames: self.lossy_frames.min(256),
@@ -77,7 +77,7 @@ impl AdapterConfig {
         Self {
             ports: nodes,
             outputs: nodes,
-            guests: 0,
+            remote_inputs: 0,
             lossy_frames: 0,
             egress_cells: Cells::ZERO,
             ..self
@@ -113,11 +113,11 @@ impl AdapterConfig {
 
     /// The most frames that an output holds besides its ordinary ones, while its reader pauses one lane.
     pub fn parked_frames(&self) -> usize {
-        self.egress_cells.0 as usize * MOST_FRAMES_PER_CELL
+        self.egress_cells.0 as usize * MAX_FRAMES_PER_CELL
     }
 
     /// The most frames in [`egress_trains`](Self::egress_trains).
     pub fn egress_frames(&self) -> usize {
-        self.egress_trains() * MOST_FRAMES_PER_CELL
+        self.egress_trains() * MAX_FRAMES_PER_CELL
     }
 }

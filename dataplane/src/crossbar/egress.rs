@@ -1,7 +1,7 @@
 //! The egress adapter: the queue in front of a port, and the watchdog on it.
 //!
 //! Both lanes share one queue. While the reader pauses one of them, that lane's trains are parked
-//! on a siding and the arbiter grants it nothing, so the other has the whole queue.
+//! in a queue of its own and the arbiter grants it nothing, so the other has the whole queue.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -77,7 +77,7 @@ impl<T> Track<T> {
 }
 
 #[derive(Debug)]
-struct Siding<T> {
+struct PausedQueue<T> {
     track: Track<T>,
     /// Whose trains come here.
     lane: Option<Lane>,
@@ -86,7 +86,7 @@ struct Siding<T> {
     told: Option<Lane>,
 }
 
-impl<T> Siding<T> {
+impl<T> PausedQueue<T> {
     fn accept(&mut self, train: Train, items: impl Iterator<Item = T>) {
         self.track.push(items);
         match train.mode {
@@ -104,7 +104,7 @@ impl<T> Siding<T> {
 pub struct Egress<T> {
     port: PortId,
     main: Track<T>,
-    siding: Siding<T>,
+    paused_queue: PausedQueue<T>,
     window: Window,
     stall_timeout: Duration,
 }
@@ -112,10 +112,16 @@ pub struct Egress<T> {
 impl<T> Egress<T> {
     /// An empty adapter for `port`.
     pub fn new(port: PortId, config: &AdapterConfig) -> Self {
-        let siding =
-            Siding { track: Track::new(config), lane: None, freed: Cells::ZERO, told: None };
+        let paused_queue =
+            PausedQueue { track: Track::new(config), lane: None, freed: Cells::ZERO, told: None };
         let window = Window::new(config);
-        Self { port, main: Track::new(config), siding, window, stall_timeout: config.stall_timeout }
+        Self {
+            port,
+            main: Track::new(config),
+            paused_queue,
+            window,
+            stall_timeout: config.stall_timeout,
+        }
     }
 
     /// Takes the settings that may change while it holds items.
@@ -125,14 +131,14 @@ impl<T> Egress<T> {
 
     /// The port has a new reader, which starts with a clean record.
     pub fn forgive(&mut self) {
-        (self.main.reader, self.siding.track.reader) = (Reader::Moving, Reader::Moving);
+        (self.main.reader, self.paused_queue.track.reader) = (Reader::Moving, Reader::Moving);
         self.window.reset();
     }
 
     /// Items waiting for the port.
     #[inline]
     pub fn queued(&self) -> usize {
-        self.main.queue.len() + self.siding.track.queue.len()
+        self.main.queue.len() + self.paused_queue.track.queue.len()
     }
 
     /// The granted cells that it may hold at present. A slow reader gets fewer.
@@ -144,20 +150,20 @@ impl<T> Egress<T> {
     /// Whether it has nothing to send and no room to give back.
     #[inline]
     pub fn is_idle(&self) -> bool {
-        self.main.trains.is_empty() && self.siding.lane.is_none()
+        self.main.trains.is_empty() && self.paused_queue.lane.is_none()
     }
 
     /// Whether the port, or one lane of it, has taken nothing for the stall timeout or since.
     #[inline]
     pub fn is_stalled(&self) -> bool {
-        self.main.reader == Reader::Stalled || self.siding.track.reader == Reader::Stalled
+        self.main.reader == Reader::Stalled || self.paused_queue.track.reader == Reader::Stalled
     }
 
     /// Takes a train off the crossbar.
     #[inline]
     pub fn accept(&mut self, train: Train, items: impl Iterator<Item = T>) {
-        if self.siding.lane == Some(train.lane) {
-            return self.siding.accept(train, items);
+        if self.paused_queue.lane == Some(train.lane) {
+            return self.paused_queue.accept(train, items);
         }
         self.main.push(items);
         self.main.trains.push_back((self.main.arrived, train));
@@ -171,7 +177,7 @@ impl<T> Egress<T> {
         paused: Lanes,
         mut port: impl FnMut(&mut VecDeque<T>),
     ) {
-        let is_blocked = (paused != Lanes::NONE || self.siding.lane.is_some())
+        let is_blocked = (paused != Lanes::NONE || self.paused_queue.lane.is_some())
             && self.shunt(now, paused, &mut port);
         self.main.transmit(now, self.stall_timeout, |queue| {
             if !is_blocked {
@@ -190,10 +196,12 @@ impl<T> Egress<T> {
         paused: Lanes,
         port: &mut impl FnMut(&mut VecDeque<T>),
     ) -> bool {
-        if self.siding.lane.is_none() && paused != Lanes::ALL {
+        if self.paused_queue.lane.is_none() && paused != Lanes::ALL {
             self.park(if paused.contains(Lane::High) { Lane::High } else { Lane::Low });
         }
-        let Siding { track, lane: Some(lane), .. } = &mut self.siding else { return true };
+        let PausedQueue { track, lane: Some(lane), .. } = &mut self.paused_queue else {
+            return true;
+        };
         let (lane, was_stalled) = (*lane, track.reader == Reader::Stalled);
         track.transmit(now, self.stall_timeout, |queue| {
             if !paused.contains(lane) && !was_stalled {
@@ -201,33 +209,33 @@ impl<T> Egress<T> {
             }
         });
         if track.queue.is_empty() && !paused.contains(lane) {
-            (track.reader, self.siding.lane) = (Reader::Moving, None);
+            (track.reader, self.paused_queue.lane) = (Reader::Moving, None);
         }
         Lane::ALL.into_iter().any(|other| other != lane && paused.contains(other))
     }
 
     fn park(&mut self, lane: Lane) {
-        let (main, siding) = (&mut self.main, &mut self.siding);
+        let (main, paused_queue) = (&mut self.main, &mut self.paused_queue);
         let mut start = main.departed();
         for _ in 0..main.trains.len() {
             let (end, train) = main.trains.pop_front().expect("they were counted");
             let items = end.saturating_sub(start) as usize;
             start = start.max(end);
             if train.lane == lane {
-                siding.accept(train, main.queue.drain(..items));
+                paused_queue.accept(train, main.queue.drain(..items));
             } else {
                 main.queue.rotate_left(items);
                 main.arrived += items as u64;
                 main.trains.push_back((main.arrived, train));
             }
         }
-        siding.lane = Some(lane);
+        paused_queue.lane = Some(lane);
     }
 
     /// Hands over the items that are dropped because their reader has stalled.
     #[inline]
     pub fn take_stalled(&mut self, mut discard: impl FnMut(T)) {
-        for track in [&mut self.main, &mut self.siding.track] {
+        for track in [&mut self.main, &mut self.paused_queue.track] {
             if track.reader == Reader::Stalled {
                 track.queue.drain(..).for_each(&mut discard);
             }
@@ -238,7 +246,7 @@ impl<T> Egress<T> {
     /// to the arbiter for the rest together.
     #[inline]
     pub fn poll_room(&mut self, mut lend: impl FnMut(Credit), mut tell: impl FnMut(Notice)) {
-        let Siding { track, lane, freed, told } = &mut self.siding;
+        let PausedQueue { track, lane, freed, told } = &mut self.paused_queue;
         // A stalled lane stays on, so that its frames come and are dropped.
         let is_due = track.reader != Reader::Stalled && (*freed > Cells::ZERO || told == lane);
         let lane = lane.filter(|_| is_due);

@@ -3,7 +3,7 @@
 
 use control::Cells;
 
-use super::config::MOST_FRAMES_PER_CELL;
+use super::config::MAX_FRAMES_PER_CELL;
 
 /// Items for one output, with their bytes. It is closed again by each announcement.
 #[derive(Debug)]
@@ -16,11 +16,7 @@ pub(crate) struct Express<T> {
 
 impl<T> Express<T> {
     pub fn new(most: Cells) -> Self {
-        Self {
-            items: Vec::with_capacity(most.0 as usize * MOST_FRAMES_PER_CELL),
-            limit: 0,
-            room: 0,
-        }
+        Self { items: Vec::with_capacity(most.0 as usize * MAX_FRAMES_PER_CELL), limit: 0, room: 0 }
     }
 
     #[inline]

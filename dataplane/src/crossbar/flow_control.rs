@@ -58,7 +58,7 @@ impl Cable {
     }
 
     /// The least `queue_frames` that leaves that much when a lane is paused.
-    pub fn least_queue_frames(&self) -> usize {
+    pub fn min_queue_frames(&self) -> usize {
         (4 * self.headroom()).div_ceil(3)
     }
 

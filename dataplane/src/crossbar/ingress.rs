@@ -2,7 +2,7 @@
 
 use control::{Cells, Grant, Instant, Lane, Lanes, PerPort, PortId, PortSet, Request};
 
-use super::config::MOST_FRAMES_PER_CELL;
+use super::config::MAX_FRAMES_PER_CELL;
 use super::express::Express;
 use super::flood::FloodBudget;
 use super::overflow::Overflow;
@@ -43,10 +43,11 @@ impl<T> Ingress<T> {
         Self::towards(PortSet::first(config.outputs).without(port), port, when_full, config)
     }
 
-    /// An adapter for each guest of a crossbar.
-    pub fn guests(config: &AdapterConfig) -> Vec<Self> {
-        let guest = |port| Self::new(PortId::new(port), WhenFull::Pause, &config.for_guests());
-        (config.ports - config.guests..config.ports).map(guest).collect()
+    /// An adapter for each input of a crossbar that stands for a remote port.
+    pub fn remote_inputs(config: &AdapterConfig) -> Vec<Self> {
+        let remote_input =
+            |port| Self::new(PortId::new(port), WhenFull::Pause, &config.for_remote_inputs());
+        (config.ports - config.remote_inputs..config.ports).map(remote_input).collect()
     }
 
     /// One whose items go to `outputs`.
@@ -248,7 +249,7 @@ impl<T> Ingress<T> {
     /// Where items are dropped, it must be too short to break the rule for that.
     #[inline]
     fn may_open_express(&self, output: PortId, charge: Charge) -> bool {
-        let most = self.credit[output].0 as usize * MOST_FRAMES_PER_CELL;
+        let most = self.credit[output].0 as usize * MAX_FRAMES_PER_CELL;
         most > 0
             && self.in_voq(output, Lane::Low) == 0
             && (!self.drops(charge) || self.room(charge) >= 2 * most)

@@ -57,12 +57,12 @@ impl<F> Gateway<F> {
     }
 
     /// The most frames that one receive queue has in its adapter and its dock.
-    pub fn most_outbound(local: &AdapterConfig) -> usize {
+    pub fn max_outbound(local: &AdapterConfig) -> usize {
         dock_config(local).ingress_frames() + dock_config(local).egress_frames()
     }
 
     /// The most permits that can be on their way to one adapter.
-    pub fn most_permits(local: &AdapterConfig) -> usize {
+    pub fn max_permits(local: &AdapterConfig) -> usize {
         dock_config(local).egress_trains()
     }
 
@@ -118,19 +118,19 @@ impl<F> Gateway<F> {
     pub fn unload(
         &mut self,
         now: Instant,
-        guests: &mut [Ingress<F>],
+        remote_inputs: &mut [Ingress<F>],
         stalled: PortSet,
         mut forward: impl FnMut(Delivery<F>, PortId, &mut Ingress<F>),
     ) {
-        for ((port, endpoint), guest) in self.own.clone().enumerate().zip(guests) {
+        for ((port, endpoint), remote_input) in self.own.clone().enumerate().zip(remote_inputs) {
             let mut taken = 0;
-            while (taken % BURST != 0 || guest.is_ready(now, stalled))
+            while (taken % BURST != 0 || remote_input.is_ready(now, stalled))
                 && let Some(delivery) = self.router.take(Endpoint(endpoint))
             {
                 taken += 1;
                 // The bridge has flooded it to this switch's ports already.
                 if !self.own.contains(&delivery.from.0) {
-                    forward(delivery, PortId::new(port), guest);
+                    forward(delivery, PortId::new(port), remote_input);
                 }
             }
         }

@@ -48,7 +48,7 @@ impl Setup {
             adapters: AdapterConfig {
                 ports,
                 outputs: ports,
-                guests: 0,
+                remote_inputs: 0,
                 queue_frames: 256,
                 lossy_frames: 256,
                 slot_cells: Cells(slot_cells),
@@ -182,7 +182,7 @@ impl Model {
         is_ready
     }
 
-    /// Runs a slot, lets each port read up to `appetite(port)` frames, and checks the books.
+    /// Runs a slot, lets each port read up to `appetite(port)` frames, and checks the ledger.
     pub fn step(&mut self, mut appetite: impl FnMut(usize) -> usize) {
         self.now = Instant::from_nanos(self.now.as_nanos() + STEP.as_nanos() as u64);
         let wires = &mut self.wires;

@@ -16,7 +16,7 @@ type Frame = &'static [u8];
 pub struct Host {
     pub node: Node<Frame>,
     adapter: Ingress<Frame>,
-    guests: Vec<Ingress<Frame>>,
+    remote_inputs: Vec<Ingress<Frame>>,
     permits: Vec<Permit>,
     /// Frames from the uplink, each behind its length.
     ring: Vec<u8>,
@@ -61,7 +61,7 @@ fn host(me: usize, dead_after: Duration, seed: u64) -> Host {
     let local = AdapterConfig {
         ports: NODES,
         outputs: 1,
-        guests: NODES - 1,
+        remote_inputs: NODES - 1,
         queue_frames: 256,
         lossy_frames: 0,
         egress_cells: Cells(256),
@@ -73,8 +73,8 @@ fn host(me: usize, dead_after: Duration, seed: u64) -> Host {
     Host {
         node: Node::new(&fabric, me, Instant::default(), seed),
         adapter: fabric.adapter(me, PortId::new(0), WhenFull::Drop, &local),
-        guests: Ingress::guests(&local),
-        permits: Vec::with_capacity(Node::<Frame>::most_permits(NODES, 1)),
+        remote_inputs: Ingress::remote_inputs(&local),
+        permits: Vec::with_capacity(Node::<Frame>::max_permits(NODES, 1)),
         ring: Vec::with_capacity(RING_BYTES),
         is_running: true,
         delivered: [0; NODES],
@@ -97,7 +97,7 @@ impl Host {
             self.node.handle_frame(now, frame);
         }
         self.ring.clear();
-        while self.node.unload(now, &mut self.guests, PortSet::EMPTY, |from, frames, _| {
+        while self.node.unload(now, &mut self.remote_inputs, PortSet::EMPTY, |from, frames, _| {
             self.delivered[from.index()] += frames.count()
         }) {}
         self.node.poll_permits(now, &mut self.permits);

@@ -45,7 +45,7 @@ enum Test {
 }
 
 impl Test {
-    fn least_ports(self) -> usize {
+    fn min_ports(self) -> usize {
         match self {
             Self::Throughput | Self::Latency | Self::BackToBack => 2,
             Self::Mesh | Self::Learning => 3,
@@ -105,11 +105,11 @@ impl Arguments {
         let ports = self.devices.len();
         let all = <Test as clap::ValueEnum>::value_variants().iter();
         let tests = match self.test[..] {
-            [] => all.filter(|test| test.least_ports() <= ports.max(2)).collect_vec(),
+            [] => all.filter(|test| test.min_ports() <= ports.max(2)).collect_vec(),
             _ => self.test.iter().sorted().dedup().collect(),
         };
-        if let Some(&&test) = tests.iter().find(|test| test.least_ports() > ports) {
-            let least = test.least_ports();
+        if let Some(&&test) = tests.iter().find(|test| test.min_ports() > ports) {
+            let least = test.min_ports();
             return Err(usage!(
                 "`{}` needs {least} devices, each on a port of the switch",
                 name(test)

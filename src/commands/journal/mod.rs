@@ -17,7 +17,7 @@ use self::switches::{log_fabric_changes, log_network_changes};
 use crate::runtime::{PortStatus, Status};
 
 /// Past this many different disagreements, new ones are only counted.
-const MOST_DISSENTS: usize = 256;
+const MAX_MISMATCHES: usize = 256;
 const FLAP_LOG_GAP: Duration = Duration::from_secs(10);
 
 pub struct Journal {
@@ -26,7 +26,7 @@ pub struct Journal {
     is_table_full: bool,
     /// The flap that was last logged, and when.
     flap: Option<(Flap, Instant)>,
-    dissents: HashSet<String>,
+    mismatches: HashSet<String>,
 }
 
 fn in_vlan(vlan: Vlan) -> String {
@@ -41,7 +41,7 @@ impl Journal {
             ports: PerPort::default(),
             is_table_full: false,
             flap: None,
-            dissents: HashSet::new(),
+            mismatches: HashSet::new(),
         }
     }
 
@@ -108,9 +108,10 @@ impl Journal {
     }
 
     /// `announcement` came from the network, so none of it is printed raw.
-    pub fn log_dissent(&mut self, announcement: String) {
+    pub fn log_mismatch(&mut self, announcement: String) {
         let Some(member) = &self.before.config.membership else { return };
-        if self.dissents.len() == MOST_DISSENTS || !self.dissents.insert(announcement.clone()) {
+        if self.mismatches.len() == MAX_MISMATCHES || !self.mismatches.insert(announcement.clone())
+        {
             return;
         }
         let mut theirs = announcement.lines();

@@ -143,7 +143,7 @@ fn log_mtu(was: Option<&PortStatus>, port: &PortStatus) {
 fn log_link_advice(status: &Status, port: &PortStatus) {
     let (name, least) = (
         port.name(),
-        port.settings.cable(port.speed(), status.config.bridge.high()).least_queue_frames(),
+        port.settings.cable(port.speed(), status.config.bridge.high()).min_queue_frames(),
     );
     if !port.has_link() && port.settings.device.is_memif_client() {
         info!("port {name}: waiting for its server. To be the server, give it `role=server`");

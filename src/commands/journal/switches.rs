@@ -11,10 +11,11 @@ pub fn log_fabric_changes(before: &Status, now: &Status) {
         let has_ended = peer.sessions_ended > was.sessions_ended;
         if peer.is_refused {
             // That has been logged with the differences, and explains all else.
-        } else if let Some(farewell) =
-            peer.farewell.filter(|_| (has_ended && was.is_up) || peer.farewell != was.farewell)
+        } else if let Some(session_end) = peer
+            .session_end
+            .filter(|_| (has_ended && was.is_up) || peer.session_end != was.session_end)
         {
-            warn!("node {name}: lost, because {}", farewell.explanation());
+            warn!("node {name}: lost, because {}", session_end.explanation());
         } else if peer.is_unreachable && !was.is_unreachable {
             warn!(
                 "node {name}: not met yet. If it is running, check the fabric's `name`, its VLANs and the cabling"

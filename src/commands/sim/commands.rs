@@ -7,7 +7,7 @@ use super::scenarios::Variant;
 use crate::commands::destination::Destination;
 use crate::commands::forms::Outlets;
 use crate::error::{Result, failure, usage};
-use crate::sim::crossbar::{Baseline, Command, MOST_BACKLOG, Optics, RECEIVERS, Scenario};
+use crate::sim::crossbar::{Baseline, Command, MAX_BACKLOG, Optics, RECEIVERS, Scenario};
 
 /// Gives the one scenario its optics, if it can have them.
 pub fn prepare(
@@ -19,7 +19,7 @@ pub fn prepare(
         return Err(usage!("--commands is for one run. Give each flag one value"));
     };
     let (file, arbiter) = (Destination::check(path)?, scenario.arbiter);
-    let most_slots = MOST_BACKLOG / (arbiter.ports as u64 * u64::from(arbiter.slot_cells.0));
+    let max_slots = MAX_BACKLOG / (arbiter.ports as u64 * u64::from(arbiter.slot_cells.0));
     scenario.has_optics = true;
     match () {
         () if others.has(&file) => {
@@ -28,8 +28,8 @@ pub fn prepare(
         () if scenario.baseline == Some(Baseline::OutputQueued) => Err(usage!(
             "an output has only {RECEIVERS} modules, so --commands is not for output-queued"
         )),
-        () if scenario.slots.0 > most_slots => {
-            Err(usage!("with --commands, --slots is at most {most_slots}"))
+        () if scenario.slots.0 > max_slots => {
+            Err(usage!("with --commands, --slots is at most {max_slots}"))
         }
         () => Ok(file),
     }

@@ -13,7 +13,7 @@ use crate::commands::forms::{Forms, name, row};
 use crate::error::Result;
 use crate::output::plot::{Plot, Series};
 use crate::output::table::Table;
-use crate::sim::crossbar::{Delays, MOST_BACKLOG, Outcome, Pattern, Scenario};
+use crate::sim::crossbar::{Delays, MAX_BACKLOG, Outcome, Pattern, Scenario};
 
 #[derive(clap::Args)]
 #[command(
@@ -51,7 +51,7 @@ pub fn simulate(arguments: &Arguments) -> Result<()> {
     });
     if runs.iter().any(|run| run.outcome.slots < run.scenario.slots) {
         tracing::warn!(
-            "overloaded runs were shortened, to keep their queues within {MOST_BACKLOG} cells"
+            "overloaded runs were shortened, to keep their queues within {MAX_BACKLOG} cells"
         );
     }
 

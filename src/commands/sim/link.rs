@@ -4,7 +4,7 @@ use dataplane::carrier::routed::{FlowControl, LinkConfig};
 use itertools::{Itertools, iproduct};
 use serde_json::{Map, Value, json};
 
-use super::sweep::{MOST_RUNS, run_all, seed};
+use super::sweep::{MAX_RUNS, run_all, seed};
 use crate::commands::forms::{Forms, name, row};
 use crate::config::Bounded;
 use crate::error::{Result, usage};
@@ -13,7 +13,7 @@ use crate::output::table::Table;
 use crate::sim::Estimate;
 use crate::sim::link::{Code, Outcome, Rate, Scenario};
 
-const MOST_METRES: f64 = 100_000.0;
+const MAX_METRES: f64 = 100_000.0;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, clap::ValueEnum)]
 enum Holding {
@@ -28,7 +28,7 @@ fn metres(text: &str) -> std::result::Result<f64, &'static str> {
         .map_or((text.strip_suffix('m').unwrap_or(text), 1.0), |number| (number, 1e3));
     let metres = number.trim().parse().ok().map(|number: f64| number * scale);
     metres
-        .filter(|metres| (0.1..=MOST_METRES).contains(metres))
+        .filter(|metres| (0.1..=MAX_METRES).contains(metres))
         .ok_or("expected a distance from 0.1m to 100km")
 }
 
@@ -89,11 +89,11 @@ impl Arguments {
             };
             let buffer = self.buffer.map(|buffer| buffer.0 as u16).or(code.buffer(flow_control));
             if flow_control == FlowControl::Credits
-                && self.buffer.is_some_and(|buffer| buffer.0 > LinkConfig::MOST_CREDITS.into())
+                && self.buffer.is_some_and(|buffer| buffer.0 > LinkConfig::MAX_CREDITS.into())
             {
                 return Err(usage!(
                     "a link has at most {} credits. Lower --buffer, or use --flow-control xon-xoff",
-                    LinkConfig::MOST_CREDITS
+                    LinkConfig::MAX_CREDITS
                 ));
             }
             Ok(Scenario {
@@ -112,10 +112,10 @@ impl Arguments {
             sorted(&self.distance),
             sorted(&self.ber)
         );
-        let scenarios: Vec<_> = all.take(MOST_RUNS + 1).map(scenario).try_collect()?;
+        let scenarios: Vec<_> = all.take(MAX_RUNS + 1).map(scenario).try_collect()?;
         match scenarios.len() {
-            ..=MOST_RUNS => Ok(scenarios),
-            _ => Err(usage!("the sweep is over the limit of {MOST_RUNS} runs. Give fewer values")),
+            ..=MAX_RUNS => Ok(scenarios),
+            _ => Err(usage!("the sweep is over the limit of {MAX_RUNS} runs. Give fewer values")),
         }
     }
 }

@@ -12,7 +12,7 @@ use dataplane::carrier::routed::{LinkConfig, NetworkConfig};
 use itertools::{Itertools, iproduct};
 
 use super::scenarios::Toggle;
-use super::sweep::{Loads, MOST_RUNS, fraction, seed};
+use super::sweep::{Loads, MAX_RUNS, fraction, seed};
 use crate::config::jobs::Jobs;
 use crate::config::topology::Design;
 use crate::config::{Arbitration, Bounded, Buffer, Credits, LinkFlowControl, Period};
@@ -23,8 +23,8 @@ use crate::sim::network::{
 };
 
 const DEFAULT_SLOTS: u32 = 4000;
-const MOST_SWITCH_TIME: Duration = Duration::from_secs(10);
-const MOST_SLOTS: usize = 100_000_000;
+const MAX_SWITCH_TIME: Duration = Duration::from_secs(10);
+const MAX_SLOTS: usize = 100_000_000;
 /// In one grant, as in the authors' model of SRP.
 const CHUNK_PACKETS: usize = 16;
 /// Links that take this many round trips to be heard again are down.
@@ -123,7 +123,7 @@ pub struct Flags {
     fanout: Option<Bounded<2, { Topology::MOST as usize }>>,
     /// Slots to run. The second half is measured [default: 4000, and twice --switch-time if there are new circuits]
     #[arg(long, value_name = "N", help_heading = "Traffic")]
-    slots: Option<Bounded<20, MOST_SLOTS>>,
+    slots: Option<Bounded<20, MAX_SLOTS>>,
     /// Go on with no new traffic until all is delivered, and say whether it was
     #[arg(long, help_heading = "Traffic")]
     drain: bool,
@@ -247,8 +247,8 @@ impl Flags {
 
     /// In slots, and zero if no circuit is new.
     fn switch_time(&self, design: &Design) -> Result<u32> {
-        if self.switch_time.0 > MOST_SWITCH_TIME {
-            return Err(usage!("--switch-time is at most {} s", MOST_SWITCH_TIME.as_secs()));
+        if self.switch_time.0 > MAX_SWITCH_TIME {
+            return Err(usage!("--switch-time is at most {} s", MAX_SWITCH_TIME.as_secs()));
         }
         let has_new = design.circuits().iter().any(|circuit| circuit.is_new);
         Ok(if has_new { self.switch_time.0.div_duration_f64(SLOT).round() as u32 } else { 0 })
@@ -289,8 +289,8 @@ impl Flags {
             self.traffic.len(),
             loads.len(),
         ];
-        if lists.into_iter().fold(1, usize::saturating_mul) > MOST_RUNS {
-            return Err(usage!("that is more than the limit of {MOST_RUNS} runs"));
+        if lists.into_iter().fold(1, usize::saturating_mul) > MAX_RUNS {
+            return Err(usage!("that is more than the limit of {MAX_RUNS} runs"));
         }
         let variants = iproduct!(&self.traffic, routings, &self.srp, &self.arbitration).map(
             |(&traffic, routing, &srp, &arbitration)| Variant {

@@ -6,7 +6,7 @@ use clap::ValueEnum;
 use control::{ArbiterConfig, Cells, Slots};
 use itertools::{Itertools, iproduct};
 
-use super::sweep::{Loads, MOST_RUNS, seed};
+use super::sweep::{Loads, MAX_RUNS, seed};
 use crate::config::{
     self, AgeLimit, ArbiterSettings, Bounded, Iterations, StageAlgorithm, StageFilter, Stages,
 };
@@ -59,8 +59,8 @@ pub enum Toggle {
     On,
 }
 
-const MOST_DELAY: usize = 250;
-type DelaySlots = Bounded<0, MOST_DELAY>;
+const MAX_DELAY: usize = 250;
+type DelaySlots = Bounded<0, MAX_DELAY>;
 
 /// `BOTH`, or `UP+DOWN`.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -242,10 +242,10 @@ impl Flags {
     pub fn scenarios(&self) -> Result<Vec<(Variant, Scenario)>> {
         let loads = self.load.iter().flat_map(|loads| loads.0.clone()).sorted_by(f64::total_cmp);
         let loads: Vec<_> = loads.dedup().collect();
-        let runs: Vec<_> = self.variants().cartesian_product(loads).take(MOST_RUNS + 1).collect();
-        if runs.len() > MOST_RUNS {
+        let runs: Vec<_> = self.variants().cartesian_product(loads).take(MAX_RUNS + 1).collect();
+        if runs.len() > MAX_RUNS {
             return Err(usage!(
-                "the sweep is over the limit of {MOST_RUNS} runs. Give fewer values"
+                "the sweep is over the limit of {MAX_RUNS} runs. Give fewer values"
             ));
         }
         runs.into_iter()
@@ -360,9 +360,9 @@ impl Flags {
             };
         }
         let longest = [delays.control_up, delays.data_up, delays.command].into_iter().max();
-        if longest > Some(Slots(MOST_DELAY as u64)) {
+        if longest > Some(Slots(MAX_DELAY as u64)) {
             return Err(usage!(
-                "with so short a slot, the preset's delays pass the limit of {MOST_DELAY} slots. Raise --slot-ns"
+                "with so short a slot, the preset's delays pass the limit of {MAX_DELAY} slots. Raise --slot-ns"
             ));
         }
         if self.slots.0 < 4 * delays.total().0 as usize {

@@ -6,7 +6,7 @@ use rayon::prelude::*;
 
 use crate::commands::progress_bar;
 
-pub const MOST_RUNS: usize = 10_000;
+pub const MAX_RUNS: usize = 10_000;
 
 /// One load, or `FIRST:LAST:STEP`.
 #[derive(Clone, Debug, PartialEq)]
@@ -31,8 +31,8 @@ impl FromStr for Loads {
         // Steps such as 0.1 are not exact in binary.
         let tidy = |number: f64| (number * 1e9).round() / 1e9;
         let steps = tidy((last - first) / step) as usize;
-        if steps >= MOST_RUNS {
-            return Err(format!("that is more than the limit of {MOST_RUNS} loads"));
+        if steps >= MAX_RUNS {
+            return Err(format!("that is more than the limit of {MAX_RUNS} loads"));
         }
         Ok(Self((0..=steps).map(|index| tidy(first + index as f64 * step)).collect()))
     }

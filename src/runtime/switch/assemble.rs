@@ -11,26 +11,26 @@ use crate::config::{ArbiterCore, Config, Idle};
 use crate::host::Placement;
 use crate::runtime::Pools;
 use crate::runtime::arbiter::{ArbiterLink, Hub, SlotCounter};
-use crate::runtime::idle::{Bell, Idler};
+use crate::runtime::idle::{Idler, Wakeup};
 use crate::runtime::layout::Layout;
-use crate::runtime::uplink::fabric::{Dissent, LiveNode};
+use crate::runtime::uplink::fabric::{ConfigMismatch, LiveNode};
 use crate::runtime::uplink::network::LiveRouter;
-use crate::runtime::uplink::{Beyond, FarLink, Outbound};
+use crate::runtime::uplink::{Interconnect, Outbound, UplinkHandle};
 use crate::runtime::wiring::Wiring;
 use crate::runtime::worker::{Worker, WorkerParts};
 
 /// What the threads have in common with each other and with the outside.
-pub struct Commons {
+pub struct Shared {
     pub clock: Clock,
     pub layout: Layout,
-    pub bell: Arc<Bell>,
+    pub wakeup: Arc<Wakeup>,
     pub memory: Arc<Memory>,
     pub slots: SlotCounter,
-    pub dissents: Arc<ArrayQueue<Dissent>>,
+    pub mismatches: Arc<ArrayQueue<ConfigMismatch>>,
 }
 
 pub struct Parts {
-    pub commons: Commons,
+    pub shared: Shared,
     pub workers: Vec<Worker>,
     /// Unless it is inline.
     pub arbiter: Option<(Hub, Idler)>,
@@ -38,21 +38,21 @@ pub struct Parts {
 
 pub fn assemble(config: &Config, placement: &Placement, pools: &Pools) -> io::Result<Parts> {
     let count = placement.workers.len();
-    let commons = Commons {
+    let shared = Shared {
         clock: Clock::start(),
         layout: Layout::new(config, count),
-        bell: Bell::new()?,
+        wakeup: Wakeup::new()?,
         memory: Arc::new(Memory::new(
             config.bridge.addresses.0,
             config.bridge.ageing.0,
             fastrand::u64(..),
         )),
         slots: SlotCounter::default(),
-        dissents: Arc::new(ArrayQueue::new(control::MAX_PORTS)),
+        mismatches: Arc::new(ArrayQueue::new(control::MAX_PORTS)),
     };
-    let Commons { layout, bell, memory, slots, dissents, .. } = &commons;
+    let Shared { layout, wakeup, memory, slots, mismatches, .. } = &shared;
     let idler = |cpu| {
-        Idler::new(placement.is_shared(cpu), Some(bell).filter(|_| config.idle == Idle::Sleep))
+        Idler::new(placement.is_shared(cpu), Some(wakeup).filter(|_| config.idle == Idle::Sleep))
     };
 
     let mut hub =
@@ -69,18 +69,19 @@ pub fn assemble(config: &Config, placement: &Placement, pools: &Pools) -> io::Re
     };
 
     let node = config.membership.as_ref().map(|member| {
-        Beyond::Fabric(Box::new(LiveNode::new(
+        Interconnect::Fabric(Box::new(LiveNode::new(
             member,
             pools.nearest(&member.uplink).1,
-            dissents.clone(),
+            mismatches.clone(),
         )))
     });
-    let router = config.posting.as_ref().map(|posting| {
-        let pools = posting.links.iter().map(|link| pools.nearest(link).1);
-        Beyond::Network(Box::new(LiveRouter::new(posting, layout, pools)))
+    let router = config.network_membership.as_ref().map(|network_membership| {
+        let pools = network_membership.links.iter().map(|link| pools.nearest(link).1);
+        Interconnect::Network(Box::new(LiveRouter::new(network_membership, layout, pools)))
     });
-    let star =
-        |beyond| FarLink::star(beyond, Outbound::of(config, &layout.adapters), layout, count);
+    let star = |interconnect| {
+        UplinkHandle::star(interconnect, Outbound::of(config, &layout.adapters), layout, count)
+    };
     let mut far = node.or(router).map(star).unwrap_or_default().into_iter();
     let policy = Arc::new(config.bridge.policy(layout.uplink()));
     let worker = |(index, wiring): (usize, Wiring)| {
@@ -97,5 +98,5 @@ pub fn assemble(config: &Config, placement: &Placement, pools: &Pools) -> io::Re
         .enumerate()
         .map(worker)
         .collect::<io::Result<_>>()?;
-    Ok(Parts { commons, workers, arbiter })
+    Ok(Parts { shared, workers, arbiter })
 }

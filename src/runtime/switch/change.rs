@@ -8,7 +8,7 @@ use dataplane::bridge::{Location, Station};
 use itertools::Itertools;
 
 use super::Switch;
-use super::port_slot::Seat;
+use super::port_entry::PortEntry;
 use crate::config::{Config, PortSettings};
 use crate::drivers::Port;
 use crate::error::{Result, nearest, usage};
@@ -34,14 +34,14 @@ impl Switch {
     pub fn change(&mut self, mut wanted: Config) -> Result<Vec<String>> {
         // A port that follows its interface's MTU has done so as far as it can.
         for settings in &mut wanted.ports {
-            if let Some((_, seat)) =
-                self.seats().find(|(_, seat)| seat.settings.starts_like(settings))
+            if let Some((_, entry)) =
+                self.entries().find(|(_, entry)| entry.settings.starts_like(settings))
             {
-                *settings = settings.following(seat.settings.mtu());
+                *settings = settings.following(entry.settings.mtu());
             }
         }
         self.config.check_change(&wanted)?;
-        self.pools.size.check_room(&wanted, &self.commons.layout.adapters)?;
+        self.pools.size.check_room(&wanted, &self.shared.layout.adapters)?;
         let moves = self.plan_moves(&wanted)?;
         let those = |device| moves.iter().filter(move |step| step.device == device);
         let new = self.open(those(Device::New).map(|step| step.settings))?;
@@ -50,15 +50,15 @@ impl Switch {
         let staying: PortSet =
             moves.iter().filter(|step| step.device != Device::New).map(|step| step.port).collect();
         let mut news = Vec::new();
-        for port in self.commons.layout.outputs() - staying {
-            if let Some(seat) = &self.seats[port] {
-                news.push(format!("{}: removed", seat.settings));
+        for port in self.shared.layout.outputs() - staying {
+            if let Some(entry) = &self.entries[port] {
+                news.push(format!("{}: removed", entry.settings));
                 self.remove(port)?;
             }
         }
         for &Move { settings, port, device } in &moves {
-            let seat = self.seats[port].get_or_insert_with(|| Seat::new(settings));
-            let before = std::mem::replace(&mut seat.settings, Arc::new(settings.clone()));
+            let entry = self.entries[port].get_or_insert_with(|| PortEntry::new(settings));
+            let before = std::mem::replace(&mut entry.settings, Arc::new(settings.clone()));
             match device {
                 Device::New => news.push(format!("{settings}: added")),
                 Device::Reopened => news.push(format!("{settings}: restarted")),
@@ -76,21 +76,21 @@ impl Switch {
     }
 
     fn plan_moves<'a>(&self, wanted: &'a Config) -> Result<Vec<Move<'a>>> {
-        let layout = &self.commons.layout;
+        let layout = &self.shared.layout;
         let mut free = layout.outputs();
         let mut holder = |settings: &PortSettings| {
-            let holds = |(port, seat): &(PortId, &Seat)| {
-                free.contains(*port) && seat.settings.device.is_same_as(&settings.device)
+            let holds = |(port, entry): &(PortId, &PortEntry)| {
+                free.contains(*port) && entry.settings.device.is_same_as(&settings.device)
             };
-            self.seats().find(holds).inspect(|(port, _)| free.remove(*port))
+            self.entries().find(holds).inspect(|(port, _)| free.remove(*port))
         };
         let held: Vec<_> =
             wanted.ports.iter().map(|settings| (settings, holder(settings))).collect();
-        let place = |(settings, holder): (&'a PortSettings, Option<(PortId, &Seat)>)| {
+        let place = |(settings, holder): (&'a PortSettings, Option<(PortId, &PortEntry)>)| {
             let fits = |port: &PortId| layout.queues[*port].len() == settings.queues();
             let (port, device) = match holder {
-                Some((port, seat))
-                    if seat.link.is_some() && seat.settings.starts_like(settings) =>
+                Some((port, entry))
+                    if entry.link.is_some() && entry.settings.starts_like(settings) =>
                 {
                     (Some(port), Device::Kept)
                 }
@@ -116,7 +116,7 @@ impl Switch {
         for port in moves.iter().map(|step| step.port).filter(|_| opened.is_err()) {
             if let Err(error) = self.open_again(port) {
                 let is_retried =
-                    !matches!(self.seat(port).settings.device, crate::config::Device::Virtual(_));
+                    !matches!(self.entry(port).settings.device, crate::config::Device::Virtual(_));
                 let until = if is_retried { "it can be opened" } else { "the next reload" };
                 tracing::error!("{error}. It stays closed until {until}");
             }
@@ -128,32 +128,34 @@ impl Switch {
     /// another port can have its place.
     fn remove(&mut self, port: PortId) -> Result<()> {
         self.close(port)?;
-        self.seats[port] = None;
+        self.entries[port] = None;
         self.publish()?;
         // The first round shows that no more will be sent, and the second that all have arrived.
         for _ in 0..2 {
             while self
-                .crew
+                .threads
                 .ask(|_| move |worker: &mut Worker| worker.holds_frames_for(port))?
                 .contains(&true)
             {}
         }
-        for account in self.crew.ask(|_| move |worker: &mut Worker| worker.close_account(port))? {
+        for account in
+            self.threads.ask(|_| move |worker: &mut Worker| worker.close_account(port))?
+        {
             self.removed += account;
         }
         self.forget_learnt(port);
-        self.commons.memory.loops.release(port);
+        self.shared.memory.loops.release(port);
         Ok(())
     }
 
     pub(super) fn pin_addresses(&mut self) {
         let local = self
-            .seats()
-            .flat_map(|(port, seat)| seat.settings.static_stations(Location::Port(port)));
+            .entries()
+            .flat_map(|(port, entry)| entry.settings.static_stations(Location::Port(port)));
         let remote =
             self.config.membership.iter().flat_map(|member| member.stations.iter().copied());
         let (pinned, table): (HashSet<Station>, _) =
-            (local.chain(remote).collect(), &self.commons.memory.table);
+            (local.chain(remote).collect(), &self.shared.memory.table);
         pinned.iter().for_each(|&station| table.pin(station));
         if !self.pinned.is_subset(&pinned) {
             table.forget(|station, is_pinned| is_pinned && !pinned.contains(&station));
@@ -163,10 +165,14 @@ impl Switch {
 
     /// The uplink, the network and its links are found too.
     pub fn find_port(&self, name: &str) -> Result<PortId> {
-        let names = || self.seats().map(|(_, seat)| seat.settings.name());
-        let found = self.seats().find(|(_, seat)| seat.settings.name() == name);
-        let network = self.config.posting.as_ref().filter(|posting| posting.gateway.name() == name);
-        found.map(|(port, _)| port).or(network.map(|_| self.commons.layout.uplink())).ok_or_else(
+        let names = || self.entries().map(|(_, entry)| entry.settings.name());
+        let found = self.entries().find(|(_, entry)| entry.settings.name() == name);
+        let network = self
+            .config
+            .network_membership
+            .as_ref()
+            .filter(|network_membership| network_membership.gateway.name() == name);
+        found.map(|(port, _)| port).or(network.map(|_| self.shared.layout.uplink())).ok_or_else(
             || match nearest(name, names()) {
                 Some(other) => usage!("there is no port {name:?}. Did you mean `{other}`?"),
                 None => usage!("there is no port {name:?}. The ports are {}", names().join(", ")),
@@ -177,14 +183,14 @@ impl Switch {
     /// A port that is down keeps its link, and drops all that comes from it or for it.
     pub fn enable(&mut self, name: &str, is_enabled: bool) -> Result<()> {
         let port = self.find_port(name)?;
-        if !self.commons.layout.outputs().contains(port) {
+        if !self.shared.layout.outputs().contains(port) {
             return Err(usage!(
                 "{name} leads to other switches, and is up for as long as this one runs"
             ));
         }
-        self.seat(port).is_enabled = is_enabled;
+        self.entry(port).is_enabled = is_enabled;
         self.publish()?;
-        self.commons.memory.loops.release(port);
+        self.shared.memory.loops.release(port);
         if !is_enabled {
             self.forget_learnt(port);
         }

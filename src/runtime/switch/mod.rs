@@ -2,7 +2,7 @@
 
 mod assemble;
 mod change;
-mod port_slot;
+mod port_entry;
 
 use std::collections::HashSet;
 use std::sync::atomic::Ordering;
@@ -16,10 +16,10 @@ use dataplane::bridge::{Memory, Station};
 use dataplane::carrier::routed::Hop;
 use dataplane::crossbar::Account;
 
-use self::assemble::{Commons, Parts, assemble};
-use self::port_slot::Seat;
-use super::capture::{Filter, Spout, Tap};
-use super::threads::Crew;
+use self::assemble::{Parts, Shared, assemble};
+use self::port_entry::PortEntry;
+use super::capture::{CaptureReader, CaptureWriter, Filter};
+use super::threads::Threads;
 use super::worker::Worker;
 use super::{Pools, PortStatus, Report, Status};
 use crate::config::{ArbiterCore, Config};
@@ -31,17 +31,17 @@ use crate::host::Placement;
 const DRAIN_LIMIT: Duration = Duration::from_secs(5);
 /// Closing a port discards its ring, so what is in it gets this long to be read.
 const LINGER: Duration = Duration::from_millis(100);
-const MOST_CAPTURES: usize = 4;
+const MAX_CAPTURES: usize = 4;
 
 /// Dropping it stops its threads at once, and then closes its ports.
 pub struct Switch {
-    crew: Crew,
-    commons: Commons,
+    threads: Threads,
+    shared: Shared,
     config: Arc<Config>,
     pub placement: Placement,
     pools: Pools,
     /// The uplink's, or the links', follow the spare ones.
-    seats: PerPort<Option<Seat>>,
+    entries: PerPort<Option<PortEntry>>,
     removed: Account,
     pinned: HashSet<Station>,
     blocked: PortSet,
@@ -56,35 +56,35 @@ impl Switch {
         placement: &Placement,
         ports: Vec<Port>,
     ) -> Result<Self> {
-        let Parts { commons, workers, arbiter } = assemble(config, placement, pools)
+        let Parts { shared, workers, arbiter } = assemble(config, placement, pools)
             .map_err(|error| failure!("cannot set up the threads: {error}"))?;
-        let mut crew = Crew::new(commons.clock, commons.bell.clone());
+        let mut threads = Threads::new(shared.clock, shared.wakeup.clone());
         if let (Some((hub, idler)), ArbiterCore::Pinned(cpu)) = (arbiter, placement.arbiter) {
-            crew.start_arbiter(hub, cpu, idler)?;
+            threads.start_arbiter(hub, cpu, idler)?;
         }
         for (worker, &cpu) in workers.into_iter().zip(&placement.workers) {
-            crew.start_worker(worker, cpu, pools.eal)?;
+            threads.start_worker(worker, cpu, pools.eal)?;
         }
-        let (seats, removed, pinned, blocked, captures) = Default::default();
+        let (entries, removed, pinned, blocked, captures) = Default::default();
         let (placement, pools) = (placement.clone(), pools.clone());
         let mut switch = Self {
-            crew,
-            commons,
+            threads,
+            shared,
             config: Arc::new(config.clone()),
             placement,
             pools,
-            seats,
+            entries,
             removed,
             pinned,
             blocked,
             captures,
         };
-        let places = switch.commons.layout.seats(config.ports.len());
-        let seat = |((settings, device), port): (_, PortId)| {
-            switch.seats[port] = Some(Seat::new(settings));
+        let places = switch.shared.layout.entries(config.ports.len());
+        let entry = |((settings, device), port): (_, PortId)| {
+            switch.entries[port] = Some(PortEntry::new(settings));
             (port, switch.install(port, device))
         };
-        let installed = config.devices().zip(ports).zip(places).map(seat).collect();
+        let installed = config.devices().zip(ports).zip(places).map(entry).collect();
         switch.pin_addresses();
         switch.commission(installed)?;
         Ok(switch)
@@ -97,21 +97,25 @@ impl Switch {
 
     /// What the bridge has learnt, which can be read at leisure.
     pub fn memory(&self) -> Arc<Memory> {
-        self.commons.memory.clone()
+        self.shared.memory.clone()
     }
 
     pub fn status(&mut self) -> Result<Status> {
         self.watch_links()?;
-        Ok(self.status_with(self.crew.report()))
+        Ok(self.status_with(self.threads.report()))
     }
 
     fn status_with(&self, report: Report) -> Status {
         let mut ports: Vec<_> =
-            self.seats().map(|(port, seat)| self.port_status(port, seat, &report)).collect();
+            self.entries().map(|(port, entry)| self.port_status(port, entry, &report)).collect();
         let mut links = Vec::new();
-        if let Some(posting) = &self.config.posting {
+        if let Some(network_membership) = &self.config.network_membership {
             links = ports.split_off(self.config.ports.len());
-            ports.push(PortStatus::for_network(self.commons.layout.uplink(), posting, &links));
+            ports.push(PortStatus::for_network(
+                self.shared.layout.uplink(),
+                network_membership,
+                &links,
+            ));
         }
         Status {
             config: self.config.clone(),
@@ -119,16 +123,16 @@ impl Switch {
             links,
             report,
             removed: self.removed,
-            slots: Slots(self.commons.slots.load(Ordering::Relaxed)),
-            addresses: self.commons.memory.table.learnt(),
-            threads: self.crew.pulses(),
+            slots: Slots(self.shared.slots.load(Ordering::Relaxed)),
+            addresses: self.shared.memory.table.learnt(),
+            threads: self.threads.pulses(),
         }
     }
 
     /// Call it a few times a second, from the thread that started DPDK.
     pub fn tend(&mut self) -> Result<Status> {
-        self.crew.check()?;
-        let (now, Memory { table, loops, .. }) = (self.commons.clock.now(), &*self.commons.memory);
+        self.threads.check()?;
+        let (now, Memory { table, loops, .. }) = (self.shared.clock.now(), &*self.shared.memory);
         table.age(now);
         loops.tend(now);
         if !self.config.bridge.loop_detection {
@@ -149,8 +153,8 @@ impl Switch {
     }
 
     /// The next announcement of a node that disagrees: its name and its terms, a line for each.
-    pub fn take_dissent(&self) -> Option<String> {
-        Some(String::from_utf8_lossy(&self.commons.dissents.pop()?).trim_end_matches('\0').into())
+    pub fn take_mismatch(&self) -> Option<String> {
+        Some(String::from_utf8_lossy(&self.shared.mismatches.pop()?).trim_end_matches('\0').into())
     }
 
     /// Says whether the probe has left, in a network.
@@ -163,56 +167,58 @@ impl Switch {
         let send = move |worker: &mut Worker| {
             worker.router().is_some_and(|(router, now)| router.trace(now, from, to, lane, probe))
         };
-        Ok(self.crew.ask(|_| send)?[0])
+        Ok(self.threads.ask(|_| send)?[0])
     }
 
     /// In a network: by switch, the bytes that the ports have sent there.
     pub fn traffic(&mut self) -> Result<Vec<u64>> {
         let copy =
             |worker: &mut Worker| worker.router().map(|(router, _)| router.traffic().to_vec());
-        Ok(self.crew.ask(|_| copy)?.swap_remove(0).unwrap_or_default())
+        Ok(self.threads.ask(|_| copy)?.swap_remove(0).unwrap_or_default())
     }
 
     /// The reports of it that have come back since the last call.
     pub fn take_hops(&mut self, probe: u32) -> Result<Vec<Hop>> {
         let take = move |worker: &mut Worker| worker.router()?.0.take_hop(probe);
-        std::iter::from_fn(|| self.crew.ask(|_| take).map(|hops| hops[0]).transpose()).collect()
+        std::iter::from_fn(|| self.threads.ask(|_| take).map(|hops| hops[0]).transpose()).collect()
     }
 
     /// When the clock that stamps captured frames began.
     pub fn epoch(&self) -> SystemTime {
-        SystemTime::now() - Duration::from_nanos(self.commons.clock.now().as_nanos())
+        SystemTime::now() - Duration::from_nanos(self.shared.clock.now().as_nanos())
     }
 
-    /// Returns the capture's number, and a spout for each worker.
-    pub fn start_capture(&mut self, filter: &Filter) -> Result<(u64, Vec<Spout>)> {
-        if self.captures.len() == MOST_CAPTURES {
+    /// Returns the capture's number, and a reader for each worker.
+    pub fn start_capture(&mut self, filter: &Filter) -> Result<(u64, Vec<CaptureReader>)> {
+        if self.captures.len() == MAX_CAPTURES {
             return Err(failure!(
-                "{MOST_CAPTURES} captures are running, which is the limit. End one first"
+                "{MAX_CAPTURES} captures are running, which is the limit. End one first"
             ));
         }
-        let (id, mut spouts) = (fastrand::u64(..), Vec::new());
-        self.crew.ask(|_| {
-            let (tap, spout) = Tap::new(id, filter.clone());
-            spouts.push(spout);
-            move |worker: &mut Worker| worker.taps().push(tap)
+        let (id, mut readers) = (fastrand::u64(..), Vec::new());
+        self.threads.ask(|_| {
+            let (capture, reader) = CaptureWriter::new(id, filter.clone());
+            readers.push(reader);
+            move |worker: &mut Worker| worker.captures().push(capture)
         })?;
         self.captures.push(id);
-        Ok((id, spouts))
+        Ok((id, readers))
     }
 
     /// Returns the number of frames that it had no room for.
     pub fn end_capture(&mut self, id: u64) -> Result<u64> {
         self.captures.retain(|&other| other != id);
-        let taps = self.crew.ask(|_| {
-            move |worker: &mut Worker| worker.taps().extract_if(.., |tap| tap.id == id).next()
+        let captures = self.threads.ask(|_| {
+            move |worker: &mut Worker| {
+                worker.captures().extract_if(.., |capture| capture.id == id).next()
+            }
         })?;
-        Ok(taps.into_iter().flatten().map(|tap| tap.missed).sum())
+        Ok(captures.into_iter().flatten().map(|capture| capture.missed).sum())
     }
 
     /// Takes no more frames, sends those that it holds, and closes the ports.
     pub fn drain(mut self) -> Result<Status> {
-        self.crew.ask(|_| Worker::close_inputs)?;
+        self.threads.ask(|_| Worker::close_inputs)?;
         let deadline = Instant::now() + DRAIN_LIMIT;
         // Once all inputs are closed, frames only leave, so reports need not be simultaneous.
         let is_empty = |report: Report| {
@@ -220,19 +226,19 @@ impl Switch {
                 && report.total().balance() + self.removed.balance() == 0
                 && report.landed() == 0
         };
-        while !is_empty(self.crew.report()) && Instant::now() < deadline {
+        while !is_empty(self.threads.report()) && Instant::now() < deadline {
             thread::sleep(Duration::from_millis(1));
         }
         thread::sleep(LINGER);
 
         let mut report = Report::default();
-        self.crew.stop().into_iter().for_each(|worker| report.add(&worker.finish()));
+        self.threads.stop().into_iter().for_each(|worker| report.add(&worker.finish()));
         for port in
-            self.commons.layout.outputs().into_iter().filter(|&port| self.seats[port].is_none())
+            self.shared.layout.outputs().into_iter().filter(|&port| self.entries[port].is_none())
         {
             self.removed += std::mem::take(&mut report.ledger[port]);
         }
-        self.seats().filter_map(|(_, seat)| seat.link.as_ref()).for_each(Link::abandon_backlog);
+        self.entries().filter_map(|(_, entry)| entry.link.as_ref()).for_each(Link::abandon_backlog);
         Ok(self.status_with(report))
     }
 }

@@ -41,7 +41,7 @@ fn forwarding_allocates_nothing() {
     let pools = Pools::new(eal, &config, need).unwrap();
     let pool = pools.nearest(&config.ports[0]).1;
 
-    let Parts { commons: Commons { clock, layout, .. }, mut workers, arbiter } =
+    let Parts { shared: Shared { clock, layout, .. }, mut workers, arbiter } =
         assemble(&config, &placement, &pools).unwrap();
     let ports = || layout.outputs().into_iter().zip(&config.ports);
     let plan = Plan::new(
@@ -62,7 +62,7 @@ fn forwarding_allocates_nothing() {
     };
     for worker in &mut workers {
         worker.follow(&plan);
-        worker.taps().push(Tap::new(0, filter.clone()).0);
+        worker.captures().push(CaptureWriter::new(0, filter.clone()).0);
     }
     let mut stations = Vec::new();
     for (port, settings) in ports() {

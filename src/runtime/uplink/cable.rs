@@ -16,13 +16,13 @@ pub struct Cable {
     pub source: Option<[u8; 6]>,
     burst: Vec<Mbuf>,
     queue: VecDeque<Mbuf>,
-    most_queued: usize,
+    max_queued: usize,
 }
 
 impl Cable {
-    pub fn new(pool: Pool, most_queued: usize) -> Self {
-        let (burst, queue) = (Vec::with_capacity(BURST), VecDeque::with_capacity(most_queued));
-        Self { receiver: None, transmitter: None, pool, source: None, burst, queue, most_queued }
+    pub fn new(pool: Pool, max_queued: usize) -> Self {
+        let (burst, queue) = (Vec::with_capacity(BURST), VecDeque::with_capacity(max_queued));
+        Self { receiver: None, transmitter: None, pool, source: None, burst, queue, max_queued }
     }
 
     /// Frames that wait for the device.
@@ -53,7 +53,7 @@ impl Cable {
     /// A frame that there is no room for is lost, as on any wire.
     #[inline]
     pub fn send(&mut self, bytes: &[u8]) {
-        if self.queue.len() < self.most_queued {
+        if self.queue.len() < self.max_queued {
             self.queue.extend(self.pool.alloc(bytes.len(), |frame| {
                 frame.copy_from_slice(bytes);
                 self.source.iter().for_each(|source| frame[6..12].copy_from_slice(source));

@@ -13,61 +13,71 @@ use dpdk::{Mbuf, Poller, Pool};
 use super::cable::Cable;
 use crate::config::Membership;
 use crate::runtime::capture::Event;
-use crate::runtime::recorder::Books;
+use crate::runtime::recorder::Recorder;
 
 /// Frames that wait for the uplink's device. Data stops at half, and leaves the rest to control.
 pub const UPLINK_QUEUE: usize = 512;
 
 /// The name and terms of a node that disagrees, padded with zeroes.
-pub type Dissent = [u8; wire::LEAST_MTU];
+pub type ConfigMismatch = [u8; wire::LEAST_MTU];
 
 pub struct LiveNode {
     pub node: Node<Mbuf>,
     pub cable: Cable,
     burst: Vec<Mbuf>,
-    dissents: Arc<ArrayQueue<Dissent>>,
+    mismatches: Arc<ArrayQueue<ConfigMismatch>>,
 }
 
 impl LiveNode {
-    pub fn new(member: &Membership, pool: Pool, dissents: Arc<ArrayQueue<Dissent>>) -> Self {
+    pub fn new(
+        member: &Membership,
+        pool: Pool,
+        mismatches: Arc<ArrayQueue<ConfigMismatch>>,
+    ) -> Self {
         let node = Node::new(&member.fabric, member.me, Instant::default(), fastrand::u64(..));
         let (cable, burst) = (Cable::new(pool, UPLINK_QUEUE), Vec::with_capacity(BURST));
-        Self { node, cable, burst, dissents }
+        Self { node, cable, burst, mismatches }
     }
 
     #[inline]
     pub fn receive(&mut self, poller: &Poller, now: Instant) {
-        self.cable.receive(poller, Node::<Mbuf>::MOST_ARRIVALS, |frame| {
+        self.cable.receive(poller, Node::<Mbuf>::MAX_ARRIVALS, |frame| {
             if let Some(text) = self.node.handle_frame(now, frame) {
                 _ = self
-                    .dissents
+                    .mismatches
                     .push(std::array::from_fn(|at| text.get(at).copied().unwrap_or(0)));
             }
         });
     }
 
-    /// Puts the frames that have landed into the guests' VOQs. They are counted under `port`.
+    /// Puts the frames that have landed into the remote inputs' VOQs. They are counted under `port`.
     #[inline]
     pub fn unload(
         &mut self,
         (now, port): (Instant, PortId),
-        (guests, stalled): (&mut [Ingress<Mbuf>], PortSet),
+        (remote_inputs, stalled): (&mut [Ingress<Mbuf>], PortSet),
         bridge: &mut Bridge,
-        books: &mut Books,
+        recorder: &mut Recorder,
     ) {
-        self.node.unload(now, guests, stalled, |node, frames, guest| {
+        self.node.unload(now, remote_inputs, stalled, |node, frames, remote_input| {
             for bytes in frames {
-                books.witness(port, Event::Received, bytes);
+                recorder.witness(port, Event::Received, bytes);
                 match self.cable.pool.alloc(bytes.len(), |frame| frame.copy_from_slice(bytes)) {
                     Some(frame) => {
                         frame.set_stamp(now.as_nanos());
                         self.burst.push(frame);
                     }
                     // Buffers are as long as the longest frame of any port here.
-                    None => books.reject(port, DropReason::OutputMtu, bytes.len(), bytes),
+                    None => recorder.reject(port, DropReason::OutputMtu, bytes.len(), bytes),
                 }
             }
-            bridge.forward_burst(now, &mut self.burst, Origin::Node(node), (guest, books), drop);
+            bridge.forward_burst(
+                now,
+                &mut self.burst,
+                Origin::Node(node),
+                (remote_input, recorder),
+                drop,
+            );
         });
     }
 

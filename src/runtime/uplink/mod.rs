@@ -18,13 +18,13 @@ use self::fabric::LiveNode;
 use self::network::LiveRouter;
 use super::Report;
 use super::layout::{Home, Layout};
-use super::recorder::Books;
+use super::recorder::Recorder;
 use super::ring::{Inbox, Outbox, ring};
 use super::wiring::SharedPorts;
 use crate::config::Config;
 
 /// Worker to uplink.
-pub enum Parcel {
+pub enum UplinkMessage {
     Request(Request),
     /// Belongs to the next train.
     Frame(Mbuf),
@@ -36,26 +36,26 @@ pub enum Parcel {
 pub struct Outbound {
     /// From one queue: in its adapter, again on their way from it, and speculated.
     pub frames: usize,
-    pub parcels: usize,
+    pub messages: usize,
     pub permits: usize,
 }
 
 impl Outbound {
     pub fn of(config: &Config, local: &AdapterConfig) -> Self {
-        let (inputs, nodes) = (local.ports - local.guests, config.nodes.len());
+        let (inputs, nodes) = (local.ports - local.remote_inputs, config.nodes.len());
         let (frames, permits) = if config.membership.is_some() {
             let remote = local.for_nodes(nodes);
             (
                 2 * remote.ingress_frames() + remote.egress_frames(),
-                Node::<Mbuf>::most_permits(nodes, inputs),
+                Node::<Mbuf>::max_permits(nodes, inputs),
             )
-        } else if config.posting.is_some() {
-            (Gateway::<Mbuf>::most_outbound(local), inputs * Gateway::<Mbuf>::most_permits(local))
+        } else if config.network_membership.is_some() {
+            (Gateway::<Mbuf>::max_outbound(local), inputs * Gateway::<Mbuf>::max_permits(local))
         } else {
             return Self::default();
         };
         // A frame brings a request and a train at most, and each permit a train.
-        Self { frames, parcels: inputs * 3 * frames + permits + 1, permits: permits + 1 }
+        Self { frames, messages: inputs * 3 * frames + permits + 1, permits: permits + 1 }
     }
 }
 
@@ -63,17 +63,17 @@ impl Outbound {
 pub fn adapter(config: &Config, input: PortId, local: &AdapterConfig) -> Option<Ingress<Mbuf>> {
     match &config.membership {
         Some(member) => Some(member.fabric.adapter(member.me, input, WhenFull::Pause, local)),
-        None => config.posting.as_ref().map(|_| Gateway::adapter(input, local)),
+        None => config.network_membership.as_ref().map(|_| Gateway::adapter(input, local)),
     }
 }
 
 /// What a switch is part of.
-pub enum Beyond {
+pub enum Interconnect {
     Fabric(Box<LiveNode>),
     Network(Box<LiveRouter>),
 }
 
-impl Beyond {
+impl Interconnect {
     #[inline]
     fn cables(&mut self) -> &mut [Cable] {
         match self {
@@ -83,7 +83,7 @@ impl Beyond {
     }
 }
 
-impl Crossbar<Mbuf> for Beyond {
+impl Crossbar<Mbuf> for Interconnect {
     #[inline]
     fn request(&mut self, request: Request) {
         match self {
@@ -103,13 +103,13 @@ impl Crossbar<Mbuf> for Beyond {
 
 /// What the uplink's worker has for each other worker.
 struct Branch {
-    parcels: Inbox<Parcel>,
+    messages: Inbox<UplinkMessage>,
     frames: Vec<Mbuf>,
     permits: Outbox<Permit>,
 }
 
 pub struct Uplink {
-    beyond: Beyond,
+    interconnect: Interconnect,
     /// What the other switches' frames are counted under.
     port: PortId,
     homes: PerPort<Home>,
@@ -120,28 +120,33 @@ pub struct Uplink {
 
 enum Way {
     Here(Box<Uplink>),
-    Remote { parcels: Outbox<Parcel>, permits: Inbox<Permit> },
+    Remote { messages: Outbox<UplinkMessage>, permits: Inbox<Permit> },
 }
 
 /// A worker's way to the other switches.
-pub struct FarLink {
+pub struct UplinkHandle {
     way: Way,
     /// The nodes of a fabric that frames are dropped for.
     pub unreachable: SharedPorts,
 }
 
-impl FarLink {
+impl UplinkHandle {
     /// One for each worker.
-    pub fn star(beyond: Beyond, most: Outbound, layout: &Layout, workers: usize) -> Vec<Self> {
+    pub fn star(
+        interconnect: Interconnect,
+        most: Outbound,
+        layout: &Layout,
+        workers: usize,
+    ) -> Vec<Self> {
         let unreachable = SharedPorts::default();
         let join = |_| {
-            let ((parcels, inbox), (outbox, permits)) = (ring(most.parcels), ring(most.permits));
+            let ((messages, inbox), (outbox, permits)) = (ring(most.messages), ring(most.permits));
             let frames = Vec::with_capacity(most.frames);
-            (Way::Remote { parcels, permits }, Branch { parcels: inbox, frames, permits: outbox })
+            (Way::Remote { messages, permits }, Branch { messages: inbox, frames, permits: outbox })
         };
         let (ways, branches): (Vec<_>, _) = (1..workers).map(join).unzip();
         let uplink = Uplink {
-            beyond,
+            interconnect,
             port: layout.uplink(),
             homes: layout.homes.clone(),
             branches,
@@ -163,12 +168,12 @@ impl FarLink {
     /// Adds the uplink's counters, if it is this worker's.
     pub fn report(&self, report: &mut Report) {
         let Way::Here(uplink) = &self.way else { return };
-        let (account, leaving) = match &uplink.beyond {
-            Beyond::Fabric(fabric) => {
+        let (account, leaving) = match &uplink.interconnect {
+            Interconnect::Fabric(fabric) => {
                 let counters = report.fabric.insert(fabric.node.counters());
                 (counters.account, counters.frames_leaving)
             }
-            Beyond::Network(network) => {
+            Interconnect::Network(network) => {
                 let network = report.network.insert(network.report());
                 (network.account(), network.leaving)
             }
@@ -190,28 +195,28 @@ impl FarLink {
 
     #[inline]
     pub fn flush(&mut self) {
-        if let Way::Remote { parcels, .. } = &mut self.way {
-            parcels.flush();
+        if let Way::Remote { messages, .. } = &mut self.way {
+            messages.flush();
         }
     }
 }
 
-impl Crossbar<Mbuf> for FarLink {
+impl Crossbar<Mbuf> for UplinkHandle {
     #[inline]
     fn request(&mut self, request: Request) {
         match &mut self.way {
-            Way::Here(uplink) => uplink.beyond.request(request),
-            Way::Remote { parcels, .. } => parcels.send(Parcel::Request(request)),
+            Way::Here(uplink) => uplink.interconnect.request(request),
+            Way::Remote { messages, .. } => messages.send(UplinkMessage::Request(request)),
         }
     }
 
     #[inline]
     fn cross(&mut self, train: Train, frames: impl Iterator<Item = Mbuf>) {
         match &mut self.way {
-            Way::Here(uplink) => uplink.beyond.cross(train, frames),
-            Way::Remote { parcels, .. } => {
-                frames.for_each(|frame| parcels.send(Parcel::Frame(frame)));
-                parcels.send(Parcel::Train(train));
+            Way::Here(uplink) => uplink.interconnect.cross(train, frames),
+            Way::Remote { messages, .. } => {
+                frames.for_each(|frame| messages.send(UplinkMessage::Frame(frame)));
+                messages.send(UplinkMessage::Train(train));
             }
         }
     }
@@ -219,72 +224,72 @@ impl Crossbar<Mbuf> for FarLink {
 
 impl Uplink {
     pub fn cables(&mut self) -> &mut [Cable] {
-        self.beyond.cables()
+        self.interconnect.cables()
     }
 
     /// Has a cable send from its device's own address, or with `None` from the usual one.
     pub fn set_address(&mut self, cable: usize, address: Option<[u8; 6]>) {
-        match &mut self.beyond {
-            Beyond::Fabric(fabric) => fabric.node.set_address(address),
-            Beyond::Network(network) => network.cables[cable].source = address,
+        match &mut self.interconnect {
+            Interconnect::Fabric(fabric) => fabric.node.set_address(address),
+            Interconnect::Network(network) => network.cables[cable].source = address,
         }
     }
 
     /// If the switch is in a network.
     pub fn router(&mut self) -> Option<&mut Router<Mbuf>> {
-        match &mut self.beyond {
-            Beyond::Fabric(_) => None,
-            Beyond::Network(network) => Some(&mut network.gateway.router),
+        match &mut self.interconnect {
+            Interconnect::Fabric(_) => None,
+            Interconnect::Network(network) => Some(&mut network.gateway.router),
         }
     }
 
     pub fn close(&mut self) {
-        match &mut self.beyond {
-            Beyond::Fabric(fabric) => fabric.node.close(),
-            Beyond::Network(network) => network.gateway.router.close(),
+        match &mut self.interconnect {
+            Interconnect::Fabric(fabric) => fabric.node.close(),
+            Interconnect::Network(network) => network.gateway.router.close(),
         }
     }
 
     /// Whether it holds no customer's frame.
     pub fn is_empty(&self) -> bool {
-        match &self.beyond {
-            Beyond::Fabric(fabric) => fabric.node.is_empty(),
-            Beyond::Network(network) => network.is_empty(),
+        match &self.interconnect {
+            Interconnect::Fabric(fabric) => fabric.node.is_empty(),
+            Interconnect::Network(network) => network.is_empty(),
         }
     }
 
     /// Reads the cables and the other workers' rings, and puts the frames that have landed into the
-    /// guests' VOQs. Says whether the rings had anything.
+    /// remote inputs' VOQs. Says whether the rings had anything.
     #[inline]
     pub fn receive(
         &mut self,
         (poller, now): (&Poller, Instant),
-        guests: (&mut [Ingress<Mbuf>], PortSet),
+        remote_inputs: (&mut [Ingress<Mbuf>], PortSet),
         bridge: &mut Bridge,
-        books: &mut Books,
+        recorder: &mut Recorder,
     ) -> bool {
-        let was_busy = self.collect_parcels();
-        match &mut self.beyond {
-            Beyond::Fabric(fabric) => {
+        let was_busy = self.collect_messages();
+        match &mut self.interconnect {
+            Interconnect::Fabric(fabric) => {
                 fabric.receive(poller, now);
-                fabric.unload((now, self.port), guests, bridge, books);
+                fabric.unload((now, self.port), remote_inputs, bridge, recorder);
             }
-            Beyond::Network(network) => {
+            Interconnect::Network(network) => {
                 network.receive(poller, now);
-                network.unload((now, self.port), guests, bridge, books);
+                network.unload((now, self.port), remote_inputs, bridge, recorder);
             }
         }
         was_busy
     }
 
     #[inline]
-    pub fn collect_parcels(&mut self) -> bool {
+    pub fn collect_messages(&mut self) -> bool {
         let mut was_busy = false;
-        for Branch { parcels, frames, .. } in &mut self.branches {
-            was_busy |= parcels.receive(|parcel| match parcel {
-                Parcel::Request(request) => self.beyond.request(request),
-                Parcel::Frame(frame) => frames.push(frame),
-                Parcel::Train(train) => self.beyond.cross(train, frames.drain(..)),
+        for Branch { messages, frames, .. } in &mut self.branches {
+            was_busy |= messages.receive(|message| match message {
+                UplinkMessage::Request(request) => self.interconnect.request(request),
+                UplinkMessage::Frame(frame) => frames.push(frame),
+                UplinkMessage::Train(train) => self.interconnect.cross(train, frames.drain(..)),
             });
         }
         was_busy
@@ -292,12 +297,12 @@ impl Uplink {
 
     #[inline]
     fn poll_permits(&mut self, now: Instant, permits: &mut Vec<Permit>) {
-        match &mut self.beyond {
-            Beyond::Fabric(fabric) => {
+        match &mut self.interconnect {
+            Interconnect::Fabric(fabric) => {
                 fabric.node.poll_permits(now, permits);
                 self.unreachable.replace(fabric.node.unreachable());
             }
-            Beyond::Network(network) => network.gateway.poll_permits(permits),
+            Interconnect::Network(network) => network.gateway.poll_permits(permits),
         }
         permits.retain(|&permit| match self.homes[permit.input()].worker() {
             0 => true,
@@ -312,11 +317,11 @@ impl Uplink {
     /// Says whether more than hellos have come or gone in this pass.
     #[inline]
     pub fn transmit(&mut self, poller: &Poller, now: Instant) -> bool {
-        let has_worked = match &mut self.beyond {
-            Beyond::Fabric(fabric) => fabric.transmit(now),
-            Beyond::Network(network) => network.transmit(now),
+        let has_worked = match &mut self.interconnect {
+            Interconnect::Fabric(fabric) => fabric.transmit(now),
+            Interconnect::Network(network) => network.transmit(now),
         };
-        self.beyond.cables().iter_mut().for_each(|cable| cable.flush(poller));
+        self.interconnect.cables().iter_mut().for_each(|cable| cable.flush(poller));
         has_worked
     }
 }

@@ -13,15 +13,15 @@ use dataplane::frame::DropReason;
 use dpdk::{Mbuf, Poller, Pool};
 
 use super::cable::Cable;
-use crate::config::Posting;
+use crate::config::NetworkMembership;
 use crate::runtime::capture::Event;
 use crate::runtime::layout::Layout;
-use crate::runtime::recorder::Books;
+use crate::runtime::recorder::Recorder;
 
 /// Frames that wait for a link's device. With more, packets would wait where they have no priority.
 pub const LINK_QUEUE: usize = BURST;
 /// Frames that are read from one link in a pass.
-const MOST_ARRIVALS: usize = 4 * BURST;
+const MAX_ARRIVALS: usize = 4 * BURST;
 
 /// Why frames that come by a link are not believed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,8 +78,12 @@ pub struct LiveRouter {
 
 impl LiveRouter {
     /// `pools` has each link's.
-    pub fn new(posting: &Posting, layout: &Layout, pools: impl Iterator<Item = Pool>) -> Self {
-        let &Posting { ref topology, me, config, terms, mtu, .. } = posting;
+    pub fn new(
+        network_membership: &NetworkMembership,
+        layout: &Layout,
+        pools: impl Iterator<Item = Pool>,
+    ) -> Self {
+        let &NetworkMembership { ref topology, me, config, terms, mtu, .. } = network_membership;
         let mut router = Router::new(
             (topology.clone(), me),
             config,
@@ -110,7 +114,7 @@ impl LiveRouter {
             let report = &mut self.reports[port];
             let copy =
                 |bytes: &&[u8]| pool.alloc(bytes.len(), |frame| frame.copy_from_slice(bytes));
-            cable.receive(poller, MOST_ARRIVALS, |frame| match wire::parse(frame) {
+            cable.receive(poller, MAX_ARRIVALS, |frame| match wire::parse(frame) {
                 Ok((origin, ..)) if origin.terms != self.terms => {
                     report.trouble = Some(Trouble::OtherTerms)
                 }
@@ -132,29 +136,29 @@ impl LiveRouter {
         }
     }
 
-    /// Puts the frames that have landed into the guests' VOQs. They are counted under `port`.
+    /// Puts the frames that have landed into the remote inputs' VOQs. They are counted under `port`.
     #[inline]
     pub fn unload(
         &mut self,
         (now, port): (Instant, PortId),
-        (guests, stalled): (&mut [Ingress<Mbuf>], PortSet),
+        (remote_inputs, stalled): (&mut [Ingress<Mbuf>], PortSet),
         bridge: &mut Bridge,
-        books: &mut Books,
+        recorder: &mut Recorder,
     ) {
         self.has_worked |= self.gateway.exchange(now, bridge);
         self.gateway.unload(
             now,
-            guests,
+            remote_inputs,
             stalled,
-            |Delivery { from, cargo, is_broadcast }, own, guest| {
-                books.witness(port, Event::Received, cargo.as_ref());
+            |Delivery { from, cargo, is_broadcast }, own, remote_input| {
+                recorder.witness(port, Event::Received, cargo.as_ref());
                 cargo.set_stamp(now.as_nanos());
                 bridge.forward(
                     now,
                     cargo,
                     Origin::Endpoint(from, is_broadcast.then_some(own)),
-                    guest,
-                    books,
+                    remote_input,
+                    recorder,
                 );
             },
         );

@@ -11,7 +11,7 @@ use dpdk::Mbuf;
 
 use super::Worker;
 use crate::drivers::port::{Receiver, Transmitter};
-use crate::runtime::capture::Tap;
+use crate::runtime::capture::CaptureWriter;
 use crate::runtime::plan::Plan;
 use crate::runtime::uplink::Uplink;
 
@@ -33,9 +33,11 @@ impl Worker {
             }
             inlet.headroom = port.sends_pauses.then(|| port.cable.headroom());
         }
-        self.guests.iter_mut().for_each(|guest| guest.configure(WhenFull::Pause, &plan.adapters));
+        self.remote_inputs
+            .iter_mut()
+            .for_each(|remote_input| remote_input.configure(WhenFull::Pause, &plan.adapters));
         for ingress in
-            self.inlets.iter_mut().map(|inlet| &mut inlet.ingress).chain(&mut self.guests)
+            self.inlets.iter_mut().map(|inlet| &mut inlet.ingress).chain(&mut self.remote_inputs)
         {
             ingress.set_lossy_outputs(plan.lossy);
         }
@@ -64,8 +66,8 @@ impl Worker {
         share
             .receivers
             .iter()
-            .filter_map(Receiver::alarm)
-            .for_each(|alarm| self.idler.wake_on(alarm));
+            .filter_map(Receiver::interrupt)
+            .for_each(|interrupt| self.idler.wake_on(interrupt));
         let (mut receivers, mut old) = (share.receivers.into_iter(), Share::default());
         let mut exchange = |receiver: &mut Option<Receiver>| {
             old.receivers.extend(std::mem::replace(receiver, receivers.next()))
@@ -90,14 +92,17 @@ impl Worker {
                 old.transmitter = std::mem::replace(&mut outlet.transmitter, share.transmitter);
             }
         }
-        old.receivers.iter().filter_map(Receiver::alarm).for_each(|alarm| self.idler.forget(alarm));
+        old.receivers
+            .iter()
+            .filter_map(Receiver::interrupt)
+            .for_each(|interrupt| self.idler.forget(interrupt));
         old
     }
 
     /// Whether it has a frame for `port`, in a VOQ, in its mail or at the port itself.
     pub fn holds_frames_for(&mut self, port: PortId) -> bool {
         self.collect_mail();
-        let mut inputs = self.inlets.iter().map(|inlet| &inlet.ingress).chain(&self.guests);
+        let mut inputs = self.inlets.iter().map(|inlet| &inlet.ingress).chain(&self.remote_inputs);
         let mut outputs = self.outlets.iter().zip(&self.wiring.outputs);
         inputs.any(|ingress| Lane::ALL.into_iter().any(|lane| ingress.queued_for(port, lane) > 0))
             || outputs.any(|(outlet, egress)| outlet.port == port && egress.queued() > 0)
@@ -105,22 +110,22 @@ impl Worker {
 
     /// Forgets a port that is gone, so that the next in its place starts afresh.
     pub fn close_account(&mut self, port: PortId) -> Account {
-        self.books.taps.iter_mut().for_each(|tap| tap.filter.ports.remove(port));
+        self.recorder.captures.iter_mut().for_each(|capture| capture.filter.ports.remove(port));
         self.outlets
             .iter_mut()
             .filter(|outlet| outlet.port == port)
             .for_each(|outlet| outlet.pauses = None);
-        std::mem::take(&mut self.books.ledger[port])
+        std::mem::take(&mut self.recorder.ledger[port])
     }
 
     /// If the switch is in a network, and this is the first worker.
     pub fn router(&mut self) -> Option<(&mut Router<Mbuf>, Instant)> {
-        let now = self.books.now;
+        let now = self.recorder.now;
         Some((self.uplink()?.router()?, now))
     }
 
-    pub fn taps(&mut self) -> &mut Vec<Tap> {
-        &mut self.books.taps
+    pub fn captures(&mut self) -> &mut Vec<CaptureWriter> {
+        &mut self.recorder.captures
     }
 
     /// From now on, passes only move what is already in the switch. A NIC is left to hold its

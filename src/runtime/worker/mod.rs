@@ -14,17 +14,17 @@ use dataplane::crossbar::{BURST, Ingress, Permit, WhenFull};
 use dpdk::{Mbuf, Poller, Pool};
 
 pub use self::commands::Share;
-use super::arbiter::most_grants;
+use super::arbiter::max_grants;
 use super::idle::Idler;
 use super::layout::Layout;
 use super::plan::PortPlan;
-use super::recorder::Books;
-use super::uplink::{self, FarLink, Outbound, Uplink};
+use super::recorder::Recorder;
+use super::uplink::{self, Outbound, Uplink, UplinkHandle};
 use super::wiring::Wiring;
 use crate::config::Config;
 use crate::drivers::port::{Receiver, Transmitter};
 
-/// A virtual port without an alarm waits this long at most, and so does a timer. In a virtual machine
+/// A virtual port without an interrupt waits this long at most, and so does a timer. In a virtual machine
 /// each waking can cost 40 us.
 const LONGEST_SLEEP: Duration = Duration::from_millis(2);
 
@@ -60,8 +60,8 @@ pub struct Worker {
     inlets: Vec<Inlet>,
     outlets: Vec<Outlet>,
     /// Their places follow the inlets'.
-    guests: Vec<Ingress<Mbuf>>,
-    far: Option<FarLink>,
+    remote_inputs: Vec<Ingress<Mbuf>>,
+    far: Option<UplinkHandle>,
     uplink: PortId,
     permits: Vec<Permit>,
     /// The place that is polled first.
@@ -74,7 +74,7 @@ pub struct Worker {
     was_busy: bool,
     burst: Vec<Mbuf>,
     grants: Vec<Grant>,
-    books: Books,
+    recorder: Recorder,
     idler: Idler,
     is_armed: bool,
     /// Whether every port can do without it, or wake it, while it is armed.
@@ -88,12 +88,12 @@ pub struct Worker {
 #[inline]
 fn input<'a>(
     inlets: &'a mut [Inlet],
-    guests: &'a mut [Ingress<Mbuf>],
+    remote_inputs: &'a mut [Ingress<Mbuf>],
     place: usize,
 ) -> &'a mut Ingress<Mbuf> {
     match place.checked_sub(inlets.len()) {
         None => &mut inlets[place].ingress,
-        Some(guest) => &mut guests[guest],
+        Some(remote_input) => &mut remote_inputs[remote_input],
     }
 }
 
@@ -107,7 +107,7 @@ pub struct WorkerParts {
     pub index: usize,
     pub bridge: Bridge,
     pub wiring: Wiring,
-    pub far: Option<FarLink>,
+    pub far: Option<UplinkHandle>,
     pub idler: Idler,
     pub pool: Pool,
 }
@@ -141,7 +141,7 @@ impl Worker {
                 .filter(|(input, port)| input == port)
                 .map(outlet)
                 .collect(),
-            guests: if index == 0 { Ingress::guests(adapters) } else { Vec::new() },
+            remote_inputs: if index == 0 { Ingress::remote_inputs(adapters) } else { Vec::new() },
             far,
             uplink: layout.uplink(),
             permits: Vec::with_capacity(Outbound::of(config, adapters).permits),
@@ -151,8 +151,8 @@ impl Worker {
             is_receiving: true,
             was_busy: false,
             burst: Vec::with_capacity(BURST),
-            grants: Vec::with_capacity(most_grants(adapters)),
-            books: Books::new(layout.inputs_of(index).count() * 2 * adapters.egress_frames()),
+            grants: Vec::with_capacity(max_grants(adapters)),
+            recorder: Recorder::new(layout.inputs_of(index).count() * 2 * adapters.egress_frames()),
             idler,
             is_armed: false,
             may_sleep: false,
@@ -165,10 +165,10 @@ impl Worker {
         self.far.as_mut()?.uplink()
     }
 
-    /// Call it before each pass, and before the errands that go with that.
+    /// Call it before each pass, and before the commands that go with that.
     #[inline]
     pub fn set_time(&mut self, now: Instant) {
-        self.books.set_time(now);
+        self.recorder.set_time(now);
     }
 
     #[inline]
@@ -188,7 +188,7 @@ impl Worker {
         self.was_busy = received || exchanged || granted || mailed || transmitted || sent;
     }
 
-    /// Call it after each pass. It sleeps only while it holds nothing, and with its alarms armed
+    /// Call it after each pass. It sleeps only while it holds nothing, and with its interrupts armed
     /// since before that pass, so that no frame slips in unheard.
     #[inline]
     pub fn rest(&mut self, now: Instant) {
@@ -206,7 +206,7 @@ impl Worker {
     fn is_empty(&mut self) -> bool {
         let adapters =
             self.inlets.iter().flat_map(|inlet| inlet.remote.iter().chain([&inlet.ingress]));
-        adapters.chain(&self.guests).all(|ingress| ingress.queued() == 0)
+        adapters.chain(&self.remote_inputs).all(|ingress| ingress.queued() == 0)
             && self.wiring.outputs.iter().all(|egress| egress.queued() == 0)
             && Lane::ALL.into_iter().all(|lane| self.wiring.signals.pressure(lane).is_empty())
             && self.uplink().is_none_or(|uplink| uplink.is_empty())
@@ -216,7 +216,7 @@ impl Worker {
     fn arm(&mut self, is_armed: bool) {
         self.is_armed = is_armed;
         let cables =
-            self.far.as_mut().and_then(FarLink::uplink).into_iter().flat_map(Uplink::cables);
+            self.far.as_mut().and_then(UplinkHandle::uplink).into_iter().flat_map(Uplink::cables);
         let uplink = cables.filter_map(|cable| cable.receiver.as_mut());
         let receivers = self.inlets.iter_mut().filter_map(|inlet| inlet.receiver.as_mut());
         self.may_sleep =
@@ -229,9 +229,12 @@ impl Worker {
         let Some(far) = &mut self.far else { return false };
         let mut was_busy = false;
         if let Some(uplink) = far.uplink() {
-            let guests = (&mut self.guests[..], self.wiring.signals.stalled.get());
-            was_busy = uplink.receive((poller, now), guests, &mut self.bridge, &mut self.books);
-            self.guests.iter_mut().for_each(|guest| guest.announce(&mut self.wiring));
+            let remote_inputs = (&mut self.remote_inputs[..], self.wiring.signals.stalled.get());
+            was_busy =
+                uplink.receive((poller, now), remote_inputs, &mut self.bridge, &mut self.recorder);
+            self.remote_inputs
+                .iter_mut()
+                .for_each(|remote_input| remote_input.announce(&mut self.wiring));
         }
         far.poll_permits(now, &mut self.permits);
         was_busy |= !self.permits.is_empty();
@@ -241,7 +244,7 @@ impl Worker {
             match permit {
                 Permit::Grant(grant) => {
                     let grant = TimedGrant { grant, port: self.uplink, now, arrival };
-                    self.bridge.send_granted(grant, remote, far, &mut self.books);
+                    self.bridge.send_granted(grant, remote, far, &mut self.recorder);
                 }
                 Permit::Credit(credit) => remote.handle_credit(credit),
             }
@@ -254,9 +257,10 @@ impl Worker {
     fn send_granted(&mut self, now: Instant) -> bool {
         let was_busy = self.wiring.arbiter.poll_grants(&mut self.grants);
         for grant in self.grants.drain(..) {
-            let input = input(&mut self.inlets, &mut self.guests, self.wiring.place(grant.input));
+            let input =
+                input(&mut self.inlets, &mut self.remote_inputs, self.wiring.place(grant.input));
             let grant = TimedGrant { grant, port: grant.output, now, arrival };
-            self.bridge.send_granted(grant, input, &mut self.wiring, &mut self.books);
+            self.bridge.send_granted(grant, input, &mut self.wiring, &mut self.recorder);
         }
         was_busy
     }
@@ -264,7 +268,7 @@ impl Worker {
     #[inline]
     fn collect_mail(&mut self) -> bool {
         self.wiring.collect_mail(|place, credit| {
-            input(&mut self.inlets, &mut self.guests, place).handle_credit(credit)
+            input(&mut self.inlets, &mut self.remote_inputs, place).handle_credit(credit)
         })
     }
 }

@@ -9,7 +9,7 @@ use dpdk::{Mbuf, Poller};
 
 use super::{Inlet, Worker};
 use crate::runtime::capture::Event;
-use crate::runtime::recorder::Books;
+use crate::runtime::recorder::Recorder;
 
 /// What a busy port may bring in each pass: several bursts of short frames, so that trains are
 /// long. Counting bytes keeps shares fair when the worker itself is the bottleneck.
@@ -23,8 +23,8 @@ const IDLE_POLLS: usize = 32;
 
 /// Notes when the frames came, rejects any that is not whole, and returns their bytes on a wire.
 #[inline]
-fn stamp(burst: &mut Vec<Mbuf>, port: PortId, books: &mut Books) -> usize {
-    let (now, mut bytes, mut has_chained) = (books.now.as_nanos(), 0, false);
+fn stamp(burst: &mut Vec<Mbuf>, port: PortId, recorder: &mut Recorder) -> usize {
+    let (now, mut bytes, mut has_chained) = (recorder.now.as_nanos(), 0, false);
     let Some(field) = burst.first().map(Mbuf::stamp_field) else { return 0 };
     for frame in &*burst {
         bytes += frame.frame_len().max(MIN_FRAME);
@@ -34,7 +34,7 @@ fn stamp(burst: &mut Vec<Mbuf>, port: PortId, books: &mut Books) -> usize {
     if has_chained {
         // Some drivers use less of a buffer than it has. One that fits no buffer is over every MTU.
         for frame in burst.extract_if(.., |frame| !frame.is_whole() && !frame.linearize()) {
-            books.reject(port, DropReason::Oversized, frame.frame_len(), frame.as_ref());
+            recorder.reject(port, DropReason::Oversized, frame.frame_len(), frame.as_ref());
         }
     }
     bytes
@@ -51,7 +51,7 @@ impl Worker {
             let place = self.next_inlet;
             self.next_inlet = if place + 1 < places { place + 1 } else { 0 };
             let Some(inlet) = self.inlets.get_mut(place) else { break };
-            if !inlet.is_silent(poller, &mut self.burst, &mut self.books) {
+            if !inlet.is_silent(poller, &mut self.burst, &mut self.recorder) {
                 frames += self.receive_at(place, poller, now);
             }
             if frames >= enough {
@@ -72,7 +72,8 @@ impl Worker {
         let Inlet { port, receiver: Some(receiver), ingress, remote, allowance, .. } = inlet else {
             return 0;
         };
-        let (port, books, stalled) = (*port, &mut self.books, self.wiring.signals.stalled.get());
+        let (port, recorder, stalled) =
+            (*port, &mut self.recorder, self.wiring.signals.stalled.get());
         let unreachable = self.far.as_ref().map_or(PortSet::EMPTY, |far| far.unreachable.get());
         let (mut frames, mut is_held) =
             (0, inlet.pressure == Lanes::ALL && inlet.headroom.is_none());
@@ -85,20 +86,20 @@ impl Worker {
             }
             if self.burst.is_empty() {
                 receiver.receive(poller, &mut self.burst, |reason, len, start| {
-                    books.reject(port, reason, len, start)
+                    recorder.reject(port, reason, len, start)
                 });
             }
-            if !books.taps.is_empty() {
+            if !recorder.captures.is_empty() {
                 self.burst
                     .iter()
-                    .for_each(|frame| books.witness(port, Event::Received, frame.as_ref()));
+                    .for_each(|frame| recorder.witness(port, Event::Received, frame.as_ref()));
             }
             let received = self.burst.len();
             frames += received;
             if received == 0 {
                 break;
             }
-            *allowance -= stamp(&mut self.burst, port, books) as isize;
+            *allowance -= stamp(&mut self.burst, port, recorder) as isize;
             // What is not IP has no hash, so pauses come by the first queue, whose place is the outlet's.
             let obey = |pause| {
                 let outlet = self.outlets.get_mut(place);
@@ -108,7 +109,7 @@ impl Worker {
                 }
             };
             let origin = Origin::Port(port, remote.as_mut());
-            self.bridge.forward_burst(now, &mut self.burst, origin, (ingress, books), obey);
+            self.bridge.forward_burst(now, &mut self.burst, origin, (ingress, recorder), obey);
             if received < BURST {
                 break;
             }
@@ -151,14 +152,19 @@ impl Worker {
 impl Inlet {
     /// Whether there is nothing to do. One that is empty and in credit is polled to find out.
     #[inline(always)]
-    fn is_silent(&mut self, poller: &Poller, burst: &mut Vec<Mbuf>, books: &mut Books) -> bool {
+    fn is_silent(
+        &mut self,
+        poller: &Poller,
+        burst: &mut Vec<Mbuf>,
+        recorder: &mut Recorder,
+    ) -> bool {
         let Some(receiver) = &mut self.receiver else { return true };
         let queued = self.ingress.queued() + self.remote.as_ref().map_or(0, Ingress::queued);
         if queued > 0 || self.pressure != Lanes::NONE || self.allowance < 0 {
             return false;
         }
         receiver.receive(poller, burst, |reason, len, start| {
-            books.reject(self.port, reason, len, start)
+            recorder.reject(self.port, reason, len, start)
         });
         burst.is_empty()
     }

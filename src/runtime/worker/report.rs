@@ -12,8 +12,8 @@ impl Worker {
     #[cold]
     pub fn report(&self) -> Report {
         let mut report = Report {
-            ledger: self.books.ledger.clone(),
-            latency: self.books.latency,
+            ledger: self.recorder.ledger.clone(),
+            latency: self.recorder.latency,
             ..Report::default()
         };
         (report.is_receiving, report.flap) = (self.is_receiving, self.bridge.latest_flap());
@@ -26,7 +26,9 @@ impl Worker {
                 report.paused.insert(inlet.port);
             }
         }
-        self.guests.iter().for_each(|guest| self.report_voqs(&mut report, self.uplink, guest));
+        self.remote_inputs
+            .iter()
+            .for_each(|remote_input| self.report_voqs(&mut report, self.uplink, remote_input));
         for (outlet, egress) in self.outlets.iter().zip(&self.wiring.outputs) {
             report.queued[outlet.port] += egress.queued();
             report.stalled.set(outlet.port, egress.is_stalled());
@@ -35,7 +37,7 @@ impl Worker {
             (output.frames, output.window) = (egress.queued(), egress.window());
             if let Some(pauses) = &outlet.pauses {
                 (output.paused, output.pauses) =
-                    (pauses.paused(self.books.now), [pauses.received, pauses.sent]);
+                    (pauses.paused(self.recorder.now), [pauses.received, pauses.sent]);
             }
         }
         self.far.iter().for_each(|far| far.report(&mut report));
@@ -55,7 +57,7 @@ impl Worker {
     /// The last report, in which what is still queued is dropped. Every worker has stopped.
     pub fn finish(mut self) -> Report {
         self.collect_mail();
-        _ = self.uplink().map(|uplink| uplink.collect_parcels());
+        _ = self.uplink().map(|uplink| uplink.collect_messages());
         let mut report = self.report();
         let landed = report.landed();
         report.ledger[self.uplink].rx_frames += landed as u64;

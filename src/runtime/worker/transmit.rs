@@ -1,7 +1,7 @@
 //! From the egress queues to the ports.
 
 use control::{Instant, Lane, Lanes, PortSet};
-use dataplane::bridge::Depot;
+use dataplane::bridge::FrameStore;
 use dataplane::frame::DropReason;
 use dpdk::Poller;
 
@@ -26,7 +26,7 @@ impl Worker {
                     matches!(transmitter.send(poller, frame), Sent::Yes)
                 });
                 if is_sent {
-                    self.books.witness(*port, Event::Sent, frame);
+                    self.recorder.witness(*port, Event::Sent, frame);
                 }
                 is_sent
             };
@@ -49,7 +49,8 @@ impl Worker {
         for (place, Outlet { port, transmitter, plan, pauses, .. }) in
             self.outlets.iter_mut().enumerate()
         {
-            let (port, egress, books) = (*port, &mut self.wiring.outputs[place], &mut self.books);
+            let (port, egress, recorder) =
+                (*port, &mut self.wiring.outputs[place], &mut self.recorder);
             if egress.is_idle() {
                 continue;
             }
@@ -60,11 +61,11 @@ impl Worker {
                 pauses.map_or(Lanes::NONE, |pauses| pauses.paused(now)),
                 |queue| match (&plan, &mut *transmitter) {
                     (None, _) => queue.drain(..).for_each(|frame| {
-                        books.discard(port, DropReason::PortDown, frame.as_ref())
+                        recorder.discard(port, DropReason::PortDown, frame.as_ref())
                     }),
                     (Some(_), Some(transmitter)) => {
                         transmitter.follow(window);
-                        transmitter.transmit(poller, port, queue, books)
+                        transmitter.transmit(poller, port, queue, recorder)
                     }
                     (Some(_), None) => {}
                 },
@@ -74,11 +75,11 @@ impl Worker {
             } else {
                 DropReason::PortDown
             };
-            egress.take_stalled(|frame| books.discard(port, reason, frame.as_ref()));
+            egress.take_stalled(|frame| recorder.discard(port, reason, frame.as_ref()));
             self.wiring.signals.stalled.set(port, egress.is_stalled());
             was_busy |= egress.queued() < queued;
             self.wiring.return_room(place, |place, credit| {
-                input(&mut self.inlets, &mut self.guests, place).handle_credit(credit)
+                input(&mut self.inlets, &mut self.remote_inputs, place).handle_credit(credit)
             });
         }
         was_busy

@@ -22,7 +22,7 @@ use super::Measurement;
 use super::measure::Meter;
 
 /// A run is shortened so that the switch holds no more cells than this, which take about 500 MB.
-pub const MOST_BACKLOG: u64 = 16_000_000;
+pub const MAX_BACKLOG: u64 = 16_000_000;
 const SLOTS_PER_PROGRESS: u64 = 1024;
 
 /// The latencies of the paper's figure 2.
@@ -95,7 +95,7 @@ pub struct Outcome {
     /// Cells that left in the whole run, and those of them that crossed without a grant.
     pub cells: u64,
     pub speculative_cells: u64,
-    /// Fewer than were asked for if the backlog would have passed [`MOST_BACKLOG`].
+    /// Fewer than were asked for if the backlog would have passed [`MAX_BACKLOG`].
     pub slots: Slots,
     pub optics: Option<Optics>,
 }
@@ -143,7 +143,7 @@ impl Scenario {
                 });
             }
             backlog += arrived;
-            if backlog > MOST_BACKLOG {
+            if backlog > MAX_BACKLOG {
                 progress(self.slots.0 - now.0 / SLOTS_PER_PROGRESS * SLOTS_PER_PROGRESS);
                 return Err(now);
             }

@@ -74,7 +74,7 @@ impl<S: Scheduler> Switch<S> {
         let config = AdapterConfig {
             ports: arbiter.ports,
             outputs: arbiter.ports,
-            guests: 0,
+            remote_inputs: 0,
             queue_frames: BURST,
             lossy_frames: 0,
             egress_cells: arbiter.egress_cells,

@@ -12,7 +12,7 @@ use crate::traffic::{Destination, Probe, fairness};
 
 /// What a node's ledger says at the end of its life.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Books {
+pub(super) struct Accounts {
     /// Frames that it cannot account for.
     pub imbalance: i64,
     /// Dropped because the file says so: at a full queue or a slow or stalled port, and of a lagging flood.
@@ -50,7 +50,7 @@ pub(super) struct Checker<'a> {
     out_of_order: u64,
     lost_unicast: u64,
     lost_without_excuse: u64,
-    books: Books,
+    accounts: Accounts,
     measured: std::ops::Range<Instant>,
     shares: Vec<u64>,
     remote_bytes: u64,
@@ -69,7 +69,7 @@ impl<'a> Checker<'a> {
             out_of_order: 0,
             lost_unicast: 0,
             lost_without_excuse: 0,
-            books: Books::default(),
+            accounts: Accounts::default(),
             measured: start..Instant::default() + scenario.duration,
             shares: vec![0; homes.len()],
             remote_bytes: 0,
@@ -135,19 +135,19 @@ impl<'a> Checker<'a> {
         self.lost_unicast += u64::from(probe.destination != Destination::Broadcast);
     }
 
-    pub fn note_books(&mut self, books: Books) {
-        self.books.imbalance += books.imbalance.abs();
-        self.books.shed += books.shed;
-        self.books.shed_copies += books.shed_copies;
-        self.books.sessions_ended += books.sessions_ended;
-        self.books.cut_off += books.cut_off;
+    pub fn note_accounts(&mut self, accounts: Accounts) {
+        self.accounts.imbalance += accounts.imbalance.abs();
+        self.accounts.shed += accounts.shed;
+        self.accounts.shed_copies += accounts.shed_copies;
+        self.accounts.sessions_ended += accounts.sessions_ended;
+        self.accounts.cut_off += accounts.cut_off;
     }
 
     pub fn finish(mut self, is_drained: bool) -> Verdict {
         for (pair, left) in std::mem::take(&mut self.expected).into_iter().enumerate() {
             left.iter().for_each(|probe| self.note_lost(probe, pair % self.homes.len()));
         }
-        let Books { imbalance, shed, shed_copies, sessions_ended, cut_off } = self.books;
+        let Accounts { imbalance, shed, shed_copies, sessions_ended, cut_off } = self.accounts;
         // A broadcast that is shed on its way to a node is lost to each port there.
         let widest =
             self.scenario.nodes.iter().map(|node| node.ports.len() as u64).max().unwrap_or(1);

@@ -36,9 +36,9 @@ impl Crossbar<Frame> for Local {
 
 pub(super) struct Host {
     bridge: Bridge,
-    /// The ports', and then the guests.
+    /// The inputs of local ports, and then those of remote ports.
     inputs: Vec<Ingress<Frame>>,
-    first_guest: usize,
+    first_remote_input: usize,
     /// By port, for other nodes.
     remotes: Vec<Ingress<Frame>>,
     local: Local,
@@ -62,10 +62,10 @@ impl Host {
         };
         let inputs = ports().map(|(port, when_full)| Ingress::new(port, when_full, &adapters));
         // There is one station on each port. It sends no tags, and uses the first queue.
-        let queues = (adapters.outputs..adapters.ports - adapters.guests).map(PortId::new);
+        let queues = (adapters.outputs..adapters.ports - adapters.remote_inputs).map(PortId::new);
         let inputs =
             inputs.chain(queues.map(|queue| Ingress::new(queue, WhenFull::Pause, &adapters)));
-        let mut inputs: Vec<_> = inputs.chain(Ingress::guests(&adapters)).collect();
+        let mut inputs: Vec<_> = inputs.chain(Ingress::remote_inputs(&adapters)).collect();
         let (mut policy, mut lossy) = (Policy::new(PortId::new(adapters.outputs)), PortSet::EMPTY);
         for (index, port) in config.ports.iter().enumerate() {
             let rules = PortRules { max_frame: port.max_frame(), ..PortRules::default() };
@@ -77,7 +77,7 @@ impl Host {
         Self {
             bridge: Bridge::new(Arc::new(memory), Arc::new(policy)),
             inputs,
-            first_guest: adapters.ports - adapters.guests,
+            first_remote_input: adapters.ports - adapters.remote_inputs,
             remotes: ports()
                 .map(|(port, when_full)| {
                     member.fabric.adapter(member.me, port, when_full, &adapters)
@@ -102,7 +102,7 @@ impl Host {
     }
 
     /// Its whole account, the frames that that leaves queued, and the uplink's counters.
-    pub fn books(&self) -> (Account, usize, Counters) {
+    pub fn accounts(&self) -> (Account, usize, Counters) {
         let counters = self.node.counters();
         let mut account = counters.account;
         self.inputs.iter().for_each(|input| account += self.ledger[input.port()]);
@@ -174,15 +174,16 @@ impl Host {
     }
 
     fn exchange(&mut self, now: Instant, stalled: PortSet) -> bool {
-        for frame in self.ring.drain(..self.ring.len().min(Node::<Frame>::MOST_ARRIVALS)) {
+        for frame in self.ring.drain(..self.ring.len().min(Node::<Frame>::MAX_ARRIVALS)) {
             self.node.handle_frame(now, &frame);
         }
-        let guests = &mut self.inputs[self.first_guest..];
-        while self.node.unload(now, guests, stalled, |node, frames, guest| {
-            let (mut burst, into) = (frames.map(Into::into).collect(), (guest, &mut self.ledger));
+        let remote_inputs = &mut self.inputs[self.first_remote_input..];
+        while self.node.unload(now, remote_inputs, stalled, |node, frames, remote_input| {
+            let (mut burst, into) =
+                (frames.map(Into::into).collect(), (remote_input, &mut self.ledger));
             self.bridge.forward_burst(now, &mut burst, Origin::Node(node), into, drop);
         }) {}
-        guests.iter_mut().for_each(|guest| guest.announce(&mut self.local));
+        remote_inputs.iter_mut().for_each(|remote_input| remote_input.announce(&mut self.local));
         self.node.poll_permits(now, &mut self.permits);
         let has_permitted = !self.permits.is_empty();
         for permit in self.permits.drain(..) {

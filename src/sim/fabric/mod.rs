@@ -55,7 +55,7 @@ pub struct Outcome {
 }
 
 /// A node, alive or not.
-struct Seat {
+struct SimulatedNode {
     host: Option<Host>,
     stations: Vec<Station>,
     /// It does nothing before this.
@@ -65,7 +65,7 @@ struct Seat {
 
 struct World<'a> {
     scenario: &'a Scenario<'a>,
-    seats: Vec<Seat>,
+    node_states: Vec<SimulatedNode>,
     network: Network<'a>,
     checker: Checker<'a>,
     outcome: Outcome,
@@ -90,7 +90,10 @@ impl Scenario<'_> {
             } else {
                 world.pass(now, node);
                 if now > end
-                    && world.seats.iter().all(|seat| seat.host.as_ref().is_some_and(Host::is_empty))
+                    && world
+                        .node_states
+                        .iter()
+                        .all(|node_state| node_state.host.as_ref().is_some_and(Host::is_empty))
                 {
                     break true;
                 }
@@ -111,11 +114,11 @@ impl<'a> World<'a> {
                 std::iter::repeat_n(NodeId::new(node), scenario.nodes[node].ports.len())
             })
             .collect();
-        let seat = |node| {
+        let node_state = |node| {
             let numbers = (0..homes.len()).filter(|&station| homes[station].index() == node);
             let stations =
                 numbers.map(|number| Station::new(number, homes.len(), scenario, rng.fork()));
-            Seat {
+            SimulatedNode {
                 host: None,
                 stations: stations.collect(),
                 asleep_until: Instant::default(),
@@ -124,7 +127,7 @@ impl<'a> World<'a> {
         };
         Self {
             scenario,
-            seats: (0..scenario.nodes.len()).map(seat).collect(),
+            node_states: (0..scenario.nodes.len()).map(node_state).collect(),
             network: Network::new(scenario, rng.fork()),
             checker: Checker::new(scenario, homes),
             outcome: Outcome::default(),
@@ -133,7 +136,10 @@ impl<'a> World<'a> {
     }
 
     fn next_to_wake(&self) -> (usize, Instant) {
-        let times = self.seats.iter().map(|seat| seat.wake_at.max(seat.asleep_until));
+        let times = self
+            .node_states
+            .iter()
+            .map(|node_state| node_state.wake_at.max(node_state.asleep_until));
         times.enumerate().min_by_key(|(_, time)| *time).expect("a fabric has nodes")
     }
 
@@ -142,16 +148,16 @@ impl<'a> World<'a> {
         if kind == Kind::Restart(node) {
             self.retire(node.index());
         }
-        let seat = &mut self.seats[node.index()];
-        seat.asleep_until = seat.asleep_until.max(until);
-        seat.wake_at = seat.asleep_until;
+        let node_state = &mut self.node_states[node.index()];
+        node_state.asleep_until = node_state.asleep_until.max(until);
+        node_state.wake_at = node_state.asleep_until;
     }
 
     /// Ends a node's life, and tells the checker what it lost.
     fn retire(&mut self, node: usize) {
-        let Some(host) = self.seats[node].host.take() else { return };
-        let (account, held, counters) = host.books();
-        self.checker.note_books(checker::Books {
+        let Some(host) = self.node_states[node].host.take() else { return };
+        let (account, held, counters) = host.accounts();
+        self.checker.note_accounts(checker::Accounts {
             imbalance: account.balance() - held as i64,
             shed: [DropReason::QueueFull, DropReason::Stalled, DropReason::SlowReader]
                 .map(|why| account.dropped(why))
@@ -167,20 +173,20 @@ impl<'a> World<'a> {
 
     fn deliver(&mut self, now: Instant) {
         let Some((node, frame)) = self.network.step() else { return };
-        let seat = &mut self.seats[node.index()];
-        if let Some(host) = &mut seat.host {
+        let node_state = &mut self.node_states[node.index()];
+        if let Some(host) = &mut node_state.host {
             host.receive(frame);
-            seat.wake_at = seat.wake_at.min(now);
+            node_state.wake_at = node_state.wake_at.min(now);
         }
     }
 
     fn pass(&mut self, now: Instant, node: usize) {
-        let seat = &mut self.seats[node];
-        let host = seat
+        let node_state = &mut self.node_states[node];
+        let host = node_state
             .host
             .get_or_insert_with(|| Host::new(&self.scenario.nodes[node], now, self.rng.u64(..)));
         let send = |frame: &[u8]| self.network.send(now, NodeId::new(node), frame);
-        seat.wake_at = host.pass(now, &mut seat.stations, &mut self.checker, send);
-        seat.asleep_until = now + PASS;
+        node_state.wake_at = host.pass(now, &mut node_state.stations, &mut self.checker, send);
+        node_state.asleep_until = now + PASS;
     }
 }

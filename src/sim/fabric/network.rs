@@ -12,7 +12,7 @@ use fastrand::Rng;
 use super::{Frame, Scenario};
 
 /// A frame that is reordered comes up to this much late.
-const MOST_LATENESS: Duration = Duration::from_micros(200);
+const MAX_LATENESS: Duration = Duration::from_micros(200);
 
 /// A mechanism that the network defeats, to show that the checker notices.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -153,7 +153,7 @@ impl<'a> Network<'a> {
         for _ in 0..=usize::from(self.rng.f64() < noise.duplication) {
             let is_late = self.rng.f64() < noise.reordering;
             let lateness =
-                if is_late { MOST_LATENESS.mul_f64(self.rng.f64()) } else { Duration::ZERO };
+                if is_late { MAX_LATENESS.mul_f64(self.rng.f64()) } else { Duration::ZERO };
             self.schedule(
                 self.downlinks[to.index()] + wiring.delay + lateness,
                 Event::AtNode(to),

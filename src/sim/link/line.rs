@@ -61,7 +61,7 @@ impl Line {
         coder: impl Fn() -> Box<dyn Coder>,
         (error_rate, seed): (f64, u64),
     ) -> Self {
-        let credits = buffer.min(LinkConfig::MOST_CREDITS.into()) as u8;
+        let credits = buffer.min(LinkConfig::MAX_CREDITS.into()) as u8;
         let config = LinkConfig {
             flow_control,
             credits,

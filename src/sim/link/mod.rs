@@ -15,7 +15,7 @@ use self::line::{Counts, Line};
 /// Light in glass, and about that in copper.
 const NANOS_PER_METRE: f64 = 5.0;
 /// A rate that rests on fewer errors than this is not given as sampled.
-const LEAST_SAMPLE: u64 = 20;
+const MIN_SAMPLE: u64 = 20;
 /// The share of the line at which a buffer is large enough.
 const FULL_RATE: f64 = 0.999;
 
@@ -154,7 +154,7 @@ impl Scenario {
         let (delay, tries, buffer_needed) =
             (self.delay(), self.code.format().tries, self.buffer_needed());
         let most = if self.flow_control == FlowControl::Credits {
-            LinkConfig::MOST_CREDITS.into()
+            LinkConfig::MAX_CREDITS.into()
         } else {
             u16::MAX
         };
@@ -183,7 +183,7 @@ impl Scenario {
             1.0
         };
         let sample =
-            |errors: u64, of: u64| (errors >= LEAST_SAMPLE).then(|| errors as f64 / of as f64);
+            |errors: u64, of: u64| (errors >= MIN_SAMPLE).then(|| errors as f64 / of as f64);
         Outcome {
             came_up: sent > 0,
             utilisation: whole as f64 / ticks as f64,

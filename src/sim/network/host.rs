@@ -7,7 +7,7 @@ use dataplane::carrier::routed::{Delivery, Router};
 use super::outcome::Tally;
 use super::traffic::{Arrivals, Target, Workload};
 use super::wire::Allowance;
-use super::{PACKET_BYTES, Parcel};
+use super::{PACKET_BYTES, Payload};
 
 /// Sources whose last packet a reader remembers. Packets that change places are close in time.
 const REMEMBERED: usize = 16;
@@ -48,7 +48,7 @@ impl Host {
     pub fn send(
         &mut self,
         (slot, now): (u32, Instant),
-        router: &mut Router<Parcel>,
+        router: &mut Router<Payload>,
         workload: &Workload,
         tally: &mut Tally,
     ) {
@@ -66,7 +66,7 @@ impl Host {
     fn offer(
         &mut self,
         now: Instant,
-        router: &mut Router<Parcel>,
+        router: &mut Router<Payload>,
         workload: &Workload,
         tally: &mut Tally,
     ) {
@@ -82,10 +82,12 @@ impl Host {
         }
         for nth in 0..packets as u32 {
             let serial = self.messages * packets as u32 + nth;
-            let parcel = Parcel { born: self.waiting.next, serial, is_high: lane == Lane::High };
+            let payload = Payload { born: self.waiting.next, serial, is_high: lane == Lane::High };
             match target {
-                Target::One(to) => router.offer(now, [me, to], lane, parcel, PACKET_BYTES),
-                Target::Many(span) => router.broadcast(now, (me, span), lane, parcel, PACKET_BYTES),
+                Target::One(to) => router.offer(now, [me, to], lane, payload, PACKET_BYTES),
+                Target::Many(span) => {
+                    router.broadcast(now, (me, span), lane, payload, PACKET_BYTES)
+                }
             }
         }
         tally.sent += copies as u64;
@@ -97,7 +99,7 @@ impl Host {
     pub fn receive(
         &mut self,
         (slot, now): (u32, Instant),
-        router: &mut Router<Parcel>,
+        router: &mut Router<Payload>,
         workload: &Workload,
         tally: &mut Tally,
     ) {

@@ -38,7 +38,7 @@ fn start_of(slot: u32) -> Instant {
 
 /// What a packet carries.
 #[derive(Clone, Copy, Debug)]
-struct Parcel {
+struct Payload {
     born: u32,
     /// Counts all that its source has sent.
     serial: u32,
@@ -81,7 +81,7 @@ pub fn memory(
     slots: u32,
     delays: [u32; 2],
 ) -> Megabytes {
-    let ([in_switch, at_source, pair], size) = (Router::<Parcel>::BYTES_PER, shape.size());
+    let ([in_switch, at_source, pair], size) = (Router::<Payload>::BYTES_PER, shape.size());
     let messages = f64::from(slots) * traffic.load / traffic.message as f64;
     let pairs = messages.min(size.endpoints as f64);
     let packets = config.endpoint_packets * (in_switch + at_source / 2);

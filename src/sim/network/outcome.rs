@@ -6,7 +6,7 @@ use control::Slots;
 use dataplane::carrier::routed::{Counters, Router};
 
 use super::traffic::Workload;
-use super::{Parcel, Scenario};
+use super::{Payload, Scenario};
 use crate::sim::Measurement;
 use crate::sim::measure::Meter;
 use crate::traffic::fairness;
@@ -99,15 +99,15 @@ impl Tally {
 
     /// `heat` is its source's place among a hotspot's.
     #[inline]
-    pub fn record_delivery(&mut self, slot: u32, parcel: &Parcel, heat: Option<usize>) {
-        let (wait, counts) = (slot - parcel.born, self.measured.contains(&slot));
+    pub fn record_delivery(&mut self, slot: u32, payload: &Payload, heat: Option<usize>) {
+        let (wait, counts) = (slot - payload.born, self.measured.contains(&slot));
         self.delivered += 1;
         self.switching.1 += u64::from(slot < self.switching.0 && heat.is_none());
         match heat {
             Some(source) => self.hot[source] += u64::from(counts),
             None => self.pending[(slot - self.block.start) as usize].1.push(wait),
         }
-        if parcel.is_high && counts && heat.is_none() {
+        if payload.is_high && counts && heat.is_none() {
             self.high = (self.high.0 + u64::from(wait), self.high.1 + 1);
         }
     }
@@ -128,7 +128,7 @@ impl Tally {
 
     pub fn finish<'a>(
         self,
-        routers: impl Iterator<Item = &'a Router<Parcel>> + Clone,
+        routers: impl Iterator<Item = &'a Router<Payload>> + Clone,
         slots: Slots,
         is_drained: Option<bool>,
     ) -> Outcome {

@@ -9,10 +9,10 @@ use super::host::Host;
 use super::outcome::Tally;
 use super::traffic::Workload;
 use super::wire::{Plug, Wires};
-use super::{Failure, Parcel, Scenario, start_of};
+use super::{Failure, Payload, Scenario, start_of};
 
 pub(super) struct Switch {
-    pub router: Router<Parcel>,
+    pub router: Router<Payload>,
     plugs: Vec<Plug>,
     hosts: Vec<Host>,
     /// The slots in which it is stopped, as if its power were off but its memory kept.
@@ -34,7 +34,7 @@ impl Switch {
                 *config,
                 start_of(0),
                 rng.u64(..),
-                |parcel| *parcel,
+                |payload| *payload,
             ),
             plugs: Plug::all_of(id, scenario),
             hosts: topology

@@ -7,7 +7,7 @@ use control::topology::{Shape, SwitchId};
 use control::{Instant, PortId};
 use dataplane::carrier::routed::{Packet, Router, Status};
 
-use super::{Failure, PACKET_BYTES, Parcel, Scenario};
+use super::{Failure, PACKET_BYTES, Payload, Scenario};
 
 /// What a reservation, a grant or an acknowledgement takes. A link's status takes nothing.
 const CONTROL_BYTES: i32 = PACKET_BYTES as i32 / 16;
@@ -36,7 +36,7 @@ impl Allowance {
 struct Wire {
     /// Each with the slot in which it arrives.
     frames: VecDeque<(u32, Status)>,
-    packets: VecDeque<Packet<Parcel>>,
+    packets: VecDeque<Packet<Payload>>,
 }
 
 /// A switch's end of a cable.
@@ -101,7 +101,7 @@ impl Wires {
         &mut self,
         (slot, now): (u32, Instant),
         plug: &Plug,
-        router: Option<&mut Router<Parcel>>,
+        router: Option<&mut Router<Payload>>,
     ) {
         let Wire { frames, packets } = &mut self.all[plug.places[0]];
         let Some((_, status)) = frames.front().filter(|(arrival, _)| *arrival <= slot) else {
@@ -119,7 +119,7 @@ impl Wires {
         &mut self,
         (slot, now): (u32, Instant),
         plug: &mut Plug,
-        router: &mut Router<Parcel>,
+        router: &mut Router<Payload>,
     ) {
         let Wire { frames, packets } = &mut self.all[plug.places[1]];
         plug.allowance.spend(|| {

@@ -43,7 +43,7 @@ pub struct LinkConfig {
 
 impl LinkConfig {
     /// The next number means XON.
-    pub const MOST_CREDITS: u8 = u8::MAX - 1;
+    pub const MAX_CREDITS: u8 = u8::MAX - 1;
 
     /// At 10% loss, all hellos in one `dead_after` are lost once in 10^16.
     #[inline]
@@ -87,13 +87,13 @@ impl NetworkConfig {
 
     /// The most packets with cargo that one endpoint holds: in each lane those that it has sent,
     /// those that it has promised room and as many that it has not, and broadcasts both ways.
-    pub(super) fn most_at_endpoint(&self) -> usize {
+    pub(super) fn max_at_endpoint(&self) -> usize {
         3 * Lane::COUNT * self.endpoint_packets + 2 * self.broadcasts()
     }
 
     /// The most packets in a switch's queues and unacknowledged on its links. A broadcast is
     /// there once for each port.
-    pub(super) fn most_in_router(&self, links: usize, endpoints: usize, levels: Level) -> usize {
+    pub(super) fn max_in_router(&self, links: usize, endpoints: usize, levels: Level) -> usize {
         let (buffer, ports) = (usize::from(self.link.buffer), links + endpoints);
         let classes = super::Class::COUNT - 1;
         links * buffer * (classes * usize::from(levels.0) + ports + 1)
@@ -101,9 +101,9 @@ impl NetworkConfig {
     }
 
     /// The most different cargoes that a switch holds.
-    pub(super) fn most_cargoes(&self, links: usize, endpoints: usize, levels: Level) -> usize {
+    pub(super) fn max_cargoes(&self, links: usize, endpoints: usize, levels: Level) -> usize {
         let classes = super::Class::COUNT - 2;
         links * usize::from(self.link.buffer) * (classes * usize::from(levels.0) + 2)
-            + endpoints * (self.most_at_endpoint() + usize::from(self.link.credits) * (classes + 1))
+            + endpoints * (self.max_at_endpoint() + usize::from(self.link.credits) * (classes + 1))
     }
 }

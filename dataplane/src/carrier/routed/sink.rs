@@ -18,7 +18,7 @@ use crate::transport::Sequence;
 /// A reservation takes this many hundredths of its packets' time. The rest pays for control.
 const PERCENT_RESERVED: u64 = 105;
 /// Sweeps for which a flow may hold room and not use it. A source that lives starts again sooner.
-const MOST_IDLE_SWEEPS: u8 = 16;
+const MAX_IDLE_SWEEPS: u8 = 16;
 
 /// A packet for the host.
 #[derive(Debug)]
@@ -325,7 +325,7 @@ impl<P> Sink<P> {
         }
         for (party, inbound) in self.flows.iter_mut().filter(|(_, it)| it.wanted + it.reach > 0) {
             inbound.idle_sweeps += 1;
-            if inbound.idle_sweeps >= MOST_IDLE_SWEEPS || is_gone(party.endpoint) {
+            if inbound.idle_sweeps >= MAX_IDLE_SWEEPS || is_gone(party.endpoint) {
                 self.berths[party.lane.index()].revoke(party.endpoint, inbound);
             }
         }

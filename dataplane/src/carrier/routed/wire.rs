@@ -17,12 +17,12 @@ const VERSION: u8 = 1;
 /// A local group address, a local source, and IEEE 802's first local experimental EtherType.
 const LINK_HEADER: [u8; ethernet::HEADER] = *b"\x03osmo\x01\x02osmo\x01\x88\xb5";
 const HEADER: usize = ethernet::HEADER + 12 + 35 + Channel::PLACES;
-const MOST_PACKET_HEADER: usize = 23 + Route::MOST_LINKS + 28;
+const MAX_PACKET_HEADER: usize = 23 + Route::MAX_LINKS + 28;
 const CHECKSUM: usize = 4;
 
 /// The MTU of a link that carries frames of up to `max_frame` bytes.
 pub const fn mtu_for(max_frame: usize) -> usize {
-    HEADER - ethernet::HEADER + MOST_PACKET_HEADER + max_frame + CHECKSUM
+    HEADER - ethernet::HEADER + MAX_PACKET_HEADER + max_frame + CHECKSUM
 }
 
 /// Who sends a frame.
@@ -63,7 +63,7 @@ pub fn poll_frame<F: AsRef<[u8]>>(
     let longest = ethernet::HEADER + mtu;
     frame.clear();
     frame.resize(HEADER, 0);
-    while let Some(room) = longest.checked_sub(frame.len() + MOST_PACKET_HEADER + CHECKSUM)
+    while let Some(room) = longest.checked_sub(frame.len() + MAX_PACKET_HEADER + CHECKSUM)
         && let Some(packet) = router.poll_packet(now, origin.port, room)
     {
         emit_packet(packet, frame);
@@ -282,7 +282,7 @@ fn parse_body(kind: u8, flag: bool, bytes: &mut &[u8]) -> Result<Body, Unread> {
 fn parse_packet<'a>(bytes: &mut &'a [u8]) -> Result<Packet<&'a [u8]>, Unread> {
     let ([kind, flags, level, taken, ahead], len) = (take(bytes)?, bytes.try_get_u16()?);
     let [from, to, age, waited] = words(bytes)?;
-    let mut ports = [PortId::default(); Route::MOST_LINKS];
+    let mut ports = [PortId::default(); Route::MAX_LINKS];
     let ports = ports.get_mut(..ahead.into()).ok_or(Unread::Damaged)?;
     ports.iter_mut().try_for_each(|place| port(bytes).map(|port| *place = port))?;
     let course = *Course::ALL.get(usize::from(flags >> 2)).ok_or(Unread::Damaged)?;
@@ -319,7 +319,7 @@ mod tests {
             let mut again = Vec::new();
             emit_packet(&packet, &mut again);
             assert_eq!(parse_packet(&mut &again[..]), Ok(packet));
-            assert!(again.len() <= MOST_PACKET_HEADER + packet.cargo_len());
+            assert!(again.len() <= MAX_PACKET_HEADER + packet.cargo_len());
             kinds.insert(again[0]);
         }
         assert_eq!(kinds.len(), usize::from(REPORT) + 1);

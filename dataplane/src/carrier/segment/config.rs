@@ -15,7 +15,7 @@ pub type NodeId = PortId;
 const HELLOS: u32 = 16;
 /// How late a driver may poll without wasting any of the link. After a lull, this much of the
 /// link's time may queue in the network.
-const LEAST_SLACK: Duration = Duration::from_micros(50);
+const MIN_SLACK: Duration = Duration::from_micros(50);
 /// A report from every node takes a tenth of the arbiter's link at most.
 const LINK_BYTES_PER_REPORT: usize = 1300;
 /// How much of a link's time may wait in one stream. Reservations going the other way wait
@@ -36,7 +36,7 @@ pub enum Retransmission {
 pub struct FabricConfig {
     /// Tells this fabric from others on the same network.
     pub name: String,
-    /// The settings that must be the same everywhere, as text of at most [`wire::MOST_TERMS`].
+    /// The settings that must be the same everywhere, as text of at most [`wire::MAX_TERMS`].
     pub terms: String,
     /// Each node's name and its number of ports.
     pub nodes: Vec<(String, usize)>,
@@ -84,7 +84,7 @@ impl FabricConfig {
     }
 
     /// The least `dead_after` that leaves time for hellos, which wait behind trains and batches.
-    pub fn least_dead_after(&self) -> Duration {
+    pub fn min_dead_after(&self) -> Duration {
         let unhurried = Self { dead_after: Duration::MAX, ..self.clone() };
         2 * HELLOS * unhurried.tuning(self.first_arbiter).batching
     }
@@ -92,7 +92,7 @@ impl FabricConfig {
     /// The most memory that a node's streams take, when all are busy.
     pub fn bytes_for(&self, node: NodeId) -> usize {
         let tuning = self.tuning(node);
-        let cells = 2 * self.window.0 as usize + tuning.most_unsent;
+        let cells = 2 * self.window.0 as usize + tuning.max_unsent;
         let for_peer = |ports: usize| {
             cells * size_of::<super::sender::Cell>() + ports * tuning.landing_bytes()
         };
@@ -113,7 +113,7 @@ impl FabricConfig {
             frame_overhead: wire::DATA_OVERHEAD,
         };
         let train = line.time_for(self.arbiter.slot_cells);
-        let slack = train.max(LEAST_SLACK);
+        let slack = train.max(MIN_SLACK);
         let batching = train.max(line.time_for_bytes(nodes * LINK_BYTES_PER_REPORT));
         let chunk = Cells(128);
         let backlog = line.cells_in(STREAM_BACKLOG).0.clamp(chunk.0, self.window.0 / 2) as usize;
@@ -129,11 +129,11 @@ impl FabricConfig {
             window: self.window,
             window_time: line.time_for(self.window),
             link_credit: Cells(if self.speculation { 2 * Self::SHORT_MESSAGE.0 } else { 0 }),
-            most_allowance: line.cells_in(slack + batching).min(self.window)
+            max_allowance: line.cells_in(slack + batching).min(self.window)
                 + self.arbiter.slot_cells,
             chunk,
             backlog,
-            most_unsent: backlog + 4 * chunk.0 as usize + ports * per_port,
+            max_unsent: backlog + 4 * chunk.0 as usize + ports * per_port,
         }
     }
 }
@@ -155,13 +155,13 @@ pub(super) struct Tuning {
     /// Cells that a stream may send ahead of their grants.
     pub link_credit: Cells,
     /// Grants past this are forfeit. Spent late and together, they would queue in the network.
-    pub most_allowance: Cells,
+    pub max_allowance: Cells,
     /// The most that one reservation grant covers. Each costs a cell going the other way.
     pub chunk: Cells,
     /// A stream with this many unsent cells takes no more reserved frames.
     pub backlog: usize,
     /// With this many it takes no reservations or grants either.
-    pub most_unsent: usize,
+    pub max_unsent: usize,
 }
 
 impl Tuning {

@@ -58,7 +58,7 @@ impl Rejection {
 
 /// Why a session ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Farewell {
+pub enum SessionEnd {
     /// Nothing came from the peer for `dead_after`.
     Silent,
     /// The peer has started afresh.
@@ -69,7 +69,7 @@ pub enum Farewell {
     Violation,
 }
 
-impl Farewell {
+impl SessionEnd {
     /// What happened, in a clause about the peer.
     pub const fn explanation(self) -> &'static str {
         match self {
@@ -95,7 +95,7 @@ pub struct PeerStatus {
     /// Sessions that have ended.
     pub sessions_ended: u64,
     /// Why the last of them did, or why the present one carries nothing.
-    pub farewell: Option<Farewell>,
+    pub session_end: Option<SessionEnd>,
     /// From sending a cell to its acknowledgement.
     pub round_trip: Option<Duration>,
 }

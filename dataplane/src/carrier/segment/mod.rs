@@ -24,6 +24,6 @@ mod source;
 pub mod wire;
 
 pub use config::{FabricConfig, NodeId, Retransmission};
-pub use counters::{Counters, Farewell, PeerStatus, Rejection};
+pub use counters::{Counters, PeerStatus, Rejection, SessionEnd};
 pub use node::Node;
 pub use sink::Landed;

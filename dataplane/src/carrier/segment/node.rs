@@ -13,7 +13,7 @@ use super::config::Tuning;
 use super::peer::Peer;
 use super::source::Outlets;
 use super::wire::{self, Header};
-use super::{Counters, FabricConfig, Farewell, NodeId};
+use super::{Counters, FabricConfig, NodeId, SessionEnd};
 use crate::crossbar::{Crossbar, Permit, Train};
 use crate::frame::ethernet::MAX_FRAME;
 use crate::transport::session::Session;
@@ -78,14 +78,14 @@ pub struct Node<F> {
 }
 
 /// Time for as many timeouts as a stream is allowed.
-const LEAST_GRACE: Duration = Duration::from_millis(1500);
+const MIN_GRACE: Duration = Duration::from_millis(1500);
 /// How often a node tells all others its terms.
 const ANNOUNCE_PERIOD: Duration = Duration::from_secs(1);
 
 impl<F: AsRef<[u8]>> Node<F> {
     /// The most frames that a driver hands in before it polls. A node that gets so many is
     /// behind its uplink, and switches its egress off until it has caught up.
-    pub const MOST_ARRIVALS: usize = 256;
+    pub const MAX_ARRIVALS: usize = 256;
 
     /// `seed` must differ from one start to the next, since epochs are drawn from it.
     pub fn new(config: &FabricConfig, me: NodeId, now: Instant, seed: u64) -> Self {
@@ -134,7 +134,7 @@ impl<F: AsRef<[u8]>> Node<F> {
             arrivals: 0,
             is_off: false,
             has_worked: false,
-            permits: Vec::with_capacity(Self::most_permits(config.nodes.len(), *ports)),
+            permits: Vec::with_capacity(Self::max_permits(config.nodes.len(), *ports)),
             counters: Counters::default(),
             frame: Vec::with_capacity(MAX_FRAME),
             scratch: Vec::with_capacity(4 * MAX_FRAME),
@@ -142,7 +142,7 @@ impl<F: AsRef<[u8]>> Node<F> {
     }
 
     /// The most permits that can be on their way to the adapters of `ports`.
-    pub fn most_permits(nodes: usize, ports: usize) -> usize {
+    pub fn max_permits(nodes: usize, ports: usize) -> usize {
         nodes * ports * (1 + FabricConfig::SHORT_MESSAGE.0 as usize)
     }
 
@@ -214,13 +214,13 @@ impl<F: AsRef<[u8]>> Node<F> {
 
     /// One that has been heard gets about as long as a stream does before it is given up.
     fn awaited_until(&self, node: NodeId) -> Instant {
-        let grace = (2 * self.tuning.dead_after).max(LEAST_GRACE);
+        let grace = (2 * self.tuning.dead_after).max(MIN_GRACE);
         self.meet_by + if self.reachable.contains(node) { grace } else { Duration::ZERO }
     }
 
-    fn end_session(&mut self, node: NodeId, why: Farewell) {
+    fn end_session(&mut self, node: NodeId, why: SessionEnd) {
         self.counters.peers[node].sessions_ended += 1;
-        self.counters.peers[node].farewell = Some(why);
+        self.counters.peers[node].session_end = Some(why);
         self.start_afresh(node);
     }
 

@@ -36,7 +36,7 @@ impl Access {
     pub fn handle_grant(&mut self, cells: Cells, ready: Cells, tuning: &Tuning) {
         let repaid = cells.min(self.debt);
         self.debt -= repaid;
-        self.allowance = (self.allowance + cells - repaid).min(ready).min(tuning.most_allowance);
+        self.allowance = (self.allowance + cells - repaid).min(ready).min(tuning.max_allowance);
     }
 
     /// How many of `ready` cells may leave, and by what right.
@@ -73,7 +73,7 @@ pub(super) struct Channel {
 impl Channel {
     #[inline]
     pub fn post(&mut self, entry: Entry) {
-        if self.outbox.len() + Entry::MOST_BYTES <= self.outbox.capacity() {
+        if self.outbox.len() + Entry::MAX_BYTES <= self.outbox.capacity() {
             entry.emit(&mut self.outbox);
         }
     }
@@ -122,7 +122,7 @@ impl<F: AsRef<[u8]>> Peer<F> {
         let (tuning, ports) =
             (config.tuning(me), |of: usize| if me == node { 0 } else { config.nodes[of].1 });
         let tuning = if me == node {
-            Tuning { window: Cells::ZERO, most_unsent: 0, ..tuning }
+            Tuning { window: Cells::ZERO, max_unsent: 0, ..tuning }
         } else {
             tuning
         };
@@ -174,7 +174,7 @@ impl<F: AsRef<[u8]>> Peer<F> {
             match record {
                 Record::Frame(mode, frame) => sink?.handle_frame(mode, frame),
                 // The peer is sending without reading the answers.
-                Record::End(..) if out.sender.backlog() >= 2 * tuning.most_unsent - 1 => {
+                Record::End(..) if out.sender.backlog() >= 2 * tuning.max_unsent - 1 => {
                     Err(Violation)
                 }
                 Record::End(mode, cells) => sink?.handle_end(mode, cells, until, out.sender),

@@ -6,7 +6,7 @@ use control::{Instant, PortId};
 use super::byte_queue::ByteQueue;
 use super::config::Tuning;
 use super::record::{self, Record, Violation};
-use super::wire::{Ack, CELL, Epoch, MOST_HOLES};
+use super::wire::{Ack, CELL, Epoch, MAX_HOLES};
 use super::{NodeId, Retransmission};
 use crate::transport::{Resequencer, Sequence};
 
@@ -38,7 +38,7 @@ impl Receiver {
             cells_per_frame: tuning.line.cells_per_frame,
             echo: Instant::default(),
             owes_ack: false,
-            holes: Vec::with_capacity(4 * MOST_HOLES),
+            holes: Vec::with_capacity(4 * MAX_HOLES),
         }
     }
 
@@ -105,7 +105,7 @@ impl Receiver {
     pub fn acknowledge(&mut self, nodes: [NodeId; 2], epochs: [Epoch; 2]) -> Ack<'_> {
         let mut holes = self.resequencer.holes();
         self.holes.clear();
-        for hole in holes.by_ref().take(MOST_HOLES) {
+        for hole in holes.by_ref().take(MAX_HOLES) {
             [hole.start, hole.len()]
                 .into_iter()
                 .for_each(|number| self.holes.put_u16(number as u16));

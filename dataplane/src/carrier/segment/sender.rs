@@ -65,10 +65,10 @@ impl Sender {
         let window = tuning.window.0 as usize;
         let mut sender = Self {
             tuning,
-            unsent: VecDeque::with_capacity(2 * tuning.most_unsent),
+            unsent: VecDeque::with_capacity(2 * tuning.max_unsent),
             room: 0,
             rdq: Rdq::new(window),
-            receipts: VecDeque::with_capacity(window + 2 * tuning.most_unsent),
+            receipts: VecDeque::with_capacity(window + 2 * tuning.max_unsent),
             last_stamp: Instant::default(),
             last_echo: Instant::default(),
             round_trip: RoundTrip::default(),
@@ -111,7 +111,7 @@ impl Sender {
     /// Whether records that can wait should.
     #[inline]
     pub fn is_choked(&self) -> bool {
-        self.backlog() >= self.tuning.most_unsent
+        self.backlog() >= self.tuning.max_unsent
     }
 
     /// Cells that could leave now.

@@ -17,7 +17,7 @@ use super::sender::Sender;
 use crate::crossbar::Mode;
 
 /// More than a port's adapter can hold.
-const MOST_WANTED: Cells = Cells(1 << 24);
+const MAX_WANTED: Cells = Cells(1 << 24);
 
 #[derive(Debug)]
 struct Waiting {
@@ -152,7 +152,7 @@ impl Sink {
     #[inline]
     pub fn handle_reserve(&mut self, cells: Cells) -> Result<(), Violation> {
         self.wanted += cells;
-        if self.wanted < MOST_WANTED { Ok(()) } else { Err(Violation) }
+        if self.wanted < MAX_WANTED { Ok(()) } else { Err(Violation) }
     }
 
     /// Hands over up to `most` frames, and returns how many.

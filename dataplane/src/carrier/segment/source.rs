@@ -17,7 +17,7 @@ use crate::crossbar::{Credit, Mode, Permit, Train};
 use crate::frame::DropReason;
 
 /// Further grants join the last one.
-const MOST_GRANTS: usize = 64;
+const MAX_GRANTS: usize = 64;
 
 /// The grant that an adapter has been given, and has not answered with a train.
 #[derive(Clone, Copy, Debug, Default)]
@@ -72,12 +72,12 @@ impl<F: AsRef<[u8]>> Source<F> {
             requested: Cells::ZERO,
             unreserved: Cells::ZERO,
             expected: Cells::ZERO,
-            grants: VecDeque::with_capacity(MOST_GRANTS),
+            grants: VecDeque::with_capacity(MAX_GRANTS),
             due: Cells::ZERO,
             outstanding: None,
             trains: VecDeque::with_capacity(trains),
             refused: 0,
-            frames: VecDeque::with_capacity(trains * crate::crossbar::config::MOST_FRAMES_PER_CELL),
+            frames: VecDeque::with_capacity(trains * crate::crossbar::config::MAX_FRAMES_PER_CELL),
         };
         let flows = (0..ports).map(flow).collect();
         Self { node, tuning, flows, active: PortSet::EMPTY, turn: PortId::default(), promised: 0 }
@@ -155,7 +155,7 @@ impl<F: AsRef<[u8]>> Source<F> {
             .filter(|flow| cells <= flow.expected)
             .ok_or(Violation)?;
         flow.expected -= cells;
-        let merged = if flow.grants.len() == MOST_GRANTS { flow.grants.pop_back() } else { None };
+        let merged = if flow.grants.len() == MAX_GRANTS { flow.grants.pop_back() } else { None };
         let start = now + Duration::from_nanos(delay.into());
         flow.grants.push_back((start, cells + merged.map_or(Cells::ZERO, |grant| grant.1)));
         self.active.insert(port);

@@ -17,7 +17,7 @@ pub const ETHERTYPE: u16 = 0x88b6;
 /// The least that holds an announcement.
 pub const LEAST_MTU: usize = 1280;
 /// The most bytes of an announcement's terms.
-pub const MOST_TERMS: usize = 960;
+pub const MAX_TERMS: usize = 960;
 
 const CONTROL_PRIORITY: u16 = 7 << 13;
 const LINK_HEADER: usize = ethernet::HEADER + TAG;
@@ -30,7 +30,7 @@ pub(super) const DATA_OVERHEAD: u32 =
     (LINK_HEADER + HEADER + DATA_HEADER + CHECKSUM + FRAMING) as u32;
 pub(super) const CELL: usize = Cells::BYTES as usize;
 /// In one acknowledgement.
-pub(super) const MOST_HOLES: usize = 48;
+pub(super) const MAX_HOLES: usize = 48;
 
 const ANNOUNCEMENT: u8 = 0;
 const CONTROL: u8 = 1;
@@ -247,7 +247,7 @@ const ADJUST: u8 = 5;
 const ACK: u8 = 6;
 
 impl<'a> Entry<'a> {
-    pub(super) const MOST_BYTES: usize = 27 + 4 * MOST_HOLES;
+    pub(super) const MAX_BYTES: usize = 27 + 4 * MAX_HOLES;
 
     /// Takes one off the front of `bytes`.
     #[inline]
@@ -271,7 +271,7 @@ impl<'a> Entry<'a> {
                 echo: Instant::from_nanos(bytes.try_get_u64()?),
                 holes: {
                     let count =
-                        Some(usize::from(bytes.try_get_u8()?)).filter(|&count| count <= MOST_HOLES);
+                        Some(usize::from(bytes.try_get_u8()?)).filter(|&count| count <= MAX_HOLES);
                     count
                         .and_then(|count| bytes.split_off(..4 * count))
                         .ok_or(Rejection::Malformed)?

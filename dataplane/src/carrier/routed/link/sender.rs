@@ -50,7 +50,7 @@ impl<T> Sender<T> {
     }
 
     #[inline]
-    pub fn handle_receipt(&mut self, receipt: &Receipt, most_window: u16, done: impl FnMut(T)) {
+    pub fn handle_receipt(&mut self, receipt: &Receipt, max_window: u16, done: impl FnMut(T)) {
         let arrived = receipt.expected.since(self.rdq.first());
         if arrived > self.rdq.span() {
             return;
@@ -58,7 +58,7 @@ impl<T> Sender<T> {
         if arrived > 0 {
             self.acknowledge(arrived, done);
         }
-        (self.window, self.room) = (receipt.window.min(most_window), receipt.room);
+        (self.window, self.room) = (receipt.window.min(max_window), receipt.room);
         let is_missed = receipt.missed_in == Some(self.progress.round);
         if is_missed || self.progress.end.is_before(receipt.expected) {
             self.progress.end = receipt.expected;

@@ -3,7 +3,7 @@
 use control::topology::{Endpoint, Level, Span};
 use control::{Instant, Lane, PortId};
 
-use super::{MOST_HOPS, Router};
+use super::{MAX_HOPS, Router};
 use crate::carrier::routed::broadcaster::Broadcaster;
 use crate::carrier::routed::packet::{Body, FlowId, Party};
 use crate::carrier::routed::sink::Sink;
@@ -224,7 +224,7 @@ impl<P> Router<P> {
                 sink.handle_reservation(packet.sender(), place, len, is_repeat)
             }
             Body::Report(hop) => {
-                self.hops.drain(..self.hops.len() / MOST_HOPS);
+                self.hops.drain(..self.hops.len() / MAX_HOPS);
                 self.hops.push_back(hop);
             }
             _ => source.handle_answer(now, packet, config, counters),

@@ -27,7 +27,7 @@ use super::{
 };
 
 /// Reports of probes that wait for the driver. Past this, the oldest is dropped.
-const MOST_HOPS: usize = 256;
+const MAX_HOPS: usize = 256;
 /// Sweeps in one `resend_after`.
 const SWEEPS: u32 = 4;
 
@@ -124,10 +124,10 @@ impl<P> Router<P> {
         let (levels, [in_switch, at_endpoint, pair]) =
             (config.routing.levels(topology.shape()), Self::BYTES_PER);
         let each_endpoint =
-            config.most_at_endpoint() * at_endpoint + 3 * topology.endpoints() * pair;
+            config.max_at_endpoint() * at_endpoint + 3 * topology.endpoints() * pair;
         let bytes =
-            config.most_in_router(links, endpoints, levels) * in_switch + endpoints * each_endpoint;
-        (config.most_cargoes(links, endpoints, levels), bytes)
+            config.max_in_router(links, endpoints, levels) * in_switch + endpoints * each_endpoint;
+        (config.max_cargoes(links, endpoints, levels), bytes)
     }
 
     /// `seed` must differ from one start to the next. `share` gives another reference to a cargo.
@@ -175,10 +175,10 @@ impl<P> Router<P> {
     /// Takes now all the memory that packets could need. Otherwise it is taken as they come.
     pub fn reserve(&mut self) {
         let packets =
-            self.config.most_in_router(self.trunks.len(), self.terminals.len(), self.levels);
+            self.config.max_in_router(self.trunks.len(), self.terminals.len(), self.levels);
         self.store.reserve_exact(packets);
         self.queues.reserve(packets);
-        self.hops.reserve_exact(MOST_HOPS);
+        self.hops.reserve_exact(MAX_HOPS);
         self.traffic.resize(self.topology.switches().len(), 0);
         self.trunks.iter_mut().for_each(|trunk| trunk.link.reserve());
         let endpoints = self.topology.endpoints();

@@ -4,7 +4,7 @@ use control::{Answer, Instant};
 
 use super::Node;
 use crate::carrier::segment::wire::{self, Ack, Body, Entry, Header};
-use crate::carrier::segment::{Farewell, NodeId, Rejection};
+use crate::carrier::segment::{NodeId, Rejection, SessionEnd};
 use crate::frame::ethernet::FRAMING;
 use crate::transport::session::Verdict;
 
@@ -13,11 +13,11 @@ impl<F: AsRef<[u8]>> Node<F> {
     /// that node's name and terms, a line for each.
     #[inline]
     pub fn handle_frame<'a>(&mut self, now: Instant, frame: &'a [u8]) -> Option<&'a [u8]> {
-        let mut dissent = None;
+        let mut mismatch = None;
         let outcome = wire::parse(frame).and_then(|(header, body)| {
             let checked = self.check(&header, body);
             if let (Err(Rejection::Disagrees), Body::Announcement(text)) = (checked, body) {
-                dissent = Some(text);
+                mismatch = Some(text);
                 self.note_refusal(now, text);
             }
             checked.and_then(|()| self.accept(now, &header, body, frame.len()))?;
@@ -27,7 +27,7 @@ impl<F: AsRef<[u8]>> Node<F> {
         if let Err(why) = outcome {
             self.counters.rejected[why as usize] += 1;
         }
-        dissent
+        mismatch
     }
 
     /// The node goes by the name in its `announcement`, since its number may be one of the differences.
@@ -93,7 +93,7 @@ impl<F: AsRef<[u8]>> Node<F> {
                     .handle_cells(now, cells, &self.tuning, &mut self.permits, &mut self.counters)
                     .is_err()
                 {
-                    self.end_session(from, Farewell::Violation);
+                    self.end_session(from, SessionEnd::Violation);
                     return Err(Rejection::Malformed);
                 }
             }
@@ -112,7 +112,7 @@ impl<F: AsRef<[u8]>> Node<F> {
             Verdict::Stale => Err(Rejection::Stale),
             Verdict::Greeting => Ok(false),
             Verdict::Restarted => {
-                self.end_session(from, Farewell::Restarted);
+                self.end_session(from, SessionEnd::Restarted);
                 self.peers[from.index()].session.judge(now, epochs);
                 Ok(false)
             }

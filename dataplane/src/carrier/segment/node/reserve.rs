@@ -5,7 +5,7 @@ use control::{Cells, Instant, PortId, PortSet};
 use super::Node;
 use crate::carrier::segment::peer::Peer;
 use crate::carrier::segment::source::Outlets;
-use crate::carrier::segment::{Farewell, Landed, NodeId};
+use crate::carrier::segment::{Landed, NodeId, SessionEnd};
 use crate::crossbar::{BURST, Ingress, Permit};
 
 /// From one remote port. So many can speculate, and their buffers stay in the CPU's cache.
@@ -13,14 +13,14 @@ const BURSTS_PER_UNLOAD: usize = 4;
 
 impl<F: AsRef<[u8]>> Node<F> {
     /// Hands the frames that have landed to `forward` in bursts, with their node and the input of the local
-    /// crossbar that stands for their port. If `guests` are fewer than the remote ports, some of
+    /// crossbar that stands for their port. If `remote_inputs` are fewer than the remote ports, some of
     /// those share one. `stalled` is as for [`Ingress::is_ready`]. Says whether it has left
     /// frames for the next call that there may be room for.
     #[inline]
     pub fn unload(
         &mut self,
         now: Instant,
-        guests: &mut [Ingress<F>],
+        remote_inputs: &mut [Ingress<F>],
         stalled: PortSet,
         mut forward: impl FnMut(NodeId, &mut Landed, &mut Ingress<F>),
     ) -> bool {
@@ -29,11 +29,12 @@ impl<F: AsRef<[u8]>> Node<F> {
             for node in self.others.starting_at(self.unload_turn) {
                 let Peer { sinks, busy, sender, rank, .. } = &mut self.peers[node.index()];
                 for port in *busy {
-                    let (sink, guest) =
-                        (&mut sinks[port.index()], (*rank + port.index()) % guests.len());
-                    let guest = &mut guests[guest];
-                    if guest.is_ready(now, stalled)
-                        && sink.unload(BURST, sender, |frames| forward(node, frames, guest)) > 0
+                    let (sink, remote_input) =
+                        (&mut sinks[port.index()], (*rank + port.index()) % remote_inputs.len());
+                    let remote_input = &mut remote_inputs[remote_input];
+                    if remote_input.is_ready(now, stalled)
+                        && sink.unload(BURST, sender, |frames| forward(node, frames, remote_input))
+                            > 0
                     {
                         (self.unload_turn, was_busy) = (node.successor(), true);
                     }
@@ -54,13 +55,13 @@ impl<F: AsRef<[u8]>> Node<F> {
         for node in self.reachable {
             let peer = &mut self.peers[node.index()];
             if peer.session.heard_at().is_some_and(|heard| heard + self.tuning.dead_after <= now) {
-                self.end_session(node, Farewell::Silent);
+                self.end_session(node, SessionEnd::Silent);
             } else if !peer.sender.poll_timer(now, &mut self.counters) {
                 // A session that has carried nothing holds nobody, and may go on trying.
                 if self.proven.contains(node) {
-                    self.end_session(node, Farewell::RetryLimit);
+                    self.end_session(node, SessionEnd::RetryLimit);
                 } else {
-                    self.counters.peers[node].farewell = Some(Farewell::RetryLimit);
+                    self.counters.peers[node].session_end = Some(SessionEnd::RetryLimit);
                 }
             } else if peer.sender.is_proven() && peer.receiver.is_proven() {
                 self.proven.insert(node);

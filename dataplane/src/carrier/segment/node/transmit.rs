@@ -13,7 +13,7 @@ impl<F: AsRef<[u8]>> Node<F> {
     /// reached, and beyond that may drop what it cannot take.
     #[inline]
     pub fn poll_transmit(&mut self, now: Instant, room: usize, mut send: impl FnMut(&[u8])) {
-        let is_off = std::mem::take(&mut self.arrivals) >= Self::MOST_ARRIVALS;
+        let is_off = std::mem::take(&mut self.arrivals) >= Self::MAX_ARRIVALS;
         if std::mem::replace(&mut self.is_off, is_off) != is_off {
             self.counters.egress_offs += u64::from(is_off);
             self.peers[self.leader.index()].session.has_news = true;

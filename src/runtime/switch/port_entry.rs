@@ -24,7 +24,7 @@ const RECONNECT_PERIOD: Duration = Duration::from_millis(250);
 /// [`Switch::tend`]'s periods running. Fewer may only mean that the worker was late.
 const OVERRUNS_OF_A_DEAF_SENDER: u32 = 5;
 
-pub struct Seat {
+pub struct PortEntry {
     pub settings: Arc<PortSettings>,
     /// Unless its device was closed, and could not be opened again.
     pub link: Option<Link>,
@@ -45,7 +45,7 @@ struct Overruns {
     held_for: Duration,
 }
 
-impl Seat {
+impl PortEntry {
     pub fn new(settings: &PortSettings) -> Self {
         let (link, link_changes, reconnect_at, past_losses) = Default::default();
         Self {
@@ -95,43 +95,43 @@ impl Seat {
 }
 
 impl Switch {
-    pub(super) fn seats(&self) -> impl Iterator<Item = (PortId, &Seat)> {
-        self.seats
+    pub(super) fn entries(&self) -> impl Iterator<Item = (PortId, &PortEntry)> {
+        self.entries
             .iter()
             .enumerate()
-            .filter_map(|(index, seat)| Some((PortId::new(index), seat.as_ref()?)))
+            .filter_map(|(index, entry)| Some((PortId::new(index), entry.as_ref()?)))
     }
 
-    pub(super) fn seat(&mut self, port: PortId) -> &mut Seat {
-        self.seats[port].as_mut().expect("the port has a seat")
+    pub(super) fn entry(&mut self, port: PortId) -> &mut PortEntry {
+        self.entries[port].as_mut().expect("the port has an entry")
     }
 
-    pub(super) fn port_status(&self, id: PortId, seat: &Seat, report: &Report) -> PortStatus {
+    pub(super) fn port_status(&self, id: PortId, entry: &PortEntry, report: &Report) -> PortStatus {
         PortStatus {
             id,
-            settings: seat.settings.clone(),
-            facts: seat.link.as_ref().map(|link| link.facts.clone()).unwrap_or_default(),
-            carrier: seat.condition.carrier,
-            holds_by: seat.condition.holds_by,
-            ignores_pauses: seat.ignores_pauses(),
-            interface_mtu: seat.condition.interface_mtu,
-            link_changes: seat.link_changes,
-            is_enabled: seat.is_enabled,
+            settings: entry.settings.clone(),
+            facts: entry.link.as_ref().map(|link| link.facts.clone()).unwrap_or_default(),
+            carrier: entry.condition.carrier,
+            holds_by: entry.condition.holds_by,
+            ignores_pauses: entry.ignores_pauses(),
+            interface_mtu: entry.condition.interface_mtu,
+            link_changes: entry.link_changes,
+            is_enabled: entry.is_enabled,
             is_stalled: report.stalled.contains(id),
-            blocked_by: self.commons.memory.loops.through(id),
-            losses: seat.losses(),
+            blocked_by: self.shared.memory.loops.through(id),
+            losses: entry.losses(),
         }
     }
 
     /// Tells the workers how things stand.
     pub(super) fn publish(&mut self) -> Result<()> {
-        let open = self.seats().filter(|(port, seat)| {
-            seat.is_enabled && self.commons.layout.outputs().contains(*port)
+        let open = self.entries().filter(|(port, entry)| {
+            entry.is_enabled && self.shared.layout.outputs().contains(*port)
         });
         let plan = Plan::new(
             &self.config,
-            &self.commons.layout,
-            open.map(|(id, Seat { settings, link, condition, .. })| OpenPort {
+            &self.shared.layout,
+            open.map(|(id, PortEntry { settings, link, condition, .. })| OpenPort {
                 id,
                 settings,
                 carrier: condition.carrier,
@@ -146,13 +146,13 @@ impl Switch {
             let plan = plan.clone();
             move |worker: &mut Worker| worker.follow(&plan)
         };
-        self.crew.ask(follow).map(drop)
+        self.threads.ask(follow).map(drop)
     }
 
     /// Hands a port's ends to their workers, and drops those that they had.
     fn plug(&mut self, port: PortId, ends: Option<Ends>) -> Result<()> {
-        let (layout, mut shares) = (&self.commons.layout, Vec::new());
-        shares.resize_with(self.crew.workers(), Share::default);
+        let (layout, mut shares) = (&self.shared.layout, Vec::new());
+        shares.resize_with(self.threads.workers(), Share::default);
         if let Some(Ends { receivers, transmitter }) = ends {
             // The uplink is no input of the crossbar, and is the first worker's.
             let workers = layout.queues[port].into_iter().map(|input| layout.homes[input].worker());
@@ -168,16 +168,16 @@ impl Switch {
             let share = std::mem::take(&mut shares[index]);
             move |worker: &mut Worker| worker.plug(port, cable, share)
         };
-        self.crew.ask(plug).map(drop)
+        self.threads.ask(plug).map(drop)
     }
 
     /// Its link is looked at, and must be published.
     pub(super) fn install(&mut self, port: PortId, device: Port) -> Option<Ends> {
-        let reconnect_at = self.commons.clock.now() + RECONNECT_PERIOD;
+        let reconnect_at = self.shared.clock.now() + RECONNECT_PERIOD;
         let max_mtu = self.pools.size.max_mtu();
-        let seat = self.seat(port);
-        (seat.link, seat.reconnect_at) = (Some(device.link), reconnect_at);
-        seat.observe(max_mtu);
+        let entry = self.entry(port);
+        (entry.link, entry.reconnect_at) = (Some(device.link), reconnect_at);
+        entry.observe(max_mtu);
         device.ends
     }
 
@@ -190,14 +190,14 @@ impl Switch {
     /// Closes a port's device. Frames for it wait as for any port without a link.
     pub(super) fn close(&mut self, port: PortId) -> Result<()> {
         self.plug(port, None)?;
-        let seat = self.seat(port);
-        seat.link.iter().for_each(Link::abandon_backlog);
-        (seat.past_losses, seat.link) = (seat.losses(), None);
+        let entry = self.entry(port);
+        entry.link.iter().for_each(Link::abandon_backlog);
+        (entry.past_losses, entry.link) = (entry.losses(), None);
         Ok(())
     }
 
     pub(super) fn forget_learnt(&self, port: PortId) {
-        self.commons
+        self.shared
             .memory
             .table
             .forget(|station, is_pinned| !is_pinned && station.location == Location::Port(port));
@@ -205,18 +205,18 @@ impl Switch {
 
     /// Whether [`watch_links`](Self::watch_links) should be called more often than [`tend`](Self::tend).
     pub fn has_silent_links(&self) -> bool {
-        self.seats().any(|(_, seat)| seat.link.as_ref().is_some_and(Link::needs_watching))
+        self.entries().any(|(_, entry)| entry.link.as_ref().is_some_and(Link::needs_watching))
     }
 
     pub fn watch_links(&mut self) -> Result<()> {
         let (max_mtu, mut has_changed) = (self.pools.size.max_mtu(), false);
-        for port in self.seats().map(|(port, _)| port).collect::<Vec<_>>() {
-            let seat = self.seat(port);
-            let before = seat.condition.carrier;
-            has_changed |= seat.observe(max_mtu);
-            if seat.condition.carrier != before {
-                seat.link_changes += 1;
-                if seat.condition.carrier == Carrier::Down {
+        for port in self.entries().map(|(port, _)| port).collect::<Vec<_>>() {
+            let entry = self.entry(port);
+            let before = entry.condition.carrier;
+            has_changed |= entry.observe(max_mtu);
+            if entry.condition.carrier != before {
+                entry.link_changes += 1;
+                if entry.condition.carrier == Carrier::Down {
                     self.forget_learnt(port);
                 }
             }
@@ -231,7 +231,7 @@ impl Switch {
         };
         for port in status.ports.iter().filter(is_paused) {
             let (ring_full, held_for) = (port.losses.ring_full, status.held_for(port.id));
-            let overruns = &mut self.seat(port.id).overruns;
+            let overruns = &mut self.entry(port.id).overruns;
             let has_overrun = ring_full > overruns.ring_full && held_for > overruns.held_for;
             *overruns = Overruns {
                 periods: if has_overrun { overruns.periods + 1 } else { 0 },
@@ -244,18 +244,18 @@ impl Switch {
     /// Starts again each memif client that has no server. Opens again each NIC that has been reset,
     /// and each interface that has been made anew, as when a container restarts.
     pub(super) fn reconnect(&mut self) -> Result<()> {
-        let now = self.commons.clock.now();
-        let due = self.seats().filter(|(_, seat)| {
-            seat.condition.carrier == Carrier::Down && seat.reconnect_at <= now
+        let now = self.shared.clock.now();
+        let due = self.entries().filter(|(_, entry)| {
+            entry.condition.carrier == Carrier::Down && entry.reconnect_at <= now
         });
         for port in due.map(|(port, _)| port).collect::<Vec<_>>() {
-            let seat = self.seat(port);
-            seat.reconnect_at = now + RECONNECT_PERIOD;
+            let entry = self.entry(port);
+            entry.reconnect_at = now + RECONNECT_PERIOD;
             let is_closed =
-                seat.link.is_none() && !matches!(seat.settings.device, Device::Virtual(_));
-            if is_closed || seat.link.as_ref().is_some_and(Link::is_gone) {
+                entry.link.is_none() && !matches!(entry.settings.device, Device::Virtual(_));
+            if is_closed || entry.link.as_ref().is_some_and(Link::is_gone) {
                 self.revive(port)?;
-            } else if seat.settings.device.is_memif_client() {
+            } else if entry.settings.device.is_memif_client() {
                 self.restart(port)?;
             }
         }
@@ -264,8 +264,8 @@ impl Switch {
 
     /// Probing a NIC again does what `rte_eth_dev_reset` would, which not every such driver has.
     fn revive(&mut self, port: PortId) -> Result<()> {
-        let seat = self.seat(port);
-        let (settings, is_open) = (seat.settings.clone(), seat.link.is_some());
+        let entry = self.entry(port);
+        let (settings, is_open) = (entry.settings.clone(), entry.link.is_some());
         let is_nic = !matches!(settings.device, Device::Interface(_));
         if is_open {
             if is_nic {
@@ -275,8 +275,8 @@ impl Switch {
         }
         match self.open_again(port) {
             Ok(()) => {
-                let seat = self.seat(port);
-                seat.link_changes += u64::from(seat.condition.carrier != Carrier::Down);
+                let entry = self.entry(port);
+                entry.link_changes += u64::from(entry.condition.carrier != Carrier::Down);
             }
             Err(error) if is_nic => tracing::warn!("{error}"),
             // An interface that is not there yet shows as a port without a link.
@@ -286,10 +286,10 @@ impl Switch {
     }
 
     fn restart(&mut self, port: PortId) -> Result<()> {
-        if self.seat(port).link.as_ref().is_some_and(Link::is_in_use) {
+        if self.entry(port).link.as_ref().is_some_and(Link::is_in_use) {
             self.plug(port, None)?;
         }
-        let Seat { link, settings, .. } = self.seat(port);
+        let PortEntry { link, settings, .. } = self.entry(port);
         match link.as_mut().map(|link| link.start(settings)) {
             Some(Ok(ends)) => self.plug(port, ends),
             _ => Ok(()),
@@ -305,7 +305,7 @@ impl Switch {
 
     /// Opens a closed device with the settings that it had.
     pub(super) fn open_again(&mut self, port: PortId) -> Result<()> {
-        let settings = self.seat(port).settings.clone();
+        let settings = self.entry(port).settings.clone();
         let device = self.open([&*settings])?.remove(0);
         let ends = self.install(port, device);
         self.commission(vec![(port, ends)])
