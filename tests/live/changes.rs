@@ -104,6 +104,21 @@ fn reloads_lose_nothing_and_a_bad_file_changes_nothing() {
 }
 
 #[test]
+fn a_port_that_changes_its_vlan_loses_its_addresses_and_other_ports_keep_theirs() {
+    let mut rig = raw_rig("", &["", "vlan = 1"]);
+    for (from, to) in [(0, 1), (1, 0)] {
+        rig.ports[from].send(frame(from, None, &[], 60));
+        rig.ports[to].receive();
+    }
+    assert_eq!(rig.switch.show("addresses").len(), 2);
+    let file = std::fs::read_to_string(rig.switch.file()).unwrap();
+    std::fs::write(rig.switch.file(), file.replace("vlan = 1", "vlan = 2")).unwrap();
+    run(&mut rig.switch.tool("reload"));
+    let addresses = rig.switch.show("addresses");
+    assert_eq!(addresses.iter().map(|row| &row["port"]).collect::<Vec<_>>(), ["p0"]);
+}
+
+#[test]
 fn a_port_that_is_down_neither_sends_nor_receives() {
     let mut rig = raw_rig("", &[""; 3]);
     run(&mut rig.switch.tool("port down p1"));

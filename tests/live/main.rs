@@ -14,6 +14,7 @@ mod flow_control;
 mod interfaces;
 mod lifecycle;
 mod lossless;
+mod manual;
 mod metrics;
 mod monitoring;
 mod network;

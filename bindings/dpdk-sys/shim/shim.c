@@ -78,6 +78,9 @@ int shim_tend(void)
 
 int shim_thread_enter(void)
 {
+	/* Of two pollers on one thread, the first to leave would take the lcore from both. */
+	if (is_poller)
+		return -EALREADY;
 	if (rte_thread_register() != 0)
 		return last_error();
 	rte_rcu_qsbr_thread_register(pollers, rte_lcore_id());

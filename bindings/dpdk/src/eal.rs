@@ -41,8 +41,9 @@ impl Eal {
         check(|| unsafe { sys::shim_tend() })
     }
 
-    /// Makes the calling thread one that polls ports. Pin it first. It is not the thread that
-    /// called [`Eal::init`].
+    /// Makes the calling thread one that polls ports. Pin it first.
+    ///
+    /// It fails on a thread that has a [`Poller`] already.
     pub fn enter(self) -> Result<Poller, Error> {
         // SAFETY: the EAL is running.
         check(|| unsafe { sys::shim_thread_enter() })?;

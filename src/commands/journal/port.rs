@@ -171,6 +171,9 @@ pub fn log_port(was: Option<&PortStatus>, now: &Status, port: &PortStatus) {
     }
     log_mtu(was, port);
     match [was.is_some_and(|was| was.is_stalled), port.is_stalled] {
+        [false, true] if !port.has_link() => {
+            warn!("port {name}: stalled, because it has no link. Frames for it are dropped")
+        }
         [false, true] => {
             warn!("port {name}: stalled. Frames for it are dropped until it takes one")
         }

@@ -56,9 +56,13 @@ impl Switch {
                 self.remove(port)?;
             }
         }
+        let mut retagged = PortSet::default();
         for &Move { settings, port, device } in &moves {
             let entry = self.entries[port].get_or_insert_with(|| PortEntry::new(settings));
             let before = std::mem::replace(&mut entry.settings, Arc::new(settings.clone()));
+            if before.tagging() != settings.tagging() {
+                retagged.insert(port);
+            }
             match device {
                 Device::New => news.push(format!("{settings}: added")),
                 Device::Reopened => news.push(format!("{settings}: restarted")),
@@ -72,6 +76,8 @@ impl Switch {
         self.config = Arc::new(wanted);
         self.pin_addresses();
         self.commission(installed)?;
+        // Until the workers had the new plan, they could still learn in the old VLANs.
+        retagged.into_iter().for_each(|port| self.forget_learnt(port));
         Ok(news)
     }
 

@@ -37,7 +37,9 @@ fn forwarding_allocates_nothing() {
         (Footprint::new(&config, 0), Cpus::allowed().unwrap().housekeeping(&placement));
     let start = || start_dpdk(&config, &need, &cpus, &["--no-huge".into()]).unwrap();
     let eal = thread::scope(|scope| scope.spawn(start).join().unwrap());
+    drop(eal.enter().unwrap());
     let poller = &eal.enter().unwrap();
+    assert!(eal.enter().is_err(), "a thread has one poller at a time");
     let pools = Pools::new(eal, &config, need).unwrap();
     let pool = pools.nearest(&config.ports[0]).1;
 

@@ -194,7 +194,7 @@ impl<S: Scheduler> Switch<S> {
             optics.cross(&trains.map(|train| (train.input, train.output)).collect::<Vec<_>>());
         }
         let mut accept = |train: Train, cell: Cell| {
-            debug_assert!(
+            assert!(
                 std::mem::replace(&mut self.latest[train.output][train.input], cell.arrived)
                     <= cell.arrived,
                 "a pair's cells stay in order"
