@@ -8,7 +8,7 @@
 //! 3. [`bridge`] decides which outputs a frame is for.
 //! 4. [`transport`] keeps order and repeats what is lost between switches.
 //! 5. [`carrier`] takes frames to other switches. It does not use the bridge.
-//! 6. [`engine`] joins the others.
+//! 6. [`engine`] is the loop that turns the others.
 
 #![forbid(unsafe_code)]
 

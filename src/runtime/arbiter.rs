@@ -29,11 +29,6 @@ pub fn max_notices(config: &AdapterConfig) -> usize {
     config.ports * (config.ingress_frames() + 3 * config.egress_cells.0 as usize)
 }
 
-/// Each grant holds at least one cell of some egress queue.
-pub fn max_grants(config: &AdapterConfig) -> usize {
-    config.outputs.max(1) * config.egress_cells.0 as usize
-}
-
 impl Hub {
     pub fn new(config: ArbiterConfig, layout: &Layout, workers: usize, slots: SlotCounter) -> Self {
         let grants = (0..workers).map(|_| None).collect();
@@ -49,7 +44,7 @@ impl Hub {
     /// Connects a worker on another thread.
     pub fn connect(&mut self, worker: usize, config: &AdapterConfig) -> ArbiterLink {
         let (notices, inbox) = ring(max_notices(config));
-        let (outbox, grants) = ring(max_grants(config));
+        let (outbox, grants) = ring(config.max_grants());
         self.notices.push(inbox);
         self.grants[worker] = Some(outbox);
         ArbiterLink::Remote { notices, grants }

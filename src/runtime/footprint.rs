@@ -7,7 +7,7 @@ use dataplane::crossbar::{AdapterConfig, BURST};
 use dataplane::frame::ethernet;
 use dpdk::{Mbuf, Pool};
 
-use super::arbiter::{max_grants, max_notices};
+use super::arbiter::max_notices;
 use super::uplink::fabric::UPLINK_QUEUE;
 use super::uplink::network::LINK_QUEUE;
 use super::uplink::{Outbound, UplinkMessage};
@@ -96,7 +96,7 @@ impl Footprint {
         let queues = (in_queues + adapters.outputs * adapters.egress_trains()) * QUEUE_ENTRY_BYTES;
         let mail = workers * (workers - 1) * max_mail(&adapters, workers) * size_of::<Mail>();
         let notices =
-            workers * (max_notices(&adapters) + 2 * max_grants(&adapters)) * size_of::<Notice>();
+            workers * (max_notices(&adapters) + 2 * adapters.max_grants()) * size_of::<Notice>();
         let table = AddressTable::bytes_for(config.bridge.addresses.0);
         Self {
             buffers,

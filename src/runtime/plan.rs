@@ -1,11 +1,11 @@
-//! All that workers are told and that can change. Each change sends them a whole new plan.
+//! From the settings and the state of the ports to the [`Plan`] that workers follow.
 
 use std::sync::Arc;
 
 use control::{Cells, PerPort, PortId, PortSet};
-use dataplane::bridge::Policy;
 use dataplane::crossbar::flow_control::{Cable, FlowControl};
 use dataplane::crossbar::{AdapterConfig, WhenFull};
+use dataplane::engine::{Plan, PortPlan};
 
 use super::layout::Layout;
 use crate::config::{BitRate, Config, Device, Overflow, PortSettings, WhenSlow};
@@ -18,26 +18,6 @@ pub enum Carrier {
     Down,
     /// With its speed, if that is known.
     Up(Option<BitRate>),
-}
-
-#[derive(Clone, Copy)]
-pub struct PortPlan {
-    pub when_full: WhenFull,
-    /// For each receive queue, what it keeps beyond its VOQs.
-    pub overflow_bytes: usize,
-    /// Whether it watches its queues, to send pauses.
-    pub sends_pauses: bool,
-    pub cable: Cable,
-    pub has_link: bool,
-}
-
-pub struct Plan {
-    pub policy: Arc<Policy>,
-    pub adapters: AdapterConfig,
-    /// What is sent to any other port is dropped.
-    pub ports: PerPort<Option<PortPlan>>,
-    /// The outputs that have no right to hold senders.
-    pub lossy: PortSet,
 }
 
 /// A port that is to carry frames.
@@ -77,26 +57,24 @@ impl OpenPort<'_> {
     }
 }
 
-impl Plan {
-    pub fn new<'a>(
-        config: &Config,
-        layout: &Layout,
-        ports: impl Iterator<Item = OpenPort<'a>>,
-    ) -> Self {
-        let (mut policy, mut plans) = (config.bridge.policy(layout.uplink()), PerPort::default());
-        let mut lossy = PortSet::EMPTY;
-        for port in ports {
-            policy.add(port.id, &port.settings.tagging(), port.settings.rules());
-            plans[port.id] = Some(port.plan(config));
-            lossy.set(port.id, port.settings.when_slow == WhenSlow::Drop);
-        }
-        let (stall_timeout, flood_patience) = (config.stall_timeout.0, config.flood_patience.0);
-        Self {
-            policy: Arc::new(policy),
-            adapters: AdapterConfig { stall_timeout, flood_patience, ..layout.adapters },
-            ports: plans,
-            lossy,
-        }
+pub fn plan<'a>(
+    config: &Config,
+    layout: &Layout,
+    ports: impl Iterator<Item = OpenPort<'a>>,
+) -> Plan {
+    let (mut policy, mut plans) = (config.bridge.policy(layout.uplink()), PerPort::default());
+    let mut lossy = PortSet::EMPTY;
+    for port in ports {
+        policy.add(port.id, &port.settings.tagging(), port.settings.rules());
+        plans[port.id] = Some(port.plan(config));
+        lossy.set(port.id, port.settings.when_slow == WhenSlow::Drop);
+    }
+    let (stall_timeout, flood_patience) = (config.stall_timeout.0, config.flood_patience.0);
+    Plan {
+        policy: Arc::new(policy),
+        adapters: AdapterConfig { stall_timeout, flood_patience, ..layout.adapters },
+        ports: plans,
+        lossy,
     }
 }
 

@@ -1,12 +1,9 @@
 //! The crossbar in shared memory, as one worker sees it. A frame crosses as a pointer: straight
 //! into the egress queue if the same worker has both ports, or else through a ring.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
-
-use control::{Lane, Lanes, Notice, PerPort, PortId, PortSet, Request};
-use crossbeam::utils::CachePadded;
+use control::{Grant, Notice, PerPort, PortId, Request};
 use dataplane::crossbar::{AdapterConfig, Credit, Crossbar, Egress, Train};
+use dataplane::engine::Wiring;
 use dpdk::Mbuf;
 
 use super::arbiter::ArbiterLink;
@@ -33,57 +30,9 @@ struct Mailbox {
     frames: Vec<Mbuf>,
 }
 
-/// A set of ports that all workers read, and each writes for its own.
-#[derive(Clone, Default)]
-pub struct SharedPorts(Arc<CachePadded<AtomicU64>>);
-
-impl SharedPorts {
-    #[inline]
-    pub fn get(&self) -> PortSet {
-        PortSet::from_bits(self.0.load(Ordering::Relaxed))
-    }
-
-    /// For a set that has one writer.
-    #[inline]
-    pub fn replace(&self, ports: PortSet) {
-        if self.get() != ports {
-            self.0.store(ports.bits(), Ordering::Relaxed);
-        }
-    }
-
-    #[inline]
-    pub fn set(&self, port: PortId, is_member: bool) {
-        if self.get().contains(port) != is_member {
-            self.0.fetch_xor(1 << port.index(), Ordering::Relaxed);
-        }
-    }
-}
-
-/// What any worker may need to know of another's ports.
-#[derive(Clone, Default)]
-pub struct Signals {
-    pub stalled: SharedPorts,
-    pressure: [SharedPorts; Lane::COUNT],
-}
-
-impl Signals {
-    /// The inputs whose sender should wait with `lane`.
-    #[inline]
-    pub fn pressure(&self, lane: Lane) -> PortSet {
-        self.pressure[lane.index()].get()
-    }
-
-    pub fn set_pressure(&self, input: PortId, lanes: Lanes) {
-        Lane::ALL
-            .into_iter()
-            .for_each(|lane| self.pressure[lane.index()].set(input, lanes.contains(lane)));
-    }
-}
-
-pub struct Wiring {
-    pub signals: Signals,
+pub struct Mesh {
     homes: PerPort<Home>,
-    pub arbiter: ArbiterLink,
+    arbiter: ArbiterLink,
     /// This worker's outputs, by place.
     pub outputs: Vec<Egress<Mbuf>>,
     /// By worker. This one has none.
@@ -91,17 +40,16 @@ pub struct Wiring {
     mailboxes: Vec<Mailbox>,
 }
 
-impl Wiring {
+impl Mesh {
     /// Joins every worker to every other. `links` has each one's way to the arbiter.
-    pub fn mesh(layout: &Layout, links: Vec<ArbiterLink>) -> Vec<Self> {
+    pub fn join(layout: &Layout, links: Vec<ArbiterLink>) -> Vec<Self> {
         let Layout { adapters: config, homes, .. } = layout;
-        let (workers, signals) = (links.len(), Signals::default());
+        let workers = links.len();
         let unjoined = |(worker, arbiter)| {
             let ports =
                 (0..config.outputs).map(PortId::new).filter(|&port| homes[port].worker() == worker);
             let outputs = ports.map(|port| Egress::new(port, config)).collect();
             Self {
-                signals: signals.clone(),
                 homes: homes.clone(),
                 arbiter,
                 outputs,
@@ -123,22 +71,36 @@ impl Wiring {
         }
         mesh
     }
+}
 
-    /// Whether no other thread sends it mail or grants.
+impl Wiring<Mbuf> for Mesh {
     #[inline]
-    pub fn is_alone(&self) -> bool {
+    fn outputs(&self) -> &[Egress<Mbuf>] {
+        &self.outputs
+    }
+
+    #[inline]
+    fn outputs_mut(&mut self) -> &mut [Egress<Mbuf>] {
+        &mut self.outputs
+    }
+
+    #[inline]
+    fn poll_grants(&mut self, into: &mut Vec<Grant>) -> bool {
+        self.arbiter.poll_grants(into)
+    }
+
+    #[inline]
+    fn is_alone(&self) -> bool {
         self.mailboxes.is_empty() && matches!(self.arbiter, ArbiterLink::Inline(_))
     }
 
     #[inline]
-    pub fn place(&self, port: PortId) -> usize {
+    fn place(&self, port: PortId) -> usize {
         self.homes[port].place()
     }
 
-    /// Queues the trains that other workers have sent, and hands their credits to `credit` with
-    /// the input's place. Says whether there was any mail.
     #[inline]
-    pub fn collect_mail(&mut self, mut credit: impl FnMut(usize, Credit)) -> bool {
+    fn collect_mail(&mut self, mut credit: impl FnMut(usize, Credit)) -> bool {
         let mut was_busy = false;
         for Mailbox { inbox, frames } in &mut self.mailboxes {
             was_busy |= inbox.receive(|mail| match mail {
@@ -152,9 +114,8 @@ impl Wiring {
         was_busy
     }
 
-    /// Gives back the room that an output has freed. `credit` is as for `collect_mail`.
     #[inline]
-    pub fn return_room(&mut self, place: usize, mut credit: impl FnMut(usize, Credit)) {
+    fn return_room(&mut self, place: usize, mut credit: impl FnMut(usize, Credit)) {
         let lend = |lent: Credit| {
             let home = self.homes[lent.input];
             match &mut self.outboxes[home.worker()] {
@@ -166,13 +127,13 @@ impl Wiring {
     }
 
     #[inline]
-    pub fn flush(&mut self) {
+    fn flush(&mut self) {
         self.outboxes.iter_mut().flatten().for_each(Outbox::flush);
         self.arbiter.flush();
     }
 }
 
-impl Crossbar<Mbuf> for Wiring {
+impl Crossbar<Mbuf> for Mesh {
     #[inline]
     fn request(&mut self, request: Request) {
         self.arbiter.tell(Notice::Request(request));

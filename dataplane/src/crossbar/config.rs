@@ -52,6 +52,11 @@ pub struct AdapterConfig {
 }
 
 impl AdapterConfig {
+    /// The most grants that can be on their way. Each holds at least one cell of some egress queue.
+    pub fn max_grants(&self) -> usize {
+        self.outputs.max(1) * self.egress_cells.0 as usize
+    }
+
     fn other_ports(&self) -> usize {
         self.ports.saturating_sub(1).max(1)
     }

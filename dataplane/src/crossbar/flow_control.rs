@@ -74,7 +74,8 @@ impl Cable {
 pub struct PauseFrame([Option<u16>; PRIORITIES]);
 
 impl PauseFrame {
-    pub(crate) fn parse(frame: &[u8]) -> Option<Self> {
+    /// Reads a PAUSE or PFC frame, if that is what `frame` is.
+    pub fn parse(frame: &[u8]) -> Option<Self> {
         let word =
             |index: usize| Some(u16::from_be_bytes(*frame.get(12 + 2 * index..)?.first_chunk()?));
         match (frame.starts_with(&DESTINATION), word(0)?, word(1)?) {

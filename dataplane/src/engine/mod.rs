@@ -1,5 +1,224 @@
-//! What joins a bridge and its crossbar to a carrier.
+//! One pass of the switch: receive, bridge, request, cross and transmit.
+//!
+//! An [`Engine`] is generic over its [`Driver`], so each worker of a live switch, the fabric's
+//! simulator and the seeded tests all run this same loop. It takes no lock and allocates nothing.
 
+mod driver;
 mod gateway;
+mod plan;
+mod receive;
+mod signals;
+mod transmit;
 
-pub use gateway::Gateway;
+use control::{Grant, Instant, Lanes, PortId, PortSet};
+
+pub use self::driver::{Driver, Landing, Uplink, Wiring};
+pub use self::gateway::Gateway;
+pub use self::plan::{Plan, PortPlan};
+pub use self::signals::{SharedPorts, Signals};
+use crate::bridge::{Bridge, TimedGrant};
+use crate::crossbar::flow_control::Pauses;
+use crate::crossbar::{AdapterConfig, BURST, Egress, Ingress, Permit, WhenFull};
+
+/// One receive queue of a port, and the frames that wait there.
+pub struct Input<D: Driver> {
+    /// The port that it belongs to.
+    pub port: PortId,
+    /// Absent while no device is plugged in.
+    pub receiver: Option<D::Receiver>,
+    /// Holds the frames for this switch's ports.
+    pub ingress: Ingress<D::Frame>,
+    /// Holds the frames for other switches, if there are any.
+    pub remote: Option<Ingress<D::Frame>>,
+    /// The lanes whose sender should wait.
+    pub pressure: Lanes,
+    /// If its port sends pauses, the frames that can still come after one.
+    headroom: Option<usize>,
+    /// Bytes that may still be received. A burst of long frames overdraws it.
+    allowance: isize,
+}
+
+impl<D: Driver> Input<D> {
+    /// The queue of `port` that has the number `input` on the crossbar.
+    pub fn new(input: PortId, port: PortId, adapters: &AdapterConfig) -> Self {
+        let ingress = Ingress::new(input, WhenFull::Pause, adapters);
+        let (receiver, remote, headroom) = (None, None, None);
+        Self { port, receiver, ingress, remote, pressure: Lanes::NONE, headroom, allowance: 0 }
+    }
+}
+
+/// A port's way out. Its egress queue is in the [`Wiring`], at the same place.
+pub struct Output<D: Driver> {
+    /// The port that it belongs to.
+    pub port: PortId,
+    /// Absent while no device is plugged in.
+    pub transmitter: Option<D::Transmitter>,
+    /// Present from its first plan on.
+    pub pauses: Option<Pauses>,
+    queues: PortSet,
+    /// Without one, frames for it are dropped.
+    plan: Option<PortPlan>,
+}
+
+impl<D: Driver> Output<D> {
+    /// `queues` are the inputs of the same port, for which it sends pauses.
+    pub fn new(port: PortId, queues: PortSet) -> Self {
+        Self { port, transmitter: None, pauses: None, queues, plan: None }
+    }
+}
+
+/// Some of a switch's ports, and all that is done for them.
+pub struct Engine<D: Driver> {
+    /// What moves and counts its frames.
+    pub driver: D,
+    /// What decides where they go.
+    pub bridge: Bridge,
+    /// By place.
+    pub inputs: Vec<Input<D>>,
+    /// Each has the place of its port's first queue.
+    pub outputs: Vec<Output<D>>,
+    /// The inputs that stand for remote ports. Their places follow the others'.
+    pub remote_inputs: Vec<Ingress<D::Frame>>,
+    /// Its way to the arbiter and to the outputs.
+    pub wiring: D::Wiring,
+    /// Shared by all engines of a switch.
+    pub signals: Signals,
+    /// Its way to other switches, if there are any.
+    pub uplink: Option<D::Uplink>,
+    /// What other switches' frames are counted under.
+    pub uplink_port: PortId,
+    /// Unless this is set, a pass only moves what is already in the switch.
+    pub is_receiving: bool,
+    /// Whether anything moved in the last pass.
+    was_busy: bool,
+    /// The place that is polled first.
+    next_input: usize,
+    /// Its ports that are paused, or have paused their sender.
+    pausing: PortSet,
+    /// Whether any of its inputs has frames in its overflow buffer.
+    has_overflowed: bool,
+    burst: Vec<D::Frame>,
+    grants: Vec<Grant>,
+    permits: Vec<Permit>,
+}
+
+/// The adapter that is at `place`.
+#[inline]
+fn input<'a, D: Driver>(
+    inputs: &'a mut [Input<D>],
+    remote_inputs: &'a mut [Ingress<D::Frame>],
+    place: usize,
+) -> &'a mut Ingress<D::Frame> {
+    match place.checked_sub(inputs.len()) {
+        None => &mut inputs[place].ingress,
+        Some(remote) => &mut remote_inputs[remote],
+    }
+}
+
+impl<D: Driver> Engine<D> {
+    /// It has no inputs or outputs yet. Add them, and then give it a plan to [`follow`](Self::follow).
+    pub fn new(driver: D, bridge: Bridge, wiring: D::Wiring, adapters: &AdapterConfig) -> Self {
+        Self {
+            driver,
+            bridge,
+            inputs: Vec::new(),
+            outputs: Vec::new(),
+            remote_inputs: Vec::new(),
+            wiring,
+            signals: Signals::default(),
+            uplink: None,
+            uplink_port: PortId::new(adapters.outputs),
+            is_receiving: true,
+            was_busy: false,
+            next_input: 0,
+            pausing: PortSet::EMPTY,
+            has_overflowed: false,
+            burst: Vec::with_capacity(BURST),
+            grants: Vec::with_capacity(adapters.max_grants()),
+            permits: Vec::new(),
+        }
+    }
+
+    /// Joins it to other switches. `uplink` gives it at most `max_permits` at a time.
+    pub fn connect(&mut self, uplink: D::Uplink, max_permits: usize) {
+        (self.uplink, self.permits) = (Some(uplink), Vec::with_capacity(max_permits));
+    }
+
+    /// Does all that can be done at `now`.
+    #[inline]
+    pub fn pass(&mut self, context: &mut D::Context<'_>, now: Instant) {
+        let received = self.is_receiving && self.receive(context, now);
+        if self.has_overflowed {
+            self.refill();
+        }
+        let exchanged = self.exchange(context, now);
+        let granted = self.send_granted(now);
+        let mailed = self.collect_mail();
+        self.wiring.flush();
+        self.send_own_frames(context, now);
+        let transmitted = self.transmit(context, now);
+        self.wiring.flush();
+        let sent = self.uplink.as_mut().is_some_and(|uplink| uplink.transmit(context, now));
+        self.was_busy = received || exchanged || granted || mailed || transmitted || sent;
+    }
+
+    /// Whether anything moved in the last pass.
+    #[inline]
+    pub fn was_busy(&self) -> bool {
+        self.was_busy
+    }
+
+    /// The frames in its adapters and egress queues.
+    pub fn queued(&self) -> usize {
+        let local =
+            self.inputs.iter().flat_map(|input| input.remote.iter().chain([&input.ingress]));
+        let waiting: usize = local.chain(&self.remote_inputs).map(Ingress::queued).sum();
+        waiting + self.wiring.outputs().iter().map(Egress::queued).sum::<usize>()
+    }
+
+    /// Takes frames from the other switches, and gives them those that there is room for.
+    #[inline]
+    fn exchange(&mut self, context: &mut D::Context<'_>, now: Instant) -> bool {
+        let Some(uplink) = &mut self.uplink else { return false };
+        let (inputs, stalled) = (&mut self.remote_inputs[..], self.signals.stalled.get());
+        let (port, bridge, store) = (self.uplink_port, &mut self.bridge, self.driver.store());
+        let mut was_busy =
+            uplink.receive(context, Landing { now, port, inputs, stalled, bridge, store });
+        self.remote_inputs.iter_mut().for_each(|input| input.announce(&mut self.wiring));
+        uplink.poll_permits(now, &mut self.permits);
+        was_busy |= !self.permits.is_empty();
+        for permit in self.permits.drain(..) {
+            let remote = &mut self.inputs[self.wiring.place(permit.input())].remote;
+            let remote = remote.as_mut().expect("with an uplink every queue has one");
+            match permit {
+                Permit::Grant(grant) => {
+                    let grant = TimedGrant { grant, port, now, arrival: D::arrival };
+                    self.bridge.send_granted(grant, remote, uplink, self.driver.store());
+                }
+                Permit::Credit(credit) => remote.handle_credit(credit),
+            }
+        }
+        uplink.flush();
+        was_busy
+    }
+
+    #[inline]
+    fn send_granted(&mut self, now: Instant) -> bool {
+        let was_busy = self.wiring.poll_grants(&mut self.grants);
+        for grant in self.grants.drain(..) {
+            let input =
+                input(&mut self.inputs, &mut self.remote_inputs, self.wiring.place(grant.input));
+            let grant = TimedGrant { grant, port: grant.output, now, arrival: D::arrival };
+            self.bridge.send_granted(grant, input, &mut self.wiring, self.driver.store());
+        }
+        was_busy
+    }
+
+    /// Takes the trains and credits that have come from other engines, and says whether there were any.
+    #[inline]
+    pub fn collect_mail(&mut self) -> bool {
+        self.wiring.collect_mail(|place, credit| {
+            input(&mut self.inputs, &mut self.remote_inputs, place).handle_credit(credit)
+        })
+    }
+}

@@ -8,7 +8,7 @@ use crate::model::{BROADCAST, Frame, Model, Setup, frame, host};
 
 fn with_overflow(setup: Setup, bytes: usize) -> Model {
     let mut model = Model::acquainted(Setup { when_full: WhenFull::Drop, ..setup });
-    model.inputs[0].resize_overflow(bytes);
+    model.engine.inputs[0].ingress.resize_overflow(bytes);
     model
 }
 
@@ -35,7 +35,7 @@ fn what_overflows_keeps_its_order_and_is_lost_only_when_the_buffer_is_full() {
             assert!(model.offer(0, burst));
             model.step(|port| rng.usize(..2 * port + 1));
         }
-        assert!(model.inputs[0].has_overflowed());
+        assert!(model.engine.inputs[0].ingress.has_overflowed());
         model.drain();
         for (port, priority) in (1..4).flat_map(|port| [(port, 0), (port, 0xe0)]) {
             let is_theirs = |frame: &&Frame| {
@@ -64,7 +64,7 @@ fn a_burst_for_another_output_takes_room_from_the_longest_queue() {
             model.step(|_| 0);
         }
     }
-    assert!(model.inputs[0].queued_for(PortId::new(2), Lane::Low) > 1200);
+    assert!(model.engine.inputs[0].ingress.queued_for(PortId::new(2), Lane::Low) > 1200);
     model.drain();
     assert_eq!(model.delivered[2].len(), 1600);
     assert_eq!(
@@ -76,26 +76,26 @@ fn a_burst_for_another_output_takes_room_from_the_longest_queue() {
 #[test]
 fn outputs_that_may_not_hold_never_do_however_many_have_stopped() {
     let mut model = Model::acquainted(Setup { delay: 0.1, ..Setup::new(16, 32) });
-    model.inputs[0].set_lossy_outputs(PortSet::first(15));
+    model.engine.inputs[0].ingress.set_lossy_outputs(PortSet::first(15));
     for _ in 0..2000 {
         let destinations = (1..16).map(host).chain([BROADCAST]);
         assert!(model.offer(0, destinations.map(|to| numbered(to, false, 0, 64))));
         assert_eq!(
-            model.inputs[0].pressure(usize::MAX, control::Lanes::NONE),
+            model.engine.inputs[0].ingress.pressure(usize::MAX, control::Lanes::NONE),
             control::Lanes::NONE
         );
         // The crossbar takes one train from an input in each step, and is not to be the limit.
         (0..2).for_each(|_| model.step(|port| if port == 15 { usize::MAX } else { 0 }));
     }
     // Whatever the others have used up, an output has its reserve.
-    model.inputs[0].set_lossy_outputs(PortSet::first(16));
+    model.engine.inputs[0].ingress.set_lossy_outputs(PortSet::first(16));
     (0..2).for_each(|_| {
         assert!(model.offer(0, (0..BURST).map(|_| numbered(host(15), false, 0, 1500))))
     });
     model.drain();
     assert_eq!(model.delivered[15].len(), 4000 + 2 * BURST);
     for port in 1..15 {
-        let dropped = model.ledger[PortId::new(port)].dropped(DropReason::SlowReader);
+        let dropped = model.engine.driver.ledger[PortId::new(port)].dropped(DropReason::SlowReader);
         assert!(dropped > 2000 && dropped + model.delivered[port].len() as u64 == 4000);
     }
 }
@@ -109,7 +109,8 @@ fn an_egress_window_holds_a_millisecond_of_its_readers_rate() {
             model.offer(1, (0..BURST).map(|_| frame(host(0), host(1), &[], 256)));
             model.step(|_| appetite);
         }
-        let (Cells(cells), queued) = (model.outputs[0].window(), model.outputs[0].queued());
+        let (Cells(cells), queued) =
+            (model.engine.wiring.outputs[0].window(), model.engine.wiring.outputs[0].queued());
         assert!(
             window.contains(&cells) && queued as u32 <= *window.end(),
             "{cells} and {queued} at {appetite}"

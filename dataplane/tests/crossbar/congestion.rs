@@ -41,7 +41,7 @@ fn senders_of_small_and_large_frames_get_equal_bytes() {
 fn an_idle_switch_speculates_and_a_congested_one_does_not() {
     let mut model = Model::acquainted(Setup::new(3, 32));
     model.step(|_| 0);
-    let cells = |model: &Model| Mode::ALL.map(|mode| model.inputs[1].crossed(mode));
+    let cells = |model: &Model| Mode::ALL.map(|mode| model.engine.inputs[1].ingress.crossed(mode));
     assert_eq!(cells(&model), [0, 2]);
     let [early, late] = [1000, 1000].map(|steps| {
         for _ in 0..steps {
@@ -67,10 +67,14 @@ fn a_stopped_reader_holds_its_sender_until_the_timeout_and_then_recovers() {
     run(&mut model, 1000, 0);
     assert_eq!(run(&mut model, 3990, 0), (0, 0, 0));
     let (_, bystander, dropped) = run(&mut model, 100, 0);
-    assert!(model.outputs[1].is_stalled() && bystander > 1000);
-    assert_eq!(model.ledger[PortId::new(1)].dropped(DropReason::Stalled), dropped);
+    assert!(model.engine.wiring.outputs[1].is_stalled() && bystander > 1000);
+    assert_eq!(model.engine.driver.ledger[PortId::new(1)].dropped(DropReason::Stalled), dropped);
     let (recovered, _, dropped_later) = run(&mut model, 100, usize::MAX);
-    assert!(!model.outputs[1].is_stalled() && recovered > 1000 && dropped_later == dropped);
+    assert!(
+        !model.engine.wiring.outputs[1].is_stalled()
+            && recovered > 1000
+            && dropped_later == dropped
+    );
 }
 
 #[test]
@@ -84,7 +88,7 @@ fn a_trickling_reader_holds_a_broadcaster_only_for_the_flood_patience() {
     model.drain();
     assert!((900..1200).contains(&held), "held for {held} steps");
     assert_eq!(model.delivered[2].len(), (10_000 - held) * BURST);
-    let shed = model.ledger[PortId::new(1)].dropped(DropReason::FloodBacklog);
+    let shed = model.engine.driver.ledger[PortId::new(1)].dropped(DropReason::FloodBacklog);
     assert!(shed > 0 && shed == model.total().all_dropped());
 }
 
@@ -108,8 +112,11 @@ fn nor_do_they_beside_a_reader_that_has_stopped() {
         model.offer(0, burst(0, &[BROADCAST], 64));
         model.step(|port| usize::from(port != 3));
     }
-    assert!(model.outputs[3].is_stalled() && model.delivered[1].len() > 14_000);
-    assert_eq!(model.total().all_dropped(), model.ledger[PortId::new(3)].all_dropped());
+    assert!(model.engine.wiring.outputs[3].is_stalled() && model.delivered[1].len() > 14_000);
+    assert_eq!(
+        model.total().all_dropped(),
+        model.engine.driver.ledger[PortId::new(3)].all_dropped()
+    );
 }
 
 #[test]
@@ -161,7 +168,7 @@ fn a_paused_lane_holds_only_itself_until_the_stall_timeout_and_then_nobody() {
 #[test]
 fn a_ports_receive_queues_have_one_share_between_them() {
     let mut model = Model::acquainted(Setup { delay: 0.1, ..Setup::new(6, 32) });
-    model.arbiter.join(PortSet::from_iter([1, 3, 4].map(PortId::new)));
+    model.engine.wiring.arbiter.join(PortSet::from_iter([1, 3, 4].map(PortId::new)));
     for _ in 0..20_000 {
         (1..6).for_each(|input| _ = model.offer(input, burst(input, &[host(0)], 1024)));
         model.step(|_| 2);

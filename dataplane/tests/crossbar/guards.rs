@@ -33,9 +33,9 @@ fn a_storm_is_cut_to_its_limit_and_known_unicast_is_not() {
 /// What leaves by either end of a cable comes in by the other.
 fn run_cabled(model: &mut Model, cables: &[[usize; 2]], steps: usize) {
     for _ in 0..steps {
-        model.bridge.memory().loops.tend(model.now);
-        for port in model.bridge.memory().loops.to_probe() {
-            model.delivered[port.index()].push(model.bridge.take_probe(port).as_ref().into());
+        model.engine.bridge.memory().loops.tend(model.now);
+        for (port, probe) in model.engine.driver.probes.drain(..) {
+            model.delivered[port.index()].push(probe);
         }
         for [from, to] in cables.iter().flat_map(|&[a, b]| [[a, b], [b, a]]) {
             let frames = std::mem::take(&mut model.delivered[from]);
@@ -49,7 +49,15 @@ fn run_cabled(model: &mut Model, cables: &[[usize; 2]], steps: usize) {
 fn one_port_of_each_loop_is_blocked_for_as_long_as_the_loop_lasts() {
     let mut model = Model::new(Setup::new(7, 32));
     let blocked = |model: &Model| {
-        model.bridge.memory().loops.blocked().into_iter().map(PortId::index).collect::<Vec<_>>()
+        model
+            .engine
+            .bridge
+            .memory()
+            .loops
+            .blocked()
+            .into_iter()
+            .map(PortId::index)
+            .collect::<Vec<_>>()
     };
     model.offer(0, [frame(BROADCAST, host(0), &[0x81, 0, 0, 7], 64)]);
     run_cabled(&mut model, &[[2, 3], [4, 5], [6, 6]], 50_000);
@@ -63,7 +71,7 @@ fn one_port_of_each_loop_is_blocked_for_as_long_as_the_loop_lasts() {
 #[test]
 fn a_probe_that_is_sent_back_blocks_no_port_but_its_own() {
     let mut model = Model::new(Setup::new(4, 32));
-    let probe = model.bridge.take_probe(PortId::new(1)).as_ref().to_vec();
+    let probe = model.engine.bridge.take_probe(PortId::new(1)).as_ref().to_vec();
     for byte in 12..probe.len() {
         let mut forged = probe.clone();
         forged[byte] ^= 2;
@@ -71,7 +79,7 @@ fn a_probe_that_is_sent_back_blocks_no_port_but_its_own() {
         model.drain();
     }
     assert_eq!(
-        model.bridge.memory().loops.blocked().into_iter().collect::<Vec<_>>(),
+        model.engine.bridge.memory().loops.blocked().into_iter().collect::<Vec<_>>(),
         [PortId::new(1)]
     );
 }
@@ -106,7 +114,9 @@ fn packets_that_ask_for_it_are_marked_before_their_sender_is_paused() {
             0,
             [frame(BROADCAST, host(0), if is_tagged { &[0x81, 0, 0, 5] } else { &[] }, 64)],
         );
-        while model.inputs[1].pressure(usize::MAX, control::Lanes::NONE) == control::Lanes::NONE {
+        while model.engine.inputs[1].ingress.pressure(usize::MAX, control::Lanes::NONE)
+            == control::Lanes::NONE
+        {
             model.offer(1, [datagram(is_ipv6, is_tagged, ecn)]);
             model.step(|_| 0);
         }
@@ -137,12 +147,12 @@ fn a_loop_is_found_though_its_frames_source_is_pinned_or_cannot_be_learnt() {
                 vlan: Vlan::NONE,
                 location: Location::Port(PortId::new(0)),
             };
-            model.bridge.memory().table.pin(station);
+            model.engine.bridge.memory().table.pin(station);
         }
         model.offer(0, [frame(BROADCAST, if is_pinned { host(0) } else { [6; 6] }, &[], 60)]);
         run_cabled(&mut model, &[[1, 2]], 100);
         assert!(
-            model.bridge.memory().loops.blocked().contains(PortId::new(2))
+            model.engine.bridge.memory().loops.blocked().contains(PortId::new(2))
                 && model.delivered[0].len() < 20
         );
     }

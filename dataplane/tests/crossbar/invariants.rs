@@ -36,7 +36,7 @@ fn stream(frame: &Frame, output: usize) -> Stream {
 /// Offers random bursts to readers that pause lanes at random, drains, and returns what each stream was sent, in order.
 /// Nothing is learnt beforehand, so addresses go from flooded to learnt on the way.
 fn run(model: &mut Model, rng: &mut Rng) -> HashMap<Stream, Vec<Frame>> {
-    let ports = model.inputs.len();
+    let ports = model.engine.inputs.len();
     let mut has_spoken = vec![false; ports];
     let mut sent = HashMap::<_, Vec<_>>::new();
     for _ in 0..300 {

@@ -3,6 +3,7 @@
 mod bridging;
 mod bystanders;
 mod congestion;
+mod driver;
 mod guards;
 mod invariants;
 mod model;

@@ -1,19 +1,20 @@
 //! A whole switch on one thread, whose messages take as long as a test likes.
 
-use std::collections::VecDeque;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use control::{
-    Arbiter, ArbiterConfig, Cells, Discipline, Filter, Grant, Instant, Lanes, Matcher, Notice,
-    PortId, Request, Slots,
+    ArbiterConfig, Cells, Discipline, Filter, Instant, Lanes, Matcher, PerPort, PortId, PortSet,
+    Slots,
 };
 use dataplane::bridge::{Bridge, Memory, Origin, Policy, PortRules, Tagging};
-use dataplane::crossbar::{
-    Account, AdapterConfig, Credit, Crossbar, Egress, Ingress, Ledger, Train, WhenFull,
-};
-use dataplane::frame::DropReason;
+use dataplane::crossbar::flow_control::{Cable, FlowControl, PauseFrame, Pauses};
+use dataplane::crossbar::{Account, AdapterConfig, WhenFull};
+use dataplane::engine::{Engine, Input, Output, Plan, PortPlan};
+use dataplane::frame::ethernet::Address;
+
+use crate::driver::{Hosts, Readers, Wires};
 
 /// Shared like a packet buffer, so that a test can see whether it came home.
 pub type Frame = Rc<[u8]>;
@@ -83,74 +84,77 @@ impl Setup {
     }
 }
 
-#[derive(Default)]
-struct Wires {
-    requests: VecDeque<Request>,
-    trains: VecDeque<(Train, Vec<Frame>)>,
-    grants: VecDeque<Grant>,
-    credits: VecDeque<Credit>,
-    notices: VecDeque<Notice>,
-}
-
-impl Crossbar<Frame> for Wires {
-    fn request(&mut self, request: Request) {
-        self.requests.push_back(request);
-    }
-
-    fn cross(&mut self, train: Train, items: impl Iterator<Item = Frame>) {
-        self.trains.push_back((train, items.collect()));
-    }
-}
-
 pub struct Model {
-    pub inputs: Vec<Ingress<Frame>>,
-    pub outputs: Vec<Egress<Frame>>,
-    pub ledger: Ledger,
+    pub engine: Engine<Hosts>,
     /// What each port has read.
     pub delivered: Vec<Vec<Frame>>,
     /// By port, what its reader has paused.
     pub paused: Vec<Lanes>,
-    pub bridge: Bridge,
     pub goes_frame_by_frame: bool,
-    pub arbiter: Arbiter,
-    setup: Setup,
-    wires: Wires,
-    rng: fastrand::Rng,
+    /// By port, what makes its reader's PFC frames.
+    readers: Vec<Pauses>,
+    adapters: AdapterConfig,
     pub now: Instant,
 }
 
 impl Model {
     pub fn new(setup: Setup) -> Self {
-        let ports = || (0..setup.adapters.ports).map(PortId::new);
-        let mut policy = Policy::new(PortId::new(setup.adapters.ports));
+        let Setup { adapters, when_full, .. } = setup;
+        let ports = || (0..adapters.ports).map(PortId::new);
+        let mut policy = Policy::new(PortId::new(adapters.ports));
         ports()
             .zip(&setup.rules)
             .for_each(|(port, (tagging, rules))| policy.add(port, tagging, *rules));
+        let cable = Cable {
+            flow_control: FlowControl::Off,
+            bits_per_second: 1_000_000_000,
+            metres: 1,
+            max_frame: 1522,
+            high: policy.high,
+        };
+        let mut plan = Plan {
+            policy: Arc::new(policy),
+            adapters,
+            ports: PerPort::default(),
+            lossy: PortSet::EMPTY,
+        };
+        let bridge = Bridge::new(
+            Arc::new(Memory::new(1024, Duration::from_secs(300), 1)),
+            plan.policy.clone(),
+        );
+        let mut engine = Engine::new(Hosts::default(), bridge, Wires::new(&setup), &adapters);
+        for port in ports() {
+            let (mut input, mut output) =
+                (Input::new(port, port, &adapters), Output::new(port, PortSet::EMPTY));
+            (input.receiver, output.transmitter) = (Some(None), Some(()));
+            engine.inputs.push(input);
+            engine.outputs.push(output);
+            plan.ports[port] = Some(PortPlan {
+                when_full,
+                overflow_bytes: 0,
+                sends_pauses: false,
+                cable,
+                has_link: true,
+            });
+        }
+        engine.follow(&plan);
+        let reader =
+            |_| Pauses::new(Cable { flow_control: FlowControl::Pfc, ..cable }, Address::local(1));
         Self {
-            inputs: ports()
-                .map(|port| Ingress::new(port, setup.when_full, &setup.adapters))
-                .collect(),
-            outputs: ports().map(|port| Egress::new(port, &setup.adapters)).collect(),
-            ledger: Ledger::default(),
+            engine,
             delivered: ports().map(|_| Vec::new()).collect(),
             paused: ports().map(|_| Lanes::NONE).collect(),
             goes_frame_by_frame: false,
-            bridge: Bridge::new(
-                Arc::new(Memory::new(1024, Duration::from_secs(300), 1)),
-                Arc::new(policy),
-            ),
-            arbiter: Arbiter::new(setup.arbiter),
-            wires: Wires::default(),
-            rng: fastrand::Rng::with_seed(0),
+            readers: ports().map(reader).collect(),
+            adapters,
             now: Instant::default(),
-            setup,
         }
     }
 
     /// A model in which every port's host has been learnt.
     pub fn acquainted(setup: Setup) -> Self {
         let mut model = Self::new(setup);
-        for port in 0..model.inputs.len() {
+        for port in 0..model.engine.inputs.len() {
             model.offer(port, [frame(BROADCAST, host(port), &[], 60)]);
         }
         model.drain();
@@ -160,72 +164,38 @@ impl Model {
 
     /// Takes a burst, unless the port is paused.
     pub fn offer(&mut self, port: usize, burst: impl IntoIterator<Item = Frame>) -> bool {
-        let stalled = (0..self.outputs.len())
-            .filter(|&port| self.outputs[port].is_stalled())
-            .map(PortId::new)
-            .collect();
-        let ingress = &mut self.inputs[port];
-        let is_ready = ingress.is_ready(self.now, stalled);
-        if is_ready {
-            let (mut burst, origin) =
-                (Vec::from_iter(burst), || Origin::Port(PortId::new(port), None));
-            let (bridge, ledger) = (&mut self.bridge, &mut self.ledger);
-            if self.goes_frame_by_frame {
-                burst.into_iter().for_each(|frame| {
-                    _ = bridge.forward(self.now, frame, origin(), ingress, ledger)
-                });
-            } else {
-                bridge.forward_burst(self.now, &mut burst, origin(), (ingress, ledger), drop);
+        let Engine { inputs, bridge, driver, wiring, signals, .. } = &mut self.engine;
+        let Input { ingress, receiver, .. } = &mut inputs[port];
+        if self.goes_frame_by_frame {
+            let is_ready = ingress.is_ready(self.now, signals.stalled.get());
+            for frame in burst.into_iter().filter(|_| is_ready) {
+                let origin = Origin::Port(PortId::new(port), None);
+                bridge.forward(self.now, frame, origin, ingress, &mut driver.ledger);
             }
-            ingress.announce(&mut self.wires);
+            ingress.announce(wiring);
+            return is_ready;
         }
-        is_ready
+        *receiver = Some(Some(Vec::from_iter(burst)));
+        let mut readers = Readers { appetite: &mut |_| 0, delivered: &mut self.delivered };
+        self.engine.receive_at(port, &mut readers, self.now);
+        // A burst that the engine did not take is withdrawn.
+        self.engine.inputs[port].receiver.replace(None).flatten().is_none()
     }
 
     /// Runs a slot, lets each port read up to `appetite(port)` frames, and checks the ledger.
     pub fn step(&mut self, mut appetite: impl FnMut(usize) -> usize) {
         self.now = Instant::from_nanos(self.now.as_nanos() + STEP.as_nanos() as u64);
-        let wires = &mut self.wires;
-        for ingress in &mut self.inputs {
-            ingress.refill(|len, _, fill| {
-                let mut bytes = vec![0; len];
-                fill(&mut bytes);
-                Some(bytes.into())
+        for (port, reader) in self.readers.iter_mut().enumerate() {
+            reader.poll(self.now, self.paused[port], |frame| {
+                self.engine.handle_pause(port, self.now, PauseFrame::parse(frame).unwrap());
+                true
             });
-            ingress.announce(wires);
         }
-        let mut arrives = || self.rng.f32() >= self.setup.delay;
-        while let Some(request) = wires.requests.pop_front_if(|_| arrives()) {
-            self.arbiter.handle_request(request);
-        }
-        while let Some(notice) = wires.notices.pop_front_if(|_| arrives()) {
-            self.arbiter.handle(notice);
-        }
-        self.arbiter.run_slot(|grant| wires.grants.push_back(grant));
-        while let Some(grant) = wires.grants.pop_front_if(|_| arrives()) {
-            self.inputs[grant.input.index()].handle_grant(grant, wires);
-        }
-        while let Some(credit) = wires.credits.pop_front_if(|_| arrives()) {
-            self.inputs[credit.input.index()].handle_credit(credit);
-        }
-        while let Some((train, frames)) = wires.trains.pop_front_if(|_| arrives()) {
-            self.outputs[train.output.index()].accept(train, frames.into_iter());
-        }
-        for (port, egress) in self.outputs.iter_mut().enumerate() {
+        let mut readers = Readers { appetite: &mut appetite, delivered: &mut self.delivered };
+        self.engine.pass(&mut readers, self.now);
+        for egress in &self.engine.wiring.outputs {
             assert!(
-                egress.queued()
-                    <= self.setup.adapters.egress_frames() + self.setup.adapters.parked_frames()
-            );
-            let account = &mut self.ledger[PortId::new(port)];
-            egress.transmit(self.now, self.paused[port], |queue| {
-                let taken = appetite(port).min(queue.len());
-                self.delivered[port].extend(queue.drain(..taken));
-                account.tx_frames += taken as u64;
-            });
-            egress.take_stalled(|_| account.record_drops(DropReason::Stalled, 1));
-            egress.poll_room(
-                |credit| wires.credits.push_back(credit),
-                |notice| wires.notices.push_back(notice),
+                egress.queued() <= self.adapters.egress_frames() + self.adapters.parked_frames()
             );
         }
         assert_eq!(self.total().balance(), self.queued() as i64, "the ledger balances");
@@ -242,14 +212,12 @@ impl Model {
     }
 
     fn queued(&self) -> usize {
-        self.inputs.iter().map(Ingress::queued).sum::<usize>()
-            + self.wires.trains.iter().map(|(_, frames)| frames.len()).sum::<usize>()
-            + self.outputs.iter().map(Egress::queued).sum::<usize>()
+        self.engine.queued() + self.engine.wiring.frames_on_their_way()
     }
 
     pub fn total(&self) -> Account {
         let mut total = Account::default();
-        (0..self.inputs.len()).for_each(|port| total += self.ledger[PortId::new(port)]);
+        self.engine.driver.ledger.iter().for_each(|account| total += *account);
         total
     }
 }

@@ -140,7 +140,10 @@ fn a_burst_fares_as_its_frames_would_one_by_one() {
             model
         });
         assert!(bursts.delivered == singles.delivered, "seed {seed}");
-        assert!(bursts.ledger.iter().eq(singles.ledger.iter()), "seed {seed}");
+        assert!(
+            bursts.engine.driver.ledger.iter().eq(singles.engine.driver.ledger.iter()),
+            "seed {seed}"
+        );
         assert!(bursts.total().tx_frames > 1000);
     }
 }

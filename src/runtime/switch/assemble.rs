@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use crossbeam_queue::ArrayQueue;
 use dataplane::bridge::{Bridge, Memory};
+use dataplane::engine::Signals;
 
 use crate::clock::Clock;
 use crate::config::{ArbiterCore, Config, Idle};
@@ -16,7 +17,7 @@ use crate::runtime::layout::Layout;
 use crate::runtime::uplink::fabric::{ConfigMismatch, LiveNode};
 use crate::runtime::uplink::network::LiveRouter;
 use crate::runtime::uplink::{Interconnect, Outbound, UplinkHandle};
-use crate::runtime::wiring::Wiring;
+use crate::runtime::wiring::Mesh;
 use crate::runtime::worker::{Worker, WorkerParts};
 
 /// What the threads have in common with each other and with the outside.
@@ -82,21 +83,27 @@ pub fn assemble(config: &Config, placement: &Placement, pools: &Pools) -> io::Re
     let star = |interconnect| {
         UplinkHandle::star(interconnect, Outbound::of(config, &layout.adapters), layout, count)
     };
-    let mut far = node.or(router).map(star).unwrap_or_default().into_iter();
+    let signals = Signals::default();
+    let mut uplinks = node.or(router).map(star).unwrap_or_default().into_iter();
     let policy = Arc::new(config.bridge.policy(layout.uplink()));
-    let worker = |(index, wiring): (usize, Wiring)| {
+    let worker = |(index, wiring): (usize, Mesh)| {
         let (bridge, idler) =
             (Bridge::new(memory.clone(), policy.clone()), idler(placement.workers[index])?);
         Ok(Worker::new(
             config,
             layout,
-            WorkerParts { index, bridge, wiring, far: far.next(), idler, pool: pools.any() },
+            WorkerParts {
+                index,
+                bridge,
+                wiring,
+                signals: signals.clone(),
+                uplink: uplinks.next(),
+                idler,
+                pool: pools.any(),
+            },
         ))
     };
-    let workers = Wiring::mesh(layout, links)
-        .into_iter()
-        .enumerate()
-        .map(worker)
-        .collect::<io::Result<_>>()?;
+    let workers =
+        Mesh::join(layout, links).into_iter().enumerate().map(worker).collect::<io::Result<_>>()?;
     Ok(Parts { shared, workers, arbiter })
 }

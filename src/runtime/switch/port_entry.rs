@@ -14,7 +14,7 @@ use crate::drivers::link::Condition;
 use crate::drivers::port::Ends;
 use crate::drivers::{CheckedPorts, HoldsBy, Link, Port};
 use crate::error::Result;
-use crate::runtime::plan::{Carrier, OpenPort, Plan};
+use crate::runtime::plan::{Carrier, OpenPort, plan};
 use crate::runtime::worker::{Share, Worker};
 use crate::runtime::{PortStatus, Report, Status};
 
@@ -128,7 +128,7 @@ impl Switch {
         let open = self.entries().filter(|(port, entry)| {
             entry.is_enabled && self.shared.layout.outputs().contains(*port)
         });
-        let plan = Plan::new(
+        let plan = plan(
             &self.config,
             &self.shared.layout,
             open.map(|(id, PortEntry { settings, link, condition, .. })| OpenPort {
@@ -144,7 +144,7 @@ impl Switch {
         let plan = Arc::new(plan);
         let follow = |_| {
             let plan = plan.clone();
-            move |worker: &mut Worker| worker.follow(&plan)
+            move |worker: &mut Worker| worker.engine.follow(&plan)
         };
         self.threads.ask(follow).map(drop)
     }

@@ -9,7 +9,7 @@ use crate::drivers::HoldsBy;
 use crate::host::{Cpus, start_dpdk};
 use crate::runtime::Footprint;
 use crate::runtime::capture::Kind;
-use crate::runtime::plan::{Carrier, OpenPort, Plan};
+use crate::runtime::plan::{Carrier, OpenPort, plan};
 use crate::runtime::worker::Share;
 use crate::traffic::address;
 
@@ -46,7 +46,7 @@ fn forwarding_allocates_nothing() {
     let Parts { shared: Shared { clock, layout, .. }, mut workers, arbiter } =
         assemble(&config, &placement, &pools).unwrap();
     let ports = || layout.outputs().into_iter().zip(&config.ports);
-    let plan = Plan::new(
+    let plan = plan(
         &config,
         &layout,
         ports().map(|(id, settings)| OpenPort {
@@ -63,7 +63,7 @@ fn forwarding_allocates_nothing() {
         most_bytes: 64,
     };
     for worker in &mut workers {
-        worker.follow(&plan);
+        worker.engine.follow(&plan);
         worker.captures().push(CaptureWriter::new(0, filter.clone()).0);
     }
     let mut stations = Vec::new();

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use control::{Instant, PortId, PortSet};
+use control::Instant;
 use crossbeam_queue::ArrayQueue;
-use dataplane::bridge::{Bridge, Origin};
+use dataplane::bridge::Origin;
 use dataplane::carrier::segment::{Node, wire};
-use dataplane::crossbar::{BURST, Ingress};
+use dataplane::crossbar::BURST;
+use dataplane::engine::Landing;
 use dataplane::frame::DropReason;
 use dpdk::{Mbuf, Poller, Pool};
 
@@ -50,16 +51,11 @@ impl LiveNode {
         });
     }
 
-    /// Puts the frames that have landed into the remote inputs' VOQs. They are counted under `port`.
+    /// Puts the frames that have landed into the remote inputs' VOQs.
     #[inline]
-    pub fn unload(
-        &mut self,
-        (now, port): (Instant, PortId),
-        (remote_inputs, stalled): (&mut [Ingress<Mbuf>], PortSet),
-        bridge: &mut Bridge,
-        recorder: &mut Recorder,
-    ) {
-        self.node.unload(now, remote_inputs, stalled, |node, frames, remote_input| {
+    pub fn unload(&mut self, landing: Landing<Recorder>) {
+        let Landing { now, port, inputs, stalled, bridge, store: recorder } = landing;
+        self.node.unload(now, inputs, stalled, |node, frames, input| {
             for bytes in frames {
                 recorder.witness(port, Event::Received, bytes);
                 match self.cable.pool.alloc(bytes.len(), |frame| frame.copy_from_slice(bytes)) {
@@ -71,13 +67,7 @@ impl LiveNode {
                     None => recorder.reject(port, DropReason::OutputMtu, bytes.len(), bytes),
                 }
             }
-            bridge.forward_burst(
-                now,
-                &mut self.burst,
-                Origin::Node(node),
-                (remote_input, recorder),
-                drop,
-            );
+            bridge.forward_burst(now, &mut self.burst, Origin::Node(node), (input, recorder), drop);
         });
     }
 

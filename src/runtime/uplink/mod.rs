@@ -6,11 +6,10 @@ pub mod fabric;
 pub mod network;
 
 use control::{Instant, PerPort, PortId, PortSet, Request};
-use dataplane::bridge::Bridge;
 use dataplane::carrier::routed::Router;
 use dataplane::carrier::segment::Node;
 use dataplane::crossbar::{AdapterConfig, Crossbar, Ingress, Permit, Train, WhenFull};
-use dataplane::engine::Gateway;
+use dataplane::engine::{self, Gateway, Landing, SharedPorts};
 use dpdk::{Mbuf, Poller};
 
 use self::cable::Cable;
@@ -20,7 +19,7 @@ use super::Report;
 use super::layout::{Home, Layout};
 use super::recorder::Recorder;
 use super::ring::{Inbox, Outbox, ring};
-use super::wiring::SharedPorts;
+use super::worker::Live;
 use crate::config::Config;
 
 /// Worker to uplink.
@@ -127,7 +126,7 @@ enum Way {
 pub struct UplinkHandle {
     way: Way,
     /// The nodes of a fabric that frames are dropped for.
-    pub unreachable: SharedPorts,
+    unreachable: SharedPorts,
 }
 
 impl UplinkHandle {
@@ -183,10 +182,26 @@ impl UplinkHandle {
         report.owned.insert(uplink.port);
         report.outputs[uplink.port].frames = leaving;
     }
+}
 
-    /// Fills the empty `permits` with those for this worker's ports.
+impl engine::Uplink<Live> for UplinkHandle {
     #[inline]
-    pub fn poll_permits(&mut self, now: Instant, permits: &mut Vec<Permit>) {
+    fn unreachable(&self) -> PortSet {
+        self.unreachable.get()
+    }
+
+    #[inline]
+    fn receive(&mut self, poller: &mut &Poller, landing: Landing<Recorder>) -> bool {
+        self.uplink().is_some_and(|uplink| uplink.receive(poller, landing))
+    }
+
+    #[inline]
+    fn transmit(&mut self, poller: &mut &Poller, now: Instant) -> bool {
+        self.uplink().is_some_and(|uplink| uplink.transmit(poller, now))
+    }
+
+    #[inline]
+    fn poll_permits(&mut self, now: Instant, permits: &mut Vec<Permit>) {
         match &mut self.way {
             Way::Here(uplink) => uplink.poll_permits(now, permits),
             Way::Remote { permits: inbox, .. } => _ = inbox.receive(|permit| permits.push(permit)),
@@ -194,7 +209,7 @@ impl UplinkHandle {
     }
 
     #[inline]
-    pub fn flush(&mut self) {
+    fn flush(&mut self) {
         if let Way::Remote { messages, .. } = &mut self.way {
             messages.flush();
         }
@@ -261,22 +276,16 @@ impl Uplink {
     /// Reads the cables and the other workers' rings, and puts the frames that have landed into the
     /// remote inputs' VOQs. Says whether the rings had anything.
     #[inline]
-    pub fn receive(
-        &mut self,
-        (poller, now): (&Poller, Instant),
-        remote_inputs: (&mut [Ingress<Mbuf>], PortSet),
-        bridge: &mut Bridge,
-        recorder: &mut Recorder,
-    ) -> bool {
+    fn receive(&mut self, poller: &Poller, landing: Landing<Recorder>) -> bool {
         let was_busy = self.collect_messages();
         match &mut self.interconnect {
             Interconnect::Fabric(fabric) => {
-                fabric.receive(poller, now);
-                fabric.unload((now, self.port), remote_inputs, bridge, recorder);
+                fabric.receive(poller, landing.now);
+                fabric.unload(landing);
             }
             Interconnect::Network(network) => {
-                network.receive(poller, now);
-                network.unload((now, self.port), remote_inputs, bridge, recorder);
+                network.receive(poller, landing.now);
+                network.unload(landing);
             }
         }
         was_busy
@@ -316,7 +325,7 @@ impl Uplink {
 
     /// Says whether more than hellos have come or gone in this pass.
     #[inline]
-    pub fn transmit(&mut self, poller: &Poller, now: Instant) -> bool {
+    fn transmit(&mut self, poller: &Poller, now: Instant) -> bool {
         let has_worked = match &mut self.interconnect {
             Interconnect::Fabric(fabric) => fabric.transmit(now),
             Interconnect::Network(network) => network.transmit(now),

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use control::topology::{SwitchId, Topology};
-use control::{Instant, PerPort, PortId, PortSet};
-use dataplane::bridge::{Bridge, Origin};
+use control::{Instant, PerPort, PortId};
+use dataplane::bridge::Origin;
 use dataplane::carrier::routed::wire::{self, Unread};
 use dataplane::carrier::routed::{Counters, Delivery, LinkStatus, Router};
-use dataplane::crossbar::{Account, BURST, Ingress};
-use dataplane::engine::Gateway;
+use dataplane::crossbar::{Account, BURST};
+use dataplane::engine::{Gateway, Landing};
 use dataplane::frame::DropReason;
 use dpdk::{Mbuf, Poller, Pool};
 
@@ -136,28 +136,23 @@ impl LiveRouter {
         }
     }
 
-    /// Puts the frames that have landed into the remote inputs' VOQs. They are counted under `port`.
+    /// Puts the frames that have landed into the remote inputs' VOQs.
     #[inline]
-    pub fn unload(
-        &mut self,
-        (now, port): (Instant, PortId),
-        (remote_inputs, stalled): (&mut [Ingress<Mbuf>], PortSet),
-        bridge: &mut Bridge,
-        recorder: &mut Recorder,
-    ) {
+    pub fn unload(&mut self, landing: Landing<Recorder>) {
+        let Landing { now, port, inputs, stalled, bridge, store: recorder } = landing;
         self.has_worked |= self.gateway.exchange(now, bridge);
         self.gateway.unload(
             now,
-            remote_inputs,
+            inputs,
             stalled,
-            |Delivery { from, cargo, is_broadcast }, own, remote_input| {
+            |Delivery { from, cargo, is_broadcast }, own, input| {
                 recorder.witness(port, Event::Received, cargo.as_ref());
                 cargo.set_stamp(now.as_nanos());
                 bridge.forward(
                     now,
                     cargo,
                     Origin::Endpoint(from, is_broadcast.then_some(own)),
-                    remote_input,
+                    input,
                     recorder,
                 );
             },

@@ -1,18 +1,13 @@
 //! What a worker is asked to do between passes. What it gives up is freed by the asker.
 
-use std::sync::Arc;
-
 use control::{Instant, Lane, Lanes, PortId};
-use dataplane::bridge::Policy;
 use dataplane::carrier::routed::Router;
-use dataplane::crossbar::flow_control::Pauses;
-use dataplane::crossbar::{Account, WhenFull};
+use dataplane::crossbar::Account;
 use dpdk::Mbuf;
 
 use super::Worker;
 use crate::drivers::port::{Receiver, Transmitter};
 use crate::runtime::capture::CaptureWriter;
-use crate::runtime::plan::Plan;
 use crate::runtime::uplink::Uplink;
 
 /// The ends of one port that one worker has.
@@ -23,42 +18,6 @@ pub struct Share {
 }
 
 impl Worker {
-    /// Returns the policy that it had.
-    pub fn follow(&mut self, plan: &Plan) -> Arc<Policy> {
-        for inlet in &mut self.inlets {
-            let Some(port) = plan.ports[inlet.port] else { continue };
-            for ingress in inlet.remote.iter_mut().chain([&mut inlet.ingress]) {
-                ingress.configure(port.when_full, &plan.adapters);
-                ingress.resize_overflow(port.overflow_bytes);
-            }
-            inlet.headroom = port.sends_pauses.then(|| port.cable.headroom());
-        }
-        self.remote_inputs
-            .iter_mut()
-            .for_each(|remote_input| remote_input.configure(WhenFull::Pause, &plan.adapters));
-        for ingress in
-            self.inlets.iter_mut().map(|inlet| &mut inlet.ingress).chain(&mut self.remote_inputs)
-        {
-            ingress.set_lossy_outputs(plan.lossy);
-        }
-        for (outlet, egress) in self.outlets.iter_mut().zip(&mut self.wiring.outputs) {
-            let (before, now) = (outlet.plan, plan.ports[outlet.port]);
-            outlet.plan = now;
-            egress.configure(&plan.adapters);
-            if before.map(|port| port.has_link) != now.map(|port| port.has_link)
-                && now.is_none_or(|port| port.has_link)
-            {
-                egress.forgive();
-                self.wiring.signals.stalled.set(outlet.port, false);
-            }
-            if let Some(port) = now {
-                let new = || Pauses::new(port.cable, self.bridge.memory().loops.address());
-                outlet.pauses.get_or_insert_with(new).cable = port.cable;
-            }
-        }
-        std::mem::replace(&mut self.bridge.policy, plan.policy.clone())
-    }
-
     /// Puts `share` in the place of what it had of `port`, and returns that. `cable` is which of
     /// the uplink's the port is, if any.
     pub fn plug(&mut self, port: PortId, cable: Option<usize>, share: Share) -> Share {
@@ -83,13 +42,14 @@ impl Worker {
                 old.transmitter = std::mem::replace(&mut cable.transmitter, share.transmitter);
             }
         } else {
-            for inlet in self.inlets.iter_mut().filter(|inlet| inlet.port == port) {
-                exchange(&mut inlet.receiver);
-                inlet.pressure = Lanes::NONE;
-                self.wiring.signals.set_pressure(inlet.ingress.port(), Lanes::NONE);
+            for input in self.engine.inputs.iter_mut().filter(|input| input.port == port) {
+                exchange(&mut input.receiver);
+                input.pressure = Lanes::NONE;
+                self.engine.signals.set_pressure(input.ingress.port(), Lanes::NONE);
             }
-            if let Some(outlet) = self.outlets.iter_mut().find(|outlet| outlet.port == port) {
-                old.transmitter = std::mem::replace(&mut outlet.transmitter, share.transmitter);
+            if let Some(output) = self.engine.outputs.iter_mut().find(|output| output.port == port)
+            {
+                old.transmitter = std::mem::replace(&mut output.transmitter, share.transmitter);
             }
         }
         old.receivers
@@ -101,37 +61,44 @@ impl Worker {
 
     /// Whether it has a frame for `port`, in a VOQ, in its mail or at the port itself.
     pub fn holds_frames_for(&mut self, port: PortId) -> bool {
-        self.collect_mail();
-        let mut inputs = self.inlets.iter().map(|inlet| &inlet.ingress).chain(&self.remote_inputs);
-        let mut outputs = self.outlets.iter().zip(&self.wiring.outputs);
+        self.engine.collect_mail();
+        let mut inputs =
+            self.engine.inputs.iter().map(|input| &input.ingress).chain(&self.engine.remote_inputs);
+        let mut outputs = self.engine.outputs.iter().zip(&self.engine.wiring.outputs);
         inputs.any(|ingress| Lane::ALL.into_iter().any(|lane| ingress.queued_for(port, lane) > 0))
-            || outputs.any(|(outlet, egress)| outlet.port == port && egress.queued() > 0)
+            || outputs.any(|(output, egress)| output.port == port && egress.queued() > 0)
     }
 
     /// Forgets a port that is gone, so that the next in its place starts afresh.
     pub fn close_account(&mut self, port: PortId) -> Account {
-        self.recorder.captures.iter_mut().for_each(|capture| capture.filter.ports.remove(port));
-        self.outlets
+        self.engine
+            .driver
+            .recorder
+            .captures
             .iter_mut()
-            .filter(|outlet| outlet.port == port)
-            .for_each(|outlet| outlet.pauses = None);
-        std::mem::take(&mut self.recorder.ledger[port])
+            .for_each(|capture| capture.filter.ports.remove(port));
+        self.engine
+            .outputs
+            .iter_mut()
+            .filter(|output| output.port == port)
+            .for_each(|output| output.pauses = None);
+        std::mem::take(&mut self.engine.driver.recorder.ledger[port])
     }
 
     /// If the switch is in a network, and this is the first worker.
     pub fn router(&mut self) -> Option<(&mut Router<Mbuf>, Instant)> {
-        let now = self.recorder.now;
+        let now = self.engine.driver.recorder.now;
         Some((self.uplink()?.router()?, now))
     }
 
     pub fn captures(&mut self) -> &mut Vec<CaptureWriter> {
-        &mut self.recorder.captures
+        &mut self.engine.driver.recorder.captures
     }
 
     /// From now on, passes only move what is already in the switch. A NIC is left to hold its
     /// sender by itself.
     pub fn close_inputs(&mut self) {
-        self.is_receiving = false;
+        self.engine.is_receiving = false;
         self.uplink().into_iter().for_each(Uplink::close);
     }
 }

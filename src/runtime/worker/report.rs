@@ -12,42 +12,45 @@ impl Worker {
     #[cold]
     pub fn report(&self) -> Report {
         let mut report = Report {
-            ledger: self.recorder.ledger.clone(),
-            latency: self.recorder.latency,
+            ledger: self.engine.driver.recorder.ledger.clone(),
+            latency: self.engine.driver.recorder.latency,
             ..Report::default()
         };
-        (report.is_receiving, report.flap) = (self.is_receiving, self.bridge.latest_flap());
-        for inlet in &self.inlets {
-            self.report_voqs(&mut report, inlet.port, &inlet.ingress);
-            let for_nodes = inlet.remote.as_ref().map_or(0, Ingress::queued);
-            report.queued[inlet.port] += for_nodes;
-            report.voqs[inlet.port][self.uplink][Lane::Low.index()] += for_nodes as u32;
-            if inlet.pressure != Lanes::NONE {
-                report.paused.insert(inlet.port);
+        (report.is_receiving, report.flap) =
+            (self.engine.is_receiving, self.engine.bridge.latest_flap());
+        for input in &self.engine.inputs {
+            self.report_voqs(&mut report, input.port, &input.ingress);
+            let for_nodes = input.remote.as_ref().map_or(0, Ingress::queued);
+            report.queued[input.port] += for_nodes;
+            report.voqs[input.port][self.engine.uplink_port][Lane::Low.index()] += for_nodes as u32;
+            if input.pressure != Lanes::NONE {
+                report.paused.insert(input.port);
             }
         }
-        self.remote_inputs
-            .iter()
-            .for_each(|remote_input| self.report_voqs(&mut report, self.uplink, remote_input));
-        for (outlet, egress) in self.outlets.iter().zip(&self.wiring.outputs) {
-            report.queued[outlet.port] += egress.queued();
-            report.stalled.set(outlet.port, egress.is_stalled());
-            report.owned.insert(outlet.port);
-            let output = &mut report.outputs[outlet.port];
-            (output.frames, output.window) = (egress.queued(), egress.window());
-            if let Some(pauses) = &outlet.pauses {
-                (output.paused, output.pauses) =
-                    (pauses.paused(self.recorder.now), [pauses.received, pauses.sent]);
+        self.engine.remote_inputs.iter().for_each(|remote_input| {
+            self.report_voqs(&mut report, self.engine.uplink_port, remote_input)
+        });
+        for (output, egress) in self.engine.outputs.iter().zip(&self.engine.wiring.outputs) {
+            report.queued[output.port] += egress.queued();
+            report.stalled.set(output.port, egress.is_stalled());
+            report.owned.insert(output.port);
+            let row = &mut report.outputs[output.port];
+            (row.frames, row.window) = (egress.queued(), egress.window());
+            if let Some(pauses) = &output.pauses {
+                (row.paused, row.pauses) = (
+                    pauses.paused(self.engine.driver.recorder.now),
+                    [pauses.received, pauses.sent],
+                );
             }
         }
-        self.far.iter().for_each(|far| far.report(&mut report));
+        self.engine.uplink.iter().for_each(|uplink| uplink.report(&mut report));
         report
     }
 
     fn report_voqs(&self, report: &mut Report, port: PortId, ingress: &Ingress<Mbuf>) {
         Mode::ALL.into_iter().for_each(|mode| report.cells[mode as usize] += ingress.crossed(mode));
         report.queued[port] += ingress.queued();
-        for output in PortSet::first(self.uplink.index()) {
+        for output in PortSet::first(self.engine.uplink_port.index()) {
             for lane in Lane::ALL {
                 report.voqs[port][output][lane.index()] += ingress.queued_for(output, lane) as u32;
             }
@@ -56,12 +59,12 @@ impl Worker {
 
     /// The last report, in which what is still queued is dropped. Every worker has stopped.
     pub fn finish(mut self) -> Report {
-        self.collect_mail();
+        self.engine.collect_mail();
         _ = self.uplink().map(|uplink| uplink.collect_messages());
         let mut report = self.report();
         let landed = report.landed();
-        report.ledger[self.uplink].rx_frames += landed as u64;
-        report.queued[self.uplink] += landed;
+        report.ledger[self.engine.uplink_port].rx_frames += landed as u64;
+        report.queued[self.engine.uplink_port] += landed;
         for port in PortSet::first(control::MAX_PORTS) {
             report.ledger[port]
                 .record_drops(DropReason::Shutdown, std::mem::take(&mut report.queued[port]));

@@ -2,6 +2,7 @@
 //! port, a network that misbehaves, and a checker that stands apart from them all.
 
 mod checker;
+mod driver;
 mod faults;
 mod host;
 mod network;

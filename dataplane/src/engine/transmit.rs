@@ -1,34 +1,27 @@
 //! From the egress queues to the ports.
 
 use control::{Instant, Lane, Lanes, PortSet};
-use dataplane::bridge::FrameStore;
-use dataplane::frame::DropReason;
-use dpdk::Poller;
 
-use super::{Outlet, Worker, input};
-use crate::drivers::port::Sent;
-use crate::runtime::capture::Event;
+use super::{Driver, Engine, Output, Wiring, input};
+use crate::bridge::FrameStore;
+use crate::frame::DropReason;
 
-impl Worker {
+impl<D: Driver> Engine<D> {
     /// Pauses, and probes for loops.
     #[inline]
-    pub(super) fn send_own_frames(&mut self, poller: &Poller, now: Instant) {
-        let pressure = Lane::ALL.map(|lane| self.wiring.signals.pressure(lane));
+    pub(super) fn send_own_frames(&mut self, context: &mut D::Context<'_>, now: Instant) {
+        let pressure = Lane::ALL.map(|lane| self.signals.pressure(lane));
         let to_probe = self.bridge.memory().loops.to_probe();
         if pressure.into_iter().fold(self.pausing | to_probe, |all, inputs| all | inputs)
             == PortSet::EMPTY
         {
             return;
         }
-        for Outlet { port, queues, transmitter, pauses, .. } in &mut self.outlets {
+        for Output { port, queues, transmitter, pauses, .. } in &mut self.outputs {
             let mut send = |frame: &[u8]| {
-                let is_sent = transmitter.as_mut().is_some_and(|transmitter| {
-                    matches!(transmitter.send(poller, frame), Sent::Yes)
-                });
-                if is_sent {
-                    self.recorder.witness(*port, Event::Sent, frame);
-                }
-                is_sent
+                transmitter
+                    .as_mut()
+                    .is_some_and(|transmitter| self.driver.send(context, *port, transmitter, frame))
             };
             if to_probe.contains(*port) {
                 send(self.bridge.take_probe(*port).as_ref());
@@ -44,13 +37,13 @@ impl Worker {
     }
 
     #[inline]
-    pub(super) fn transmit(&mut self, poller: &Poller, now: Instant) -> bool {
+    pub(super) fn transmit(&mut self, context: &mut D::Context<'_>, now: Instant) -> bool {
         let mut was_busy = false;
-        for (place, Outlet { port, transmitter, plan, pauses, .. }) in
-            self.outlets.iter_mut().enumerate()
+        for (place, Output { port, transmitter, plan, pauses, .. }) in
+            self.outputs.iter_mut().enumerate()
         {
-            let (port, egress, recorder) =
-                (*port, &mut self.wiring.outputs[place], &mut self.recorder);
+            let (port, egress, driver) =
+                (*port, &mut self.wiring.outputs_mut()[place], &mut self.driver);
             if egress.is_idle() {
                 continue;
             }
@@ -61,11 +54,10 @@ impl Worker {
                 pauses.map_or(Lanes::NONE, |pauses| pauses.paused(now)),
                 |queue| match (&plan, &mut *transmitter) {
                     (None, _) => queue.drain(..).for_each(|frame| {
-                        recorder.discard(port, DropReason::PortDown, frame.as_ref())
+                        driver.store().discard(port, DropReason::PortDown, frame.as_ref())
                     }),
                     (Some(_), Some(transmitter)) => {
-                        transmitter.follow(window);
-                        transmitter.transmit(poller, port, queue, recorder)
+                        driver.transmit(context, port, transmitter, window, queue)
                     }
                     (Some(_), None) => {}
                 },
@@ -75,11 +67,11 @@ impl Worker {
             } else {
                 DropReason::PortDown
             };
-            egress.take_stalled(|frame| recorder.discard(port, reason, frame.as_ref()));
-            self.wiring.signals.stalled.set(port, egress.is_stalled());
+            egress.take_stalled(|frame| driver.store().discard(port, reason, frame.as_ref()));
+            self.signals.stalled.set(port, egress.is_stalled());
             was_busy |= egress.queued() < queued;
             self.wiring.return_room(place, |place, credit| {
-                input(&mut self.inlets, &mut self.remote_inputs, place).handle_credit(credit)
+                input(&mut self.inputs, &mut self.remote_inputs, place).handle_credit(credit)
             });
         }
         was_busy

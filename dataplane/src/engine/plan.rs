@@ -1,0 +1,75 @@
+//! All that an engine is told and that can change. Each change brings a whole new plan.
+
+use std::sync::Arc;
+
+use control::{PerPort, PortSet};
+
+use super::{Driver, Engine, Wiring};
+use crate::bridge::Policy;
+use crate::crossbar::flow_control::{Cable, Pauses};
+use crate::crossbar::{AdapterConfig, WhenFull};
+
+/// How one port is to be run.
+#[derive(Clone, Copy)]
+pub struct PortPlan {
+    /// What its inputs do when their queues are full.
+    pub when_full: WhenFull,
+    /// For each receive queue, what it keeps beyond its VOQs.
+    pub overflow_bytes: usize,
+    /// Whether it watches its queues, to send pauses.
+    pub sends_pauses: bool,
+    /// What its pauses are timed by.
+    pub cable: Cable,
+    /// Frames that it does not take are dropped as stalled if it has one, and else as for a port that is down.
+    pub has_link: bool,
+}
+
+/// How a switch is to be run.
+pub struct Plan {
+    /// The bridge's rules.
+    pub policy: Arc<Policy>,
+    /// Only the timeouts may differ from those that the engine was made with.
+    pub adapters: AdapterConfig,
+    /// What is sent to any other port is dropped.
+    pub ports: PerPort<Option<PortPlan>>,
+    /// The outputs that have no right to hold senders.
+    pub lossy: PortSet,
+}
+
+impl<D: Driver> Engine<D> {
+    /// Takes a new plan between passes, and returns the policy that it had.
+    pub fn follow(&mut self, plan: &Plan) -> Arc<Policy> {
+        for input in &mut self.inputs {
+            let Some(port) = plan.ports[input.port] else { continue };
+            for ingress in input.remote.iter_mut().chain([&mut input.ingress]) {
+                ingress.configure(port.when_full, &plan.adapters);
+                ingress.resize_overflow(port.overflow_bytes);
+            }
+            input.headroom = port.sends_pauses.then(|| port.cable.headroom());
+        }
+        self.remote_inputs
+            .iter_mut()
+            .for_each(|remote_input| remote_input.configure(WhenFull::Pause, &plan.adapters));
+        for ingress in
+            self.inputs.iter_mut().map(|input| &mut input.ingress).chain(&mut self.remote_inputs)
+        {
+            ingress.set_lossy_outputs(plan.lossy);
+        }
+        for (output, egress) in self.outputs.iter_mut().zip(self.wiring.outputs_mut()) {
+            let (before, now) = (output.plan, plan.ports[output.port]);
+            output.plan = now;
+            egress.configure(&plan.adapters);
+            if before.map(|port| port.has_link) != now.map(|port| port.has_link)
+                && now.is_none_or(|port| port.has_link)
+            {
+                egress.forgive();
+                self.signals.stalled.set(output.port, false);
+            }
+            if let Some(port) = now {
+                let new = || Pauses::new(port.cable, self.bridge.memory().loops.address());
+                output.pauses.get_or_insert_with(new).cable = port.cable;
+            }
+        }
+        std::mem::replace(&mut self.bridge.policy, plan.policy.clone())
+    }
+}

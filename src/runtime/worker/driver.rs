@@ -1,0 +1,113 @@
+//! DPDK's buffers and real ports, as the engine's driver.
+
+use std::collections::VecDeque;
+
+use control::{Cells, Instant, PortId};
+use dataplane::engine::Driver;
+use dataplane::frame::DropReason;
+use dataplane::frame::ethernet::MIN_FRAME;
+use dpdk::{Mbuf, Poller, Pool};
+
+use crate::drivers::port::{Receiver, Sent, Transmitter};
+use crate::runtime::capture::Event;
+use crate::runtime::recorder::Recorder;
+use crate::runtime::uplink::UplinkHandle;
+use crate::runtime::wiring::Mesh;
+
+pub struct Live {
+    pub recorder: Recorder,
+    /// Where frames that leave an overflow buffer get packet buffers again.
+    pub pool: Pool,
+}
+
+impl Driver for Live {
+    type Frame = Mbuf;
+    type Store = Recorder;
+    type Receiver = Receiver;
+    type Transmitter = Transmitter;
+    type Wiring = Mesh;
+    type Uplink = UplinkHandle;
+    type Context<'a> = &'a Poller;
+
+    #[inline]
+    fn store(&mut self) -> &mut Recorder {
+        &mut self.recorder
+    }
+
+    #[inline(always)]
+    fn receive(
+        &mut self,
+        poller: &mut &Poller,
+        port: PortId,
+        receiver: &mut Receiver,
+        burst: &mut Vec<Mbuf>,
+    ) {
+        receiver.receive(poller, burst, |reason, len, start| {
+            self.recorder.reject(port, reason, len, start)
+        });
+    }
+
+    /// Notes when the frames came, and rejects any that is not whole.
+    #[inline]
+    fn admit(&mut self, port: PortId, burst: &mut Vec<Mbuf>) -> usize {
+        let recorder = &mut self.recorder;
+        if !recorder.captures.is_empty() {
+            burst.iter().for_each(|frame| recorder.witness(port, Event::Received, frame.as_ref()));
+        }
+        let (now, mut bytes, mut has_chained) = (recorder.now.as_nanos(), 0, false);
+        let Some(field) = burst.first().map(Mbuf::stamp_field) else { return 0 };
+        for frame in &*burst {
+            bytes += frame.frame_len().max(MIN_FRAME);
+            has_chained |= !frame.is_whole();
+            field.set(frame, now);
+        }
+        if has_chained {
+            // Some drivers use less of a buffer than it has. One that fits no buffer is over every MTU.
+            for frame in burst.extract_if(.., |frame| !frame.is_whole() && !frame.linearize()) {
+                recorder.reject(port, DropReason::Oversized, frame.frame_len(), frame.as_ref());
+            }
+        }
+        bytes
+    }
+
+    #[inline]
+    fn arrival(frame: &Mbuf) -> Instant {
+        Instant::from_nanos(frame.stamp())
+    }
+
+    fn allocate(
+        &mut self,
+        len: usize,
+        arrival: Instant,
+        fill: &mut dyn FnMut(&mut [u8]),
+    ) -> Option<Mbuf> {
+        self.pool.alloc(len, fill).inspect(|frame| frame.set_stamp(arrival.as_nanos()))
+    }
+
+    #[inline]
+    fn transmit(
+        &mut self,
+        poller: &mut &Poller,
+        port: PortId,
+        transmitter: &mut Transmitter,
+        window: Cells,
+        queue: &mut VecDeque<Mbuf>,
+    ) {
+        transmitter.follow(window);
+        transmitter.transmit(poller, port, queue, &mut self.recorder)
+    }
+
+    fn send(
+        &mut self,
+        poller: &mut &Poller,
+        port: PortId,
+        transmitter: &mut Transmitter,
+        frame: &[u8],
+    ) -> bool {
+        let is_sent = matches!(transmitter.send(poller, frame), Sent::Yes);
+        if is_sent {
+            self.recorder.witness(port, Event::Sent, frame);
+        }
+        is_sent
+    }
+}
