@@ -24,7 +24,7 @@ fn demands(topology: &Topology, count: usize, seed: u64) -> Vec<Demand> {
 
 fn planned(topology: &Arc<Topology>, earlier: &[Circuit], demands: &[Demand], most: usize) -> Plan {
     let budget = Budget { circuits: most, ports: 1 };
-    plan((topology.clone(), Some(earlier)), demands, (Method::ExtendedEfi, budget), &|| {})
+    plan(topology.clone(), Some(earlier), demands, Method::ExtendedEfi, budget, &|| {})
 }
 
 fn circuits(plan: &Plan) -> Vec<Circuit> {
@@ -97,7 +97,7 @@ fn the_loads_reported_are_those_of_the_routes_and_the_budget_is_kept() {
         for method in [Method::ExtendedEfi, Method::Efi, Method::Distance] {
             let (base, budget) = (topology(shape), Budget { circuits: 6, ports: 1 });
             let (atlas, demands) = (Atlas::new(base.clone()), demands(&base, 80, seed));
-            let plan = plan((base.clone(), None), &demands, (method, budget), &|| {});
+            let plan = plan(base.clone(), None, &demands, method, budget, &|| {});
             let (circuits, mut loads) = (circuits(&plan), Loads::new());
             for Demand { pair, ratio } in &demands {
                 let via = circuits.iter().find_map(|Circuit { ends: [a, b], carries, .. }| {

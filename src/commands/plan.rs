@@ -103,7 +103,8 @@ fn numbers(ends: [SwitchId; 2]) -> [u32; 2] {
 
 fn facts(
     arguments: &Arguments,
-    (jobs, pairs): (usize, usize),
+    jobs: usize,
+    pairs: usize,
     earlier: &[Circuit],
     plan: &Plan,
 ) -> Value {
@@ -203,18 +204,16 @@ pub fn plan(arguments: &Arguments) -> Result<()> {
         Budget { circuits: arguments.links.0, ports: arguments.ports.0 },
         progress_bar(arguments.links.0 as u64),
     );
-    let plan = plan::plan(
-        (base, is_running.then(|| earlier.circuits())),
-        &demands,
-        (method, budget),
-        &|| bar.inc(1),
-    );
+    let plan =
+        plan::plan(base, is_running.then(|| earlier.circuits()), &demands, method, budget, &|| {
+            bar.inc(1)
+        });
     bar.finish_and_clear();
 
     let circuits = Some(plan.circuits.iter().map(|(circuit, _)| circuit.clone()).collect());
     let (planned, facts) = (
         Design { shape, circuits }.build(|_| None)?,
-        facts(arguments, (jobs.count(), demands.len()), earlier.circuits(), &plan),
+        facts(arguments, jobs.count(), demands.len(), earlier.circuits(), &plan),
     );
     print(if arguments.json { facts.to_string() } else { text(&facts, &plan, is_running) })?;
     file.map_or(Ok(()), |file| file.write(file_of(&planned).as_bytes()))?;

@@ -214,7 +214,7 @@ impl DpdkWriter {
             let taken = if recorder.captures.is_empty() {
                 self.queue.transmit(poller, queue, offer as u16)
             } else {
-                transmit_tapped(&mut self.queue, poller, port, (queue, offer), recorder)
+                transmit_tapped(&mut self.queue, poller, port, queue, offer, recorder)
             };
             recorder.count_sent(port, first, taken);
             self.was_full = taken < offer.max(1);
@@ -240,7 +240,8 @@ fn transmit_tapped(
     device: &mut TxQueue,
     poller: &Poller,
     port: PortId,
-    (queue, offer): (&mut VecDeque<Mbuf>, usize),
+    queue: &mut VecDeque<Mbuf>,
+    offer: usize,
     recorder: &mut Recorder,
 ) -> usize {
     let kept: [_; OFFER] = std::array::from_fn(|index| queue.get(index).map(Mbuf::share));

@@ -106,7 +106,8 @@ pub struct Bench<'a> {
 
 /// The trial at the greatest amount below `most` that is clean, or else that at the least.
 fn search<T>(
-    (finest, most): (f64, f64),
+    finest: f64,
+    most: f64,
     mut trial_at: impl FnMut(f64) -> Result<T>,
     is_clean: fn(&T) -> bool,
 ) -> Result<T> {
@@ -197,7 +198,7 @@ impl Bench<'_> {
         let flat_out = self.warm(load.clone())?;
         let (most, at) = (flat_out.offered(), |rate| self.trial(load.clone().at(rate)));
         let slower =
-            (!flat_out.is_clean()).then(|| search((FINEST_RATE * most, most), at, Trial::is_clean));
+            (!flat_out.is_clean()).then(|| search(FINEST_RATE * most, most, at, Trial::is_clean));
         Ok(Throughput { slower: slower.transpose()?, flat_out })
     }
 
@@ -208,7 +209,7 @@ impl Bench<'_> {
             |frames: f64| self.run(load.clone().only(frames.ceil() as u64), LINK_PATIENCE);
         let mut trial = burst(most as f64)?;
         if !trial.is_clean() {
-            trial = search((1.0, most as f64), burst, Trial::is_clean)?;
+            trial = search(1.0, most as f64, burst, Trial::is_clean)?;
         }
         Ok((if trial.is_clean() { trial.all.sent / load.senders.len() as u64 } else { 0 }, trial))
     }
@@ -263,7 +264,7 @@ mod tests {
     use super::*;
 
     fn found(range: (f64, f64), limit: f64) -> (f64, bool) {
-        search(range, |amount| Ok((amount, amount <= limit)), |trial| trial.1).unwrap()
+        search(range.0, range.1, |amount| Ok((amount, amount <= limit)), |trial| trial.1).unwrap()
     }
 
     #[test]

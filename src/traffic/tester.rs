@@ -180,7 +180,7 @@ impl Tester {
         }
         for station in 0..self.stations.len() {
             moved |= self.stations[station].flush(&self.poller);
-            moved |= self.read(station, reads, (load, now));
+            moved |= self.read(station, reads, load, now);
         }
         // The switch may be waiting for this CPU.
         if !moved && load.window.is_none() && !load.is_lean {
@@ -210,7 +210,7 @@ impl Tester {
             return;
         }
         for polls in 1_u32.. {
-            self.read(to, 1, (load, sent_at));
+            self.read(to, 1, load, sent_at);
             if self.stations[to].flows[from][0].next == self.stations[from].next_to[to]
                 || (polls % 64 == 0 && self.clock.now().since(sent_at) > LONGEST_PROBE)
             {
@@ -221,7 +221,7 @@ impl Tester {
 
     /// Says whether anything came.
     #[inline]
-    fn read(&mut self, reader: usize, bursts: usize, (load, now): (&Load, Instant)) -> bool {
+    fn read(&mut self, reader: usize, bursts: usize, load: &Load, now: Instant) -> bool {
         let (station, mut frames) = (&mut self.stations[reader], 0);
         for burst in 0..bursts {
             station.receive(&self.poller, now, &mut self.burst);

@@ -76,9 +76,11 @@ pub const MAX_SWITCHES: u64 = 16_384;
 /// Plans for `demands` on a topology without circuits, which has `earlier` ones if it is running.
 /// `progress` is called for each circuit chosen.
 pub fn plan(
-    (topology, earlier): (Arc<Topology>, Option<&[Circuit]>),
+    topology: Arc<Topology>,
+    earlier: Option<&[Circuit]>,
     demands: &[Demand],
-    (method, budget): (Method, Budget),
+    method: Method,
+    budget: Budget,
     progress: &dyn Fn(),
 ) -> Plan {
     let atlas = Atlas::new(topology);

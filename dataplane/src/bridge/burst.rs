@@ -34,7 +34,8 @@ impl Bridge {
         now: Instant,
         burst: &mut Vec<D::Frame>,
         mut origin: Origin<D::Frame>,
-        (ingress, store): (&mut Ingress<D::Frame>, &mut D),
+        ingress: &mut Ingress<D::Frame>,
+        store: &mut D,
         mut obey: impl FnMut(PauseFrame),
     ) {
         let (uplink, mut frames) = (self.policy.uplink, burst.drain(..));

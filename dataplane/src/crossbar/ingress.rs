@@ -122,6 +122,11 @@ impl<T> Ingress<T> {
         self.outputs
     }
 
+    /// The cells that it may send to `output` without asking.
+    pub fn credit(&self, output: PortId) -> Cells {
+        self.credit[output]
+    }
+
     /// Items for all outputs.
     #[inline]
     pub fn queued(&self) -> usize {

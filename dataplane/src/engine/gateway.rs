@@ -146,7 +146,7 @@ impl<F: AsRef<[u8]>> Gateway<F> {
         router.handle_time(now);
         for Dock { endpoint, queue, .. } in &mut self.docks {
             queue.transmit(now, Lanes::NONE, |frames| {
-                while Self::load(router, now, (*endpoint, self.everyone), bridge, frames) {}
+                while Self::load(router, now, *endpoint, self.everyone, bridge, frames) {}
             });
         }
         for endpoint in self.own.clone().map(Endpoint) {
@@ -162,7 +162,8 @@ impl<F: AsRef<[u8]>> Gateway<F> {
     fn load(
         router: &mut Router<F>,
         now: Instant,
-        (from, everyone): (Endpoint, Span),
+        from: Endpoint,
+        everyone: Span,
         bridge: &Bridge,
         frames: &mut VecDeque<F>,
     ) -> bool {
@@ -179,7 +180,7 @@ impl<F: AsRef<[u8]>> Gateway<F> {
         };
         match (frames.pop_front_if(|_| is_free), to) {
             (Some(frame), Some(to)) => router.offer(now, [from, to], lane, frame, len),
-            (Some(frame), None) => router.broadcast(now, (from, everyone), lane, frame, len),
+            (Some(frame), None) => router.broadcast(now, from, everyone, lane, frame, len),
             (None, _) => {}
         }
         is_free

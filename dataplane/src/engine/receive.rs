@@ -91,7 +91,8 @@ impl<D: Driver> Engine<D> {
                 now,
                 &mut self.burst,
                 origin,
-                (ingress, self.driver.store()),
+                ingress,
+                self.driver.store(),
                 obey,
             );
             if received < BURST {

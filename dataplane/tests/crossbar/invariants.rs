@@ -37,6 +37,7 @@ fn stream(frame: &Frame, output: usize) -> Stream {
 /// Nothing is learnt beforehand, so addresses go from flooded to learnt on the way.
 fn run(model: &mut Model, rng: &mut Rng) -> HashMap<Stream, Vec<Frame>> {
     let ports = model.engine.inputs.len();
+    let lent = credits(model);
     let mut has_spoken = vec![false; ports];
     let mut sent = HashMap::<_, Vec<_>>::new();
     for _ in 0..300 {
@@ -66,7 +67,22 @@ fn run(model: &mut Model, rng: &mut Rng) -> HashMap<Stream, Vec<Frame>> {
     }
     model.paused.fill(Lanes::NONE);
     model.drain();
+    // The last credits are still on the wires.
+    let is_repaid = (0..1000).any(|_| {
+        model.step(|_| usize::MAX);
+        credits(model) == lent
+    });
+    assert!(is_repaid, "every credit comes back");
     sent
+}
+
+/// What each input may speculate with at each output.
+fn credits(model: &Model) -> Vec<control::Cells> {
+    let (inputs, outputs) = (&model.engine.inputs, &model.engine.outputs);
+    inputs
+        .iter()
+        .flat_map(|input| outputs.iter().map(|output| input.ingress.credit(output.port)))
+        .collect()
 }
 
 fn received(model: &Model) -> HashMap<Stream, Vec<Frame>> {

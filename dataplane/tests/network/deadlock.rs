@@ -280,8 +280,9 @@ fn nor_have_routes_over_planned_circuits() {
         let pairs = switches.iter().flat_map(|&a| switches.iter().map(move |&b| [a, b]));
         let demands: Vec<_> =
             pairs.filter(|[a, b]| a != b).map(|pair| Demand { pair, ratio: 1.0 }).collect();
-        let how = (Method::ExtendedEfi, Budget { circuits: 8, ports: 2 });
-        let circuits = plan((Arc::new(base()), None), &demands, how, &|| {}).circuits;
+        let budget = Budget { circuits: 8, ports: 2 };
+        let circuits =
+            plan(Arc::new(base()), None, &demands, Method::ExtendedEfi, budget, &|| {}).circuits;
         let circuits = circuits.into_iter().map(|(circuit, _)| circuit).collect();
         let topology = Arc::new(base().with_circuits(circuits).unwrap());
         for &routing in Routing::all_for(topology.shape()) {

@@ -91,7 +91,8 @@ impl Model {
     /// With no memory of any earlier life.
     pub fn start(&mut self, switch: SwitchId) {
         let mut router = Router::new(
-            (self.topology.clone(), switch),
+            self.topology.clone(),
+            switch,
             self.config,
             self.now(),
             self.rng.u64(..),
@@ -131,7 +132,7 @@ impl Model {
                 .filter(|&to| to != from)
                 .map(|to| self.number(from, to, BROADCAST))
                 .collect();
-            self.router(from).broadcast(now, (Endpoint(from), span), Lane::Low, cargoes[0], 5);
+            self.router(from).broadcast(now, Endpoint(from), span, Lane::Low, cargoes[0], 5);
         }
     }
 
@@ -182,7 +183,7 @@ impl Model {
         }
         for (port, far) in ports().zip(topology.links(me)) {
             let (origin, mut made) = (wire::Origin { terms: 0, switch: me, port }, None);
-            watched(&mut || made = wire::poll_frame(router, now, (origin, MTU), &mut frame));
+            watched(&mut || made = wire::poll_frame(router, now, origin, MTU, &mut frame));
             let is_cut =
                 self.cut.contains(&[me, far.switch]) || self.cut.contains(&[far.switch, me]);
             if made.is_some()

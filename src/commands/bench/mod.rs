@@ -229,7 +229,7 @@ pub fn bench(arguments: &Arguments) -> Result<()> {
             is_interrupted: &is_interrupted,
         };
         bench.introduce()?;
-        findings.push(Finding::measure(&mut bench, (test, size), arguments)?);
+        findings.push(Finding::measure(&mut bench, test, size, arguments)?);
         bar.inc(1);
         Ok(())
     });

@@ -88,7 +88,8 @@ fn bystander(bench: &mut Bench) -> Result<(Value, Value)> {
 impl Finding {
     pub fn measure(
         bench: &mut Bench,
-        (test, size): (Test, Size),
+        test: Test,
+        size: Size,
         arguments: &Arguments,
     ) -> Result<Self> {
         let (fields, counts) = match test {

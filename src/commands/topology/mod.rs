@@ -57,7 +57,7 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    fn facts(&self, shape: &Shape, (size, circuits): (Size, usize), routing: Routing) -> Value {
+    fn facts(&self, shape: &Shape, size: Size, circuits: usize, routing: Routing) -> Value {
         let Size { endpoints, switches, radix, cables, hops } = size;
         let cost = endpoints as f64 * (self.nic_cost + self.endpoint_cable_cost)
             + switches as f64 * self.switch_cost
@@ -136,6 +136,6 @@ pub fn topology(arguments: &Arguments) -> Result<()> {
             .map_or(Ok(()), |directory| files::write(directory, &topology, routing))?;
         picture.map_or(Ok(()), |file| file.write(drawing::svg(&topology).as_bytes()))?;
     }
-    let facts = arguments.facts(&shape, (size, circuits), routing);
+    let facts = arguments.facts(&shape, size, circuits, routing);
     print(if arguments.json { facts.to_string() } else { text(&facts) })
 }

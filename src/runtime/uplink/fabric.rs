@@ -67,7 +67,7 @@ impl LiveNode {
                     None => recorder.reject(port, DropReason::OutputMtu, bytes.len(), bytes),
                 }
             }
-            bridge.forward_burst(now, &mut self.burst, Origin::Node(node), (input, recorder), drop);
+            bridge.forward_burst(now, &mut self.burst, Origin::Node(node), input, recorder, drop);
         });
     }
 

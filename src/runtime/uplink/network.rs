@@ -85,7 +85,8 @@ impl LiveRouter {
     ) -> Self {
         let &NetworkMembership { ref topology, me, config, terms, mtu, .. } = network_membership;
         let mut router = Router::new(
-            (topology.clone(), me),
+            topology.clone(),
+            me,
             config,
             Instant::default(),
             fastrand::u64(..),
@@ -169,7 +170,8 @@ impl LiveRouter {
                 && let Some(packets) = wire::poll_frame(
                     &mut self.gateway.router,
                     now,
-                    (origin, self.mtu),
+                    origin,
+                    self.mtu,
                     &mut self.frame,
                 )
             {

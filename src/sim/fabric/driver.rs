@@ -160,7 +160,7 @@ impl Uplink<Simulated> for SimulatedUplink {
         }
         while self.node.unload(now, inputs, stalled, |node, frames, input| {
             let mut burst = frames.map(Into::into).collect();
-            bridge.forward_burst(now, &mut burst, Origin::Node(node), (input, store), drop);
+            bridge.forward_burst(now, &mut burst, Origin::Node(node), input, store, drop);
         }) {}
         false
     }

@@ -56,10 +56,13 @@ pub struct Line {
 
 impl Line {
     pub fn new(
-        (flow_control, buffer): (FlowControl, u16),
-        (delay, tries): (u64, Option<u32>),
+        flow_control: FlowControl,
+        buffer: u16,
+        delay: u64,
+        tries: Option<u32>,
         coder: impl Fn() -> Box<dyn Coder>,
-        (error_rate, seed): (f64, u64),
+        error_rate: f64,
+        seed: u64,
     ) -> Self {
         let credits = buffer.min(LinkConfig::MAX_CREDITS.into()) as u8;
         let config = LinkConfig {

@@ -136,10 +136,13 @@ impl Scenario {
     fn buffer_needed(&self) -> Option<u16> {
         let keeps_up = |buffer| {
             let mut line = Line::new(
-                (self.flow_control, buffer),
-                (self.delay(), None),
+                self.flow_control,
+                buffer,
+                self.delay(),
+                None,
                 || Box::new(Perfect),
-                (0.0, self.seed),
+                0.0,
+                self.seed,
             );
             let ticks = 8 * self.delay();
             line.start_up();
@@ -160,10 +163,13 @@ impl Scenario {
         };
         let buffer = self.buffer.or(buffer_needed).unwrap_or(most);
         let mut line = Line::new(
-            (self.flow_control, buffer),
-            (delay, tries),
+            self.flow_control,
+            buffer,
+            delay,
+            tries,
             || self.code.coder(),
-            (self.error_rate, self.seed),
+            self.error_rate,
+            self.seed,
         );
         line.start_up();
         // Whole round trips, since a sender that waits for credits goes in bursts.

@@ -85,9 +85,7 @@ impl Host {
             let payload = Payload { born: self.waiting.next, serial, is_high: lane == Lane::High };
             match target {
                 Target::One(to) => router.offer(now, [me, to], lane, payload, PACKET_BYTES),
-                Target::Many(span) => {
-                    router.broadcast(now, (me, span), lane, payload, PACKET_BYTES)
-                }
+                Target::Many(span) => router.broadcast(now, me, span, lane, payload, PACKET_BYTES),
             }
         }
         tally.sent += copies as u64;

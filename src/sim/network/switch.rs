@@ -30,7 +30,8 @@ impl Switch {
         let is_mine = |failure: &&Failure| failure.switch == id && failure.neighbour.is_none();
         Self {
             router: Router::new(
-                (topology.clone(), id),
+                topology.clone(),
+                id,
                 *config,
                 start_of(0),
                 rng.u64(..),

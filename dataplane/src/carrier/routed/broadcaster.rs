@@ -90,7 +90,8 @@ impl<P> Broadcaster<P> {
     pub fn handle_verdict(
         &mut self,
         now: Instant,
-        (sequence, is_good): (Sequence, bool),
+        sequence: Sequence,
+        is_good: bool,
         config: &NetworkConfig,
         counters: &mut Counters,
     ) {

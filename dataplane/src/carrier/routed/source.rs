@@ -131,7 +131,9 @@ impl<P> Source<P> {
     #[inline]
     pub fn poll_data(
         &mut self,
-        (now, lane, open): (Instant, Lane, Channels),
+        now: Instant,
+        lane: Lane,
+        open: Channels,
         share: fn(&P) -> P,
         config: &NetworkConfig,
         counters: &mut Counters,

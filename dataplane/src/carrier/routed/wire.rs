@@ -57,7 +57,8 @@ impl From<TryGetError> for Unread {
 pub fn poll_frame<F: AsRef<[u8]>>(
     router: &mut Router<F>,
     now: Instant,
-    (origin, mtu): (Origin, usize),
+    origin: Origin,
+    mtu: usize,
     frame: &mut Vec<u8>,
 ) -> Option<usize> {
     let longest = ethernet::HEADER + mtu;

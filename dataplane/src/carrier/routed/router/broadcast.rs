@@ -82,7 +82,7 @@ impl<P> Router<P> {
         let (sequence, is_good) = (place.sequence, !*has_failed);
         if let Some(terminal) = input.index().checked_sub(self.trunks.len()) {
             let broadcaster = &mut self.terminals[terminal].broadcaster;
-            broadcaster.handle_verdict(now, (sequence, is_good), &self.config, &mut self.counters);
+            broadcaster.handle_verdict(now, sequence, is_good, &self.config, &mut self.counters);
             self.release(ticket);
         } else if self.down.contains(input) {
             self.release(ticket);

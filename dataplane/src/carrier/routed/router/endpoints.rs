@@ -109,7 +109,8 @@ impl<P> Router<P> {
     pub fn broadcast(
         &mut self,
         now: Instant,
-        (from, span): (Endpoint, Span),
+        from: Endpoint,
+        span: Span,
         lane: Lane,
         cargo: P,
         len: u16,
@@ -166,7 +167,7 @@ impl<P> Router<P> {
             packet = match [Lane::High, Lane::Low].get(kind) {
                 Some(&lane) if terminal.source.held(lane) == 0 => None,
                 Some(&lane) => {
-                    terminal.source.poll_data((now, lane, open), self.share, config, counters)
+                    terminal.source.poll_data(now, lane, open, self.share, config, counters)
                 }
                 None if open.has(Class::Broadcast) => {
                     terminal.broadcaster.poll(now, self.share, counters)

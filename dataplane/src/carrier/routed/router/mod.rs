@@ -132,7 +132,8 @@ impl<P> Router<P> {
 
     /// `seed` must differ from one start to the next. `share` gives another reference to a cargo.
     pub fn new(
-        (topology, me): (Arc<Topology>, SwitchId),
+        topology: Arc<Topology>,
+        me: SwitchId,
         config: NetworkConfig,
         now: Instant,
         seed: u64,
