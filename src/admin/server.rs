@@ -19,8 +19,8 @@ use crate::error::{Result, failure, usage};
 use crate::runtime::capture::{CaptureReader, Filter, Kind, Record};
 use crate::runtime::{Handle, Switch};
 
-const MOST_REQUEST_BYTES: u64 = 1 << 20;
-const POURING_PAUSE: Timespec = Timespec { tv_sec: 0, tv_nsec: 2_000_000 };
+const MAX_REQUEST_BYTES: u64 = 1 << 20;
+const COPYING_PAUSE: Timespec = Timespec { tv_sec: 0, tv_nsec: 2_000_000 };
 
 /// Reads the settings again, as they were read at start.
 pub type Reload = Arc<dyn Fn() -> Result<Config> + Send + Sync>;
@@ -71,7 +71,7 @@ fn answer(
 ) -> io::Result<()> {
     let (stream, mut line) = (&connection.stream, Vec::new());
     stream.set_read_timeout(Some(PATIENCE))?;
-    BufReader::new(stream.take(MOST_REQUEST_BYTES)).read_until(b'\n', &mut line)?;
+    BufReader::new(stream.take(MAX_REQUEST_BYTES)).read_until(b'\n', &mut line)?;
     connection.note_request();
     let news = match serde_json::from_slice(&line) {
         Err(_) => Err(usage!(
@@ -153,22 +153,23 @@ fn capture(
         Ok(started) => started,
         Err(error) => return reply(stream, Err::<[(); 0], _>(error)),
     };
-    let poured = reply(stream, Ok([head])).and_then(|()| pour_until_told(stream, &mut readers));
+    let copied = reply(stream, Ok([head])).and_then(|()| copy_until_told(stream, &mut readers));
     let missed = switch.with(|switch| switch.end_capture(id)).unwrap_or(0);
-    poured.and_then(|()| pour(stream, &mut readers))?;
+    copied.and_then(|()| copy_records(stream, &mut readers))?;
     stream.write_all(&Record::end(missed))
 }
 
 /// Says whether there was anything.
-fn pour(mut stream: &UnixStream, readers: &mut [CaptureReader]) -> io::Result<bool> {
-    readers.iter_mut().try_fold(false, |any, reader| Ok(reader.pour(&mut stream)? | any))
+fn copy_records(mut stream: &UnixStream, readers: &mut [CaptureReader]) -> io::Result<bool> {
+    readers.iter_mut().try_fold(false, |any, reader| Ok(reader.copy_records(&mut stream)? | any))
 }
 
-fn pour_until_told(stream: &UnixStream, readers: &mut [CaptureReader]) -> io::Result<()> {
+fn copy_until_told(stream: &UnixStream, readers: &mut [CaptureReader]) -> io::Result<()> {
     // The client's own reader may take its time, and only copies are lost meanwhile.
     stream.set_write_timeout(None)?;
-    while !readers.iter().all(CaptureReader::is_dry) {
-        let pause = if pour(stream, readers)? { Timespec::default() } else { POURING_PAUSE };
+    while !readers.iter().all(CaptureReader::is_finished) {
+        let pause =
+            if copy_records(stream, readers)? { Timespec::default() } else { COPYING_PAUSE };
         if poll(&mut [PollFd::new(stream, PollFlags::IN)], Some(&pause))
             .is_ok_and(|ready| ready > 0)
         {

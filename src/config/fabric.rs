@@ -15,7 +15,7 @@ use super::{Config, Device, PortSettings};
 use crate::error::{Result, nearest, usage};
 
 /// In the whole fabric. Each takes a window of memory at every other node.
-const MOST_PORTS: usize = 256;
+const MAX_FABRIC_PORTS: usize = 256;
 /// A longer list is given in the terms by its digest.
 const MAX_LISTED_BYTES: usize = 250;
 
@@ -34,7 +34,7 @@ pub struct FabricSettings {
     control_vlan: VlanNumber,
     data_vlan: VlanNumber,
     link_rate: BitRate,
-    mtu: Bounded<{ wire::LEAST_MTU }, MAX_MTU>,
+    mtu: Bounded<{ wire::MIN_MTU }, MAX_MTU>,
     retransmission: Retransmission,
     window: Bounded<256, 32_768>,
     time_to_wait: Period<0>,
@@ -105,9 +105,9 @@ impl Config {
             ));
         }
         let queues: usize = self.ports.iter().map(PortSettings::queues).sum();
-        if queues > MOST_PORTS {
+        if queues > MAX_FABRIC_PORTS {
             return Err(usage!(
-                "{queues} ports and further queues are too many for a fabric; the limit is {MOST_PORTS}"
+                "{queues} ports and further queues are too many for a fabric; the limit is {MAX_FABRIC_PORTS}"
             ));
         }
         check_static_addresses(&self.ports)?;

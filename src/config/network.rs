@@ -22,7 +22,7 @@ const GATEWAY: &str = "network";
 /// Each has a bulletin at every other.
 const MAX_SWITCHES: u64 = 1024;
 /// What a link adds to a frame must still fit a port.
-const MOST_MTU: usize =
+const MAX_NETWORK_MTU: usize =
     MAX_MTU - (wire::mtu_for(MAX_FRAME) - MAX_FRAME) - (ethernet::HEADER + 2 * ethernet::TAG);
 /// In one grant: about 20 us at 10 Gb/s.
 const CHUNK_BYTES: usize = 24 << 10;
@@ -102,7 +102,7 @@ pub struct NetworkSettings {
     routing: Option<RoutingName>,
     srp: bool,
     arbitration: Arbitration,
-    mtu: Bounded<MIN_MTU, MOST_MTU>,
+    mtu: Bounded<MIN_MTU, MAX_NETWORK_MTU>,
     link_rate: BitRate,
     flow_control: LinkFlowControl,
     credits: Credits,

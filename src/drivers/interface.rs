@@ -11,15 +11,21 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use control::Cells;
 use dataplane::crossbar::BURST;
+use dataplane::crossbar::flow_control::FlowControl;
 use dataplane::frame::DropReason;
 use dataplane::frame::offload::{Finisher, Offloads};
-use dpdk::{Mbuf, Pool};
+use dpdk::{Losses, Mbuf, Pool};
 use packet_socket::{BUFFER_LEN, Interface, Packet, PacketSocket};
 use rustix::thread::CapabilitySet;
 
-use super::port::Sent;
+use super::capabilities::{self, Capabilities};
+use super::link::{Condition, Facts, Link, Port, Prepared};
+use super::port::{Ends, Reader, Receiver, Reject, Sent, Transmitter, Writer};
+use crate::config::{Device, PortSettings};
 use crate::error::{Result, failure, nearest, usage};
-use crate::host::has_capability;
+use crate::host::{NumaNode, has_capability};
+use crate::runtime::Pools;
+use crate::runtime::plan::Carrier;
 
 /// What the socket's own queue can hold, once its packets have been cut into frames.
 pub const BACKLOG_BYTES: usize = 18 << 20;
@@ -156,18 +162,6 @@ impl Attachment {
         self.was_running.store(is_running, Ordering::Relaxed);
         is_running
     }
-
-    /// Counts what the socket still holds as missed. Nothing else is reading it.
-    pub fn abandon_backlog(&self) {
-        let mut buffer = new_buffer();
-        let packets = std::iter::from_fn(|| self.socket.receive(&mut buffer).ok());
-        self.missed.fetch_add(packets.take(MAX_BACKLOG).count() as u64, Ordering::Relaxed);
-    }
-
-    pub fn missed(&self) -> u64 {
-        let more = self.socket.take_overflows().unwrap_or(0).into();
-        self.missed.fetch_add(more, Ordering::Relaxed) + more
-    }
 }
 
 impl Drop for Attachment {
@@ -181,22 +175,98 @@ impl Drop for Attachment {
     }
 }
 
-pub struct InterfaceWriter {
+pub fn prepare(port: &PortSettings) -> Result<Option<Box<dyn Prepared>>> {
+    let Device::Interface(name) = &port.device else { return Ok(None) };
+    Ok(Some(Box::new(Attachment::prepare(name, port.requested_mtu())?)))
+}
+
+impl Prepared for Attachment {
+    fn interface_index(&self) -> Option<u32> {
+        Some(self.interface.index as _)
+    }
+
+    fn claim(&mut self) -> Result<()> {
+        Attachment::claim(self)
+    }
+
+    fn start(mut self: Box<Self>, port: &PortSettings, pools: &Pools, _: bool) -> Result<Port> {
+        Attachment::start(&mut self)?;
+        let (attachment, (numa_node, pool)) = (Arc::<Self>::from(self), pools.nearest(port));
+        let reader = InterfaceReader {
+            attachment: attachment.clone(),
+            pool,
+            max_frame: pools.size.room.into(),
+            buffer: new_buffer(),
+            unfinished: None,
+        };
+        let writer = InterfaceWriter { attachment: attachment.clone(), window: Cells::ZERO };
+        let ends = Ends {
+            receivers: vec![Receiver::Own(Box::new(reader))],
+            transmitter: Transmitter::Own(Box::new(writer)),
+        };
+        Ok(Port { ends: Some(ends), link: Box::new(InterfaceLink { attachment, numa_node }) })
+    }
+}
+
+struct InterfaceLink {
+    attachment: Arc<Attachment>,
+    numa_node: Option<NumaNode>,
+}
+
+impl Link for InterfaceLink {
+    fn facts(&self) -> Facts {
+        Facts {
+            driver: "linux".into(),
+            interrupts: true,
+            numa_node: self.numa_node,
+            ..Facts::default()
+        }
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        capabilities::KERNEL
+    }
+
+    fn condition(&mut self, wanted: FlowControl) -> Condition {
+        let (interface, holds_by) =
+            (&self.attachment.interface, self.capabilities().holds_by(wanted, None));
+        if !self.attachment.is_running() {
+            return Condition { carrier: Carrier::Down, holds_by, interface_mtu: None };
+        }
+        let carrier = Carrier::at_megabits(interface.megabits().unwrap_or(0));
+        Condition { carrier, holds_by, interface_mtu: interface.present_mtu().ok() }
+    }
+
+    fn losses(&self) -> Losses {
+        let more = self.attachment.socket.take_overflows().unwrap_or(0).into();
+        let ring_full = self.attachment.missed.fetch_add(more, Ordering::Relaxed) + more;
+        Losses { ring_full, ..Losses::default() }
+    }
+
+    fn is_gone(&self) -> bool {
+        !self.attachment.interface.is_there()
+    }
+
+    /// Counts what the socket still holds as missed. Nothing else is reading it.
+    fn abandon_backlog(&self) {
+        let (Attachment { socket, missed, .. }, mut buffer) = (&*self.attachment, new_buffer());
+        let packets = std::iter::from_fn(|| socket.receive(&mut buffer).ok());
+        missed.fetch_add(packets.take(MAX_BACKLOG).count() as u64, Ordering::Relaxed);
+    }
+}
+
+struct InterfaceWriter {
     attachment: Arc<Attachment>,
     window: Cells,
 }
 
-impl InterfaceWriter {
-    pub fn new(attachment: Arc<Attachment>) -> Self {
-        Self { attachment, window: Cells::ZERO }
-    }
-
-    pub fn send(&self, frame: &[u8]) -> Sent {
+impl Writer for InterfaceWriter {
+    fn send(&mut self, frame: &[u8]) -> Sent {
         self.attachment.send(frame)
     }
 
     /// Frames in the interface's own queue can no longer be scheduled either.
-    pub fn follow(&mut self, window: Cells) {
+    fn follow(&mut self, window: Cells) {
         if self.window != window && self.attachment.socket.limit_unsent(window.bytes()).is_ok() {
             self.window = window;
         }
@@ -214,31 +284,23 @@ struct Unfinished {
     frames: Range<usize>,
 }
 
-pub struct InterfaceReader {
+struct InterfaceReader {
     attachment: Arc<Attachment>,
     pool: Pool,
+    /// What a buffer of `pool` holds.
     max_frame: usize,
     buffer: Box<[u8; BUFFER_LEN]>,
     unfinished: Option<Unfinished>,
 }
 
-impl InterfaceReader {
-    /// `max_frame` is what a buffer of `pool` holds.
-    pub fn new(attachment: Arc<Attachment>, pool: Pool, max_frame: usize) -> Self {
-        Self { attachment, pool, max_frame, buffer: new_buffer(), unfinished: None }
+impl Reader for InterfaceReader {
+    fn interrupt(&self) -> Option<BorrowedFd<'_>> {
+        Some(self.attachment.socket.as_fd())
     }
 
-    pub fn interrupt(&self) -> BorrowedFd<'_> {
-        self.attachment.socket.as_fd()
-    }
-
-    pub fn receive(
-        &mut self,
-        burst: &mut Vec<Mbuf>,
-        mut reject: impl FnMut(DropReason, usize, &[u8]),
-    ) {
+    fn receive(&mut self, burst: &mut Vec<Mbuf>, reject: Reject) {
         for _ in 0..BURST {
-            let Some(mut packet) = self.unfinished.take().or_else(|| self.read(&mut reject)) else {
+            let Some(mut packet) = self.unfinished.take().or_else(|| self.read(reject)) else {
                 return;
             };
             let bytes = &self.buffer[packet.bytes.clone()];
@@ -256,8 +318,10 @@ impl InterfaceReader {
             self.unfinished = Some(packet).filter(|packet| !packet.frames.is_empty());
         }
     }
+}
 
-    fn read(&mut self, mut reject: impl FnMut(DropReason, usize, &[u8])) -> Option<Unfinished> {
+impl InterfaceReader {
+    fn read(&mut self, reject: Reject) -> Option<Unfinished> {
         let (reason, bytes) = match self.attachment.socket.receive(&mut self.buffer) {
             Ok(Packet { bytes, checksum, segment_size }) => match self.buffer.get(bytes.clone()) {
                 None => (DropReason::Oversized, bytes),

@@ -10,8 +10,6 @@ use dataplane::frame::DropReason;
 use dataplane::frame::ethernet::MIN_FRAME;
 use dpdk::{Mbuf, Poller, Pool, RxQueue, TxQueue};
 
-use super::interface::{InterfaceReader, InterfaceWriter};
-use super::recording::{PcapReader, PcapWriter};
 use crate::runtime::capture::Event;
 use crate::runtime::recorder::Recorder;
 
@@ -25,30 +23,61 @@ pub struct Ends {
     pub transmitter: Transmitter,
 }
 
+/// Gets what cannot be made a frame: why, its length, and its start.
+pub type Reject<'a> = &'a mut dyn FnMut(DropReason, usize, &[u8]);
+
+/// A receive queue of one of our own drivers. A worker calls it, so it must not block.
+pub trait Reader: Send {
+    /// Fills the empty `burst` with up to [`BURST`] frames.
+    fn receive(&mut self, burst: &mut Vec<Mbuf>, reject: Reject);
+
+    /// What wakes a sleeping worker when a frame comes. Without it, frames wait for a timer.
+    fn interrupt(&self) -> Option<BorrowedFd<'_>> {
+        None
+    }
+}
+
+/// The way out of one of our own drivers, which copies frames. A worker calls it, so it must not block.
+pub trait Writer: Send {
+    fn send(&mut self, frame: &[u8]) -> Sent;
+
+    /// Returns how many frames it took from the front of `queue`, and what it says to the next.
+    fn send_burst(&mut self, queue: &VecDeque<Mbuf>) -> (usize, Sent) {
+        for (taken, frame) in queue.iter().enumerate() {
+            match self.send(frame.as_ref()) {
+                Sent::Yes => {}
+                refusal => return (taken, refusal),
+            }
+        }
+        (queue.len(), Sent::Yes)
+    }
+
+    /// Has a queue behind it follow the egress window too.
+    fn follow(&mut self, _window: Cells) {}
+}
+
+/// DPDK's queues are the fast path, so they are called directly.
 pub enum Receiver {
     Dpdk {
         queue: RxQueue,
         /// Whether frames can wait for a sleeping worker. A NIC's ring would overflow.
         can_wait: bool,
     },
-    Interface(Box<InterfaceReader>),
-    Pcap(Box<PcapReader>),
+    Own(Box<dyn Reader>),
 }
 
 impl Receiver {
-    /// Fills the empty `burst`. `reject` gets what cannot be made a frame: why, its length, and
-    /// its start.
+    /// Fills the empty `burst`.
     #[inline]
     pub fn receive(
         &mut self,
         poller: &Poller,
         burst: &mut Vec<Mbuf>,
-        reject: impl FnMut(DropReason, usize, &[u8]),
+        mut reject: impl FnMut(DropReason, usize, &[u8]),
     ) {
         match self {
             Self::Dpdk { queue, .. } => queue.receive(poller, burst, BURST),
-            Self::Interface(reader) => reader.receive(burst, reject),
-            Self::Pcap(reader) => reader.receive(burst, reject),
+            Self::Own(reader) => reader.receive(burst, &mut reject),
         }
     }
 
@@ -56,8 +85,7 @@ impl Receiver {
     pub fn interrupt(&self) -> Option<BorrowedFd<'_>> {
         match self {
             Self::Dpdk { queue, .. } => queue.interrupt(),
-            Self::Interface(reader) => Some(reader.interrupt()),
-            Self::Pcap(_) => None,
+            Self::Own(reader) => reader.interrupt(),
         }
     }
 
@@ -65,7 +93,7 @@ impl Receiver {
     pub fn arm(&mut self, is_armed: bool) -> bool {
         match self {
             Self::Dpdk { queue, can_wait } => queue.arm(is_armed) || *can_wait,
-            Self::Interface(_) | Self::Pcap(_) => true,
+            Self::Own(_) => true,
         }
     }
 }
@@ -79,8 +107,7 @@ pub enum Sent {
 
 pub enum Transmitter {
     Dpdk(DpdkWriter),
-    Interface(InterfaceWriter),
-    Pcap(Box<PcapWriter>),
+    Own(Box<dyn Writer>),
 }
 
 impl Transmitter {
@@ -95,38 +122,7 @@ impl Transmitter {
     ) {
         match self {
             Self::Dpdk(writer) => writer.transmit(poller, port, queue, recorder),
-            _ => self.transmit_copies(poller, port, queue, recorder),
-        }
-    }
-
-    #[inline(never)]
-    fn transmit_copies(
-        &mut self,
-        poller: &Poller,
-        port: PortId,
-        queue: &mut VecDeque<Mbuf>,
-        recorder: &mut Recorder,
-    ) {
-        while let Some(first) = queue.front() {
-            let (taken, next) = match self {
-                Self::Pcap(writer) => writer.write(queue.iter().map(Mbuf::as_ref)),
-                _ => match self.send(poller, first.as_ref()) {
-                    Sent::Yes => (1, Sent::Yes),
-                    refusal => (0, refusal),
-                },
-            };
-            for frame in queue.drain(..taken) {
-                let first = recorder.note_offer(std::slice::from_ref(&frame));
-                recorder.count_sent(port, first, 1);
-                recorder.witness(port, Event::Sent, frame.as_ref());
-            }
-            match next {
-                Sent::Yes => {}
-                Sent::NotNow => return,
-                Sent::Never => queue
-                    .drain(..1)
-                    .for_each(|frame| recorder.discard(port, DropReason::Refused, frame.as_ref())),
-            }
+            Self::Own(writer) => transmit_copies(&mut **writer, port, queue, recorder),
         }
     }
 
@@ -154,15 +150,14 @@ impl Transmitter {
                     Sent::NotNow
                 }
             }
-            Self::Interface(writer) => writer.send(bytes),
-            Self::Pcap(writer) => writer.write(std::iter::once(bytes)).1,
+            Self::Own(writer) => writer.send(bytes),
         }
     }
 
     /// Has a queue in the kernel follow the egress window too.
     #[inline]
     pub fn follow(&mut self, window: Cells) {
-        if let Self::Interface(writer) = self {
+        if let Self::Own(writer) = self {
             writer.follow(window);
         }
     }
@@ -171,7 +166,31 @@ impl Transmitter {
     pub fn own_address(&self) -> Option<[u8; 6]> {
         match self {
             Self::Dpdk(writer) => writer.own_address,
-            Self::Interface(_) | Self::Pcap(_) => None,
+            Self::Own(_) => None,
+        }
+    }
+}
+
+#[inline(never)]
+fn transmit_copies(
+    writer: &mut dyn Writer,
+    port: PortId,
+    queue: &mut VecDeque<Mbuf>,
+    recorder: &mut Recorder,
+) {
+    while !queue.is_empty() {
+        let (taken, next) = writer.send_burst(queue);
+        for frame in queue.drain(..taken) {
+            let first = recorder.note_offer(std::slice::from_ref(&frame));
+            recorder.count_sent(port, first, 1);
+            recorder.witness(port, Event::Sent, frame.as_ref());
+        }
+        match next {
+            Sent::Yes => {}
+            Sent::NotNow => return,
+            Sent::Never => queue
+                .drain(..1)
+                .for_each(|frame| recorder.discard(port, DropReason::Refused, frame.as_ref())),
         }
     }
 }
@@ -214,7 +233,7 @@ impl DpdkWriter {
             let taken = if recorder.captures.is_empty() {
                 self.queue.transmit(poller, queue, offer as u16)
             } else {
-                transmit_tapped(&mut self.queue, poller, port, queue, offer, recorder)
+                transmit_captured(&mut self.queue, poller, port, queue, offer, recorder)
             };
             recorder.count_sent(port, first, taken);
             self.was_full = taken < offer.max(1);
@@ -236,7 +255,7 @@ fn pad(frames: &mut [Mbuf], min_frame: usize) -> usize {
 }
 
 #[cold]
-fn transmit_tapped(
+fn transmit_captured(
     device: &mut TxQueue,
     poller: &Poller,
     port: PortId,

@@ -98,7 +98,7 @@ impl CaptureWriter {
 
 impl CaptureReader {
     /// Writes the records that there are, and says whether there were any.
-    pub fn pour(&mut self, to: &mut impl Write) -> io::Result<bool> {
+    pub fn copy_records(&mut self, to: &mut impl Write) -> io::Result<bool> {
         let (front, back) = self.0.as_slices();
         to.write_all(front).and_then(|()| to.write_all(back))?;
         let bytes = front.len() + back.len();
@@ -106,7 +106,7 @@ impl CaptureReader {
     }
 
     /// Whether its writer has gone, and it has nothing left.
-    pub fn is_dry(&self) -> bool {
+    pub fn is_finished(&self) -> bool {
         !self.0.write_is_held() && self.0.is_empty()
     }
 }

@@ -105,7 +105,7 @@ fn reloads_lose_nothing_and_a_bad_file_changes_nothing() {
 
 #[test]
 fn a_port_that_changes_its_vlan_loses_its_addresses_and_other_ports_keep_theirs() {
-    let mut rig = raw_rig("", &["", "vlan = 1"]);
+    let mut rig = raw_rig("", &["trunk = [7]\nnative = 1", "vlan = 1"]);
     for (from, to) in [(0, 1), (1, 0)] {
         rig.ports[from].send(frame(from, None, &[], 60));
         rig.ports[to].receive();

@@ -130,7 +130,7 @@ impl<T> Egress<T> {
     }
 
     /// The port has a new reader, which starts with a clean record.
-    pub fn forgive(&mut self) {
+    pub fn reset_reader(&mut self) {
         (self.main.reader, self.paused_queue.track.reader) = (Reader::Moving, Reader::Moving);
         self.window.reset();
     }

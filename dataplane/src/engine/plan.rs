@@ -62,7 +62,7 @@ impl<D: Driver> Engine<D> {
             if before.map(|port| port.has_link) != now.map(|port| port.has_link)
                 && now.is_none_or(|port| port.has_link)
             {
-                egress.forgive();
+                egress.reset_reader();
                 self.signals.stalled.set(output.port, false);
             }
             if let Some(port) = now {

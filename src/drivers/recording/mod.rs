@@ -70,10 +70,10 @@ impl Recordings {
     pub fn replace(self, mut ends: Ends) -> Ends {
         if !self.inputs.is_empty() {
             ends.receivers =
-                self.inputs.into_iter().map(|input| Receiver::Pcap(Box::new(input))).collect();
+                self.inputs.into_iter().map(|input| Receiver::Own(Box::new(input))).collect();
         }
         if let Some(output) = self.output {
-            ends.transmitter = Transmitter::Pcap(Box::new(output));
+            ends.transmitter = Transmitter::Own(Box::new(output));
         }
         ends
     }

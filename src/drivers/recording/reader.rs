@@ -14,6 +14,7 @@ use pcap_file::DataLink;
 use pcap_file::pcapng::{Block, PcapNgReader};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
+use crate::drivers::port::{Reader, Reject};
 use crate::error::with_causes;
 
 const QUEUED_FRAMES: usize = 1024;
@@ -94,13 +95,10 @@ impl PcapReader {
         })?;
         Ok(Self { frames, next: None, pool, max_frame, _is_open: is_open })
     }
+}
 
-    #[inline(never)]
-    pub fn receive(
-        &mut self,
-        burst: &mut Vec<Mbuf>,
-        mut reject: impl FnMut(DropReason, usize, &[u8]),
-    ) {
+impl Reader for PcapReader {
+    fn receive(&mut self, burst: &mut Vec<Mbuf>, reject: Reject) {
         for _ in 0..BURST {
             let Some(bytes) = self.next.take().or_else(|| self.frames.try_recv().ok()) else {
                 return;

@@ -1,5 +1,6 @@
 //! A pcap file or pipe that a worker writes without waiting.
 
+use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, ErrorKind, Seek, SeekFrom, Write};
 use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
@@ -7,8 +8,9 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use dataplane::crossbar::BURST;
 use dataplane::frame::ethernet::MAX_FRAME;
+use dpdk::Mbuf;
 
-use crate::drivers::port::Sent;
+use crate::drivers::port::{Sent, Writer};
 
 const NANOSECOND_MAGIC: u32 = 0xa1b2_3c4d;
 const VERSION: [u16; 2] = [2, 4];
@@ -24,6 +26,16 @@ pub struct PcapWriter {
     records: Vec<u8>,
     written: usize,
     has_failed: bool,
+}
+
+impl Writer for PcapWriter {
+    fn send(&mut self, frame: &[u8]) -> Sent {
+        self.write(std::iter::once(frame)).1
+    }
+
+    fn send_burst(&mut self, queue: &VecDeque<Mbuf>) -> (usize, Sent) {
+        self.write(queue.iter().map(Mbuf::as_ref))
+    }
 }
 
 impl PcapWriter {
@@ -58,7 +70,7 @@ impl PcapWriter {
 
     /// Writes the first of `frames`, and returns how many that is and what becomes of the next. A
     /// frame that a pipe has taken part of is finished before any other, and only then counted.
-    pub fn write<'a>(&mut self, frames: impl Iterator<Item = &'a [u8]> + Clone) -> (usize, Sent) {
+    fn write<'a>(&mut self, frames: impl Iterator<Item = &'a [u8]> + Clone) -> (usize, Sent) {
         let is_begun = self.written < self.records.len()
             && self.records.get(RECORD_HEADER..) == frames.clone().next();
         match self.finish() {

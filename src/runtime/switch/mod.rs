@@ -238,7 +238,9 @@ impl Switch {
         {
             self.removed += std::mem::take(&mut report.ledger[port]);
         }
-        self.entries().filter_map(|(_, entry)| entry.link.as_ref()).for_each(Link::abandon_backlog);
+        self.entries()
+            .filter_map(|(_, entry)| entry.link.as_deref())
+            .for_each(Link::abandon_backlog);
         Ok(self.status_with(report))
     }
 }

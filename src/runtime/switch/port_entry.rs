@@ -27,7 +27,7 @@ const OVERRUNS_OF_A_DEAF_SENDER: u32 = 5;
 pub struct PortEntry {
     pub settings: Arc<PortSettings>,
     /// Unless its device was closed, and could not be opened again.
-    pub link: Option<Link>,
+    pub link: Option<Box<dyn Link>>,
     pub is_enabled: bool,
     condition: Condition,
     overruns: Overruns,
@@ -90,7 +90,7 @@ impl PortEntry {
     }
 
     fn losses(&self) -> Losses {
-        self.past_losses + self.link.as_ref().map(Link::losses).unwrap_or_default()
+        self.past_losses + self.link.as_deref().map(Link::losses).unwrap_or_default()
     }
 }
 
@@ -110,7 +110,7 @@ impl Switch {
         PortStatus {
             id,
             settings: entry.settings.clone(),
-            facts: entry.link.as_ref().map(|link| link.facts.clone()).unwrap_or_default(),
+            facts: entry.link.as_ref().map(|link| link.facts()).unwrap_or_default(),
             carrier: entry.condition.carrier,
             holds_by: entry.condition.holds_by,
             ignores_pauses: entry.ignores_pauses(),
@@ -137,7 +137,7 @@ impl Switch {
                 carrier: condition.carrier,
                 holds_by: condition.holds_by,
                 flow_control: link.as_ref().map_or(FlowControl::Off, |link| {
-                    link.capabilities.flow_control(settings.flow_control())
+                    link.capabilities().flow_control(settings.flow_control())
                 }),
             }),
         );
@@ -191,7 +191,7 @@ impl Switch {
     pub(super) fn close(&mut self, port: PortId) -> Result<()> {
         self.plug(port, None)?;
         let entry = self.entry(port);
-        entry.link.iter().for_each(Link::abandon_backlog);
+        entry.link.as_deref().into_iter().for_each(Link::abandon_backlog);
         (entry.past_losses, entry.link) = (entry.losses(), None);
         Ok(())
     }
@@ -205,7 +205,7 @@ impl Switch {
 
     /// Whether [`watch_links`](Self::watch_links) should be called more often than [`tend`](Self::tend).
     pub fn has_silent_links(&self) -> bool {
-        self.entries().any(|(_, entry)| entry.link.as_ref().is_some_and(Link::needs_watching))
+        self.entries().any(|(_, entry)| entry.link.as_deref().is_some_and(Link::needs_watching))
     }
 
     pub fn watch_links(&mut self) -> Result<()> {
@@ -253,7 +253,7 @@ impl Switch {
             entry.reconnect_at = now + RECONNECT_PERIOD;
             let is_closed =
                 entry.link.is_none() && !matches!(entry.settings.device, Device::Virtual(_));
-            if is_closed || entry.link.as_ref().is_some_and(Link::is_gone) {
+            if is_closed || entry.link.as_deref().is_some_and(Link::is_gone) {
                 self.revive(port)?;
             } else if entry.settings.device.is_memif_client() {
                 self.restart(port)?;
@@ -286,13 +286,13 @@ impl Switch {
     }
 
     fn restart(&mut self, port: PortId) -> Result<()> {
-        if self.entry(port).link.as_ref().is_some_and(Link::is_in_use) {
+        if self.entry(port).link.as_deref().is_some_and(Link::is_in_use) {
             self.plug(port, None)?;
         }
         let PortEntry { link, settings, .. } = self.entry(port);
-        match link.as_mut().map(|link| link.start(settings)) {
-            Some(Ok(ends)) => self.plug(port, ends),
-            _ => Ok(()),
+        match link.as_mut().and_then(|link| link.restart(settings)) {
+            Some(ends) => self.plug(port, Some(ends)),
+            None => Ok(()),
         }
     }
 

@@ -20,7 +20,7 @@ use crate::runtime::recorder::Recorder;
 pub const UPLINK_QUEUE: usize = 512;
 
 /// The name and terms of a node that disagrees, padded with zeroes.
-pub type ConfigMismatch = [u8; wire::LEAST_MTU];
+pub type ConfigMismatch = [u8; wire::MIN_MTU];
 
 pub struct LiveNode {
     pub node: Node<Mbuf>,

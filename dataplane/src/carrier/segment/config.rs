@@ -48,7 +48,7 @@ pub struct FabricConfig {
     pub control_vlan: u16,
     /// For cells.
     pub data_vlan: u16,
-    /// Of the network between the nodes, at least [`wire::LEAST_MTU`].
+    /// Of the network between the nodes, at least [`wire::MIN_MTU`].
     pub mtu: usize,
     /// Of every uplink, each way.
     pub bits_per_second: u64,

@@ -15,7 +15,7 @@ pub const VERSION: u8 = 1;
 /// IEEE 802's second local experimental EtherType.
 pub const ETHERTYPE: u16 = 0x88b6;
 /// The least that holds an announcement.
-pub const LEAST_MTU: usize = 1280;
+pub const MIN_MTU: usize = 1280;
 /// The most bytes of an announcement's terms.
 pub const MAX_TERMS: usize = 960;
 
