@@ -46,7 +46,7 @@ fn assert_layered(source: &str, layers: &[&str], apart: &[[&str; 2]]) {
 
 #[test]
 fn the_dataplane_is_layered_and_its_carriers_know_nothing_of_the_bridge() {
-    let layers = ["frame", "crossbar", "bridge", "transport", "carrier", "engine"];
+    let layers = ["frame", "crossbar", "bridge", "protocols", "transport", "carrier", "engine"];
     assert_layered("dataplane/src", &layers, &[["bridge", "carrier"], ["bridge", "transport"]]);
 }
 

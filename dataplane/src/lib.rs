@@ -6,9 +6,10 @@
 //! 1. [`frame`] reads headers and finishes offloads.
 //! 2. [`crossbar`] queues frames at their input until they may cross to their output.
 //! 3. [`bridge`] decides which outputs a frame is for.
-//! 4. [`transport`] keeps order and repeats what is lost between switches.
-//! 5. [`carrier`] takes frames to other switches. It does not use the bridge.
-//! 6. [`engine`] is the loop that turns the others.
+//! 4. [`protocols`] answers the frames that are meant for the switch itself.
+//! 5. [`transport`] keeps order and repeats what is lost between switches.
+//! 6. [`carrier`] takes frames to other switches. It does not use the bridge.
+//! 7. [`engine`] is the loop that turns the others.
 
 #![forbid(unsafe_code)]
 
@@ -17,4 +18,5 @@ pub mod carrier;
 pub mod crossbar;
 pub mod engine;
 pub mod frame;
+pub mod protocols;
 pub mod transport;

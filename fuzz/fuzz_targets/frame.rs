@@ -3,14 +3,16 @@
 
 #![no_main]
 
+use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use control::{Arbiter, ArbiterConfig, Cells, Discipline, Instant, Matcher, PortId, Request};
-use dataplane::bridge::{Bridge, Memory, Origin, Policy, PortRules, Tagging, TimedGrant};
+use dataplane::bridge::{Bridge, FrameStore, Memory, Origin, Policy, PortRules, Tagging};
 use dataplane::crossbar::{Account, AdapterConfig, Crossbar, Ingress, Ledger, Train, WhenFull};
 use dataplane::frame::ethernet::Vlan;
+use dataplane::protocols::Protocols;
 
 const PORTS: usize = 3;
 const CELLS: Cells = Cells(256);
@@ -26,6 +28,44 @@ const ADAPTERS: AdapterConfig = AdapterConfig {
     stall_timeout: Duration::MAX,
     flood_patience: Duration::MAX,
 };
+
+/// A store whose frames all arrived at time zero, so that they can be late.
+#[derive(Default)]
+struct Timed(Ledger);
+
+impl FrameStore for Timed {
+    type Frame = Rc<[u8]>;
+
+    fn ledger(&mut self) -> &mut Ledger {
+        &mut self.0
+    }
+
+    fn arrival(_: &Self::Frame) -> Instant {
+        Instant::default()
+    }
+
+    fn allocate(
+        &self,
+        len: usize,
+        arrival: Instant,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Option<Self::Frame> {
+        self.0.allocate(len, arrival, fill)
+    }
+
+    fn share(&self, frame: &Self::Frame) -> Self::Frame {
+        frame.clone()
+    }
+
+    fn splice(
+        &self,
+        frame: Self::Frame,
+        range: Range<usize>,
+        bytes: &[u8],
+    ) -> Result<Self::Frame, Self::Frame> {
+        self.0.splice(frame, range, bytes)
+    }
+}
 
 struct Outputs {
     arbiter: Arbiter,
@@ -49,10 +89,11 @@ libfuzzer_sys::fuzz_target!(|input: (u8, &[u8])| {
     for (index, tagging) in taggings.iter().enumerate() {
         policy.add(PortId::new(index), tagging, PortRules::default());
     }
-    let mut bridge =
-        Bridge::new(Arc::new(Memory::new(64, Duration::from_secs(300), 1)), Arc::new(policy));
-    let (mut ingress, mut ledger) =
-        (Ingress::new(port, WhenFull::Pause, &ADAPTERS), Ledger::default());
+    let memory = Arc::new(Memory::new(64, Duration::from_secs(300), 1));
+    let mut protocols = Protocols::new(memory.clone(), PortId::new(PORTS), 2);
+    let mut bridge = Bridge::new(memory, Arc::new(policy));
+    let (mut ingress, mut store) =
+        (Ingress::new(port, WhenFull::Pause, &ADAPTERS), Timed::default());
     let arbiter = Arbiter::new(ArbiterConfig {
         ports: PORTS,
         matcher: Matcher::plain(Discipline::Islip),
@@ -65,30 +106,19 @@ libfuzzer_sys::fuzz_target!(|input: (u8, &[u8])| {
 
     // The second copy meets an address table that has learnt from the first.
     let mut burst = vec![Rc::from(input.1); 2];
-    bridge.forward_burst(
-        now,
-        &mut burst,
-        Origin::Port(port, None),
-        &mut ingress,
-        &mut ledger,
-        drop,
-    );
+    bridge.forward_burst(now, &mut burst, Origin::Port(port, None), &mut ingress, &mut store, drop);
     ingress.announce(&mut outputs);
+    protocols.turn(now);
     let mut grants = Vec::new();
     while !outputs.arbiter.is_idle() {
         outputs.arbiter.run_slot(|grant| grants.push(grant));
     }
     for grant in grants {
         // A second is late enough for every frame to be marked.
-        let grant = TimedGrant {
-            grant,
-            port: grant.output,
-            now: now + Duration::from_secs(1),
-            arrival: |_: &Rc<[u8]>| now,
-        };
-        bridge.send_granted(grant, &mut ingress, &mut outputs, &mut ledger);
+        let late = now + Duration::from_secs(1);
+        bridge.send_granted(late, grant, grant.output, &mut ingress, &mut outputs, &mut store);
     }
     let mut total = Account::default();
-    ledger.iter().for_each(|account| total += *account);
+    store.0.iter().for_each(|account| total += *account);
     assert_eq!(total.balance(), outputs.frames + ingress.queued() as i64);
 });

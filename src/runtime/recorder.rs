@@ -6,12 +6,14 @@ use control::{Instant, PortId};
 use dataplane::bridge::FrameStore;
 use dataplane::crossbar::Ledger;
 use dataplane::frame::DropReason;
-use dpdk::Mbuf;
+use dpdk::{Mbuf, Pool};
 
 use super::Latency;
 use super::capture::{CaptureWriter, Event};
 
 pub struct Recorder {
+    /// Frames that leave an overflow buffer get their packet buffers from here.
+    pool: Pool,
     pub ledger: Ledger,
     pub latency: Latency,
     pub captures: Vec<CaptureWriter>,
@@ -23,9 +25,16 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    pub fn new(max_departures: usize) -> Self {
+    pub fn new(pool: Pool, max_departures: usize) -> Self {
         let (ledger, latency, captures, now) = Default::default();
-        Self { ledger, latency, captures, now, departures: Vec::with_capacity(max_departures) }
+        Self {
+            pool,
+            ledger,
+            latency,
+            captures,
+            now,
+            departures: Vec::with_capacity(max_departures),
+        }
     }
 
     #[inline]
@@ -76,6 +85,15 @@ impl FrameStore for Recorder {
     #[inline]
     fn ledger(&mut self) -> &mut Ledger {
         &mut self.ledger
+    }
+
+    #[inline]
+    fn arrival(frame: &Mbuf) -> Instant {
+        Instant::from_nanos(frame.stamp())
+    }
+
+    fn allocate(&self, len: usize, arrival: Instant, fill: impl FnOnce(&mut [u8])) -> Option<Mbuf> {
+        self.pool.alloc(len, fill).inspect(|frame| frame.set_stamp(arrival.as_nanos()))
     }
 
     #[inline]

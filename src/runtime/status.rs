@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use control::topology::FarEnd;
 use control::{PortId, Slots};
-use dataplane::bridge::{Location, Loop};
+use dataplane::bridge::Location;
 use dataplane::carrier::segment::{NodeId, PeerStatus};
 use dataplane::crossbar::Account;
+use dataplane::protocols::Loop;
 use dpdk::Losses;
 
 use super::Report;

@@ -1,30 +1,15 @@
-//! The short way of the usual frame: between two known stations, with nothing to learn or rewrite.
+//! The fast path, for a frame between two known stations that needs nothing learnt or rewritten.
 //!
 //! A run of such frames is looked up before any is queued. That loop writes nothing that it reads,
 //! so the CPU waits for the table's cache misses together and not one by one.
 
-use control::{Instant, Lane, PortId, PortSet};
+use control::{Instant, PortSet};
 
-use super::{Bridge, FrameStore, Location, Origin};
+use super::{Bridge, FrameStore, Location, Origin, Target};
 use crate::crossbar::flow_control::PauseFrame;
 use crate::crossbar::{BURST, Ingress};
+use crate::frame::Metadata;
 use crate::frame::ethernet::{ADDRESSES, Address, HEADER, Header, TAG, Vlan, is_tag};
-
-#[derive(Clone, Copy, Default)]
-struct Way {
-    port: PortId,
-    /// The VOQ that leads there.
-    output: PortId,
-}
-
-/// What a run's frames have in common. It follows from the bytes where a tag would be.
-#[derive(Clone, Copy)]
-struct Class {
-    vlan: Vlan,
-    lane: Lane,
-    /// The ports that they leave by as they came.
-    exits: PortSet,
-}
 
 impl Bridge {
     /// Does what [`forward`](Self::forward) would for each frame in turn, and empties `burst`.
@@ -39,10 +24,12 @@ impl Bridge {
         mut obey: impl FnMut(PauseFrame),
     ) {
         let (uplink, mut frames) = (self.policy.uplink, burst.drain(..));
-        let ((input, location), mut ways) = (origin.entrance(uplink), [Way::default(); BURST]);
+        let ((input, location), mut targets) =
+            (origin.entrance(uplink), [Target::default(); BURST]);
         while let Some(first) = frames.as_slice().first() {
-            let class = self.classify(first.as_ref(), &origin);
-            let (run, bytes) = self.look_up(frames.as_slice(), location, class, &mut ways);
+            let (metadata, exits) = self.classify(now, first.as_ref(), &origin);
+            let (run, bytes) =
+                self.look_up(frames.as_slice(), &metadata, location, exits, &mut targets);
             if run == 0 {
                 let frame = frames.next().expect("there is a first");
                 self.forward(now, frame, origin.reborrow(), ingress, store).map(&mut obey);
@@ -51,26 +38,30 @@ impl Bridge {
             let account = &mut store.ledger()[input];
             account.rx_frames += run as u64;
             account.rx_bytes += bytes as u64;
-            let run = ways[..run].iter().zip(&mut frames);
+            let run = targets[..run].iter().zip(&mut frames);
             match &mut origin {
-                Origin::Port(_, Some(remote)) => run.for_each(|(&Way { port, output }, frame)| {
-                    let queue = match port == uplink {
-                        true => (&mut **remote, output, Lane::Low),
-                        false => (&mut *ingress, output, class.lane),
-                    };
-                    self.admit(now, frame, [input, port], queue, store)
+                Origin::Port(_, Some(remote)) => run.for_each(|(&target, frame)| {
+                    let adapter = if target.port == uplink { &mut **remote } else { &mut *ingress };
+                    self.admit(frame, &metadata, target, adapter, store)
                 }),
-                _ => run.for_each(|(&Way { port, .. }, frame)| {
-                    self.admit(now, frame, [input, port], (ingress, port, class.lane), store)
+                _ => run.for_each(|(target, frame)| {
+                    let target = Target::port(target.port, metadata.lane);
+                    self.admit(frame, &metadata, target, ingress, store)
                 }),
             }
         }
     }
 
-    /// It has no exits if frames like this need more than a look-up.
+    /// The metadata of frames that have the same tag as this one, and the ports that they can leave
+    /// by unchanged. There are no such ports if these frames need more than a look-up.
     #[inline]
-    fn classify<F>(&self, frame: &[u8], origin: &Origin<F>) -> Class {
-        let (policy, blocked) = (&*self.policy, self.memory.loops.blocked());
+    fn classify<F>(
+        &self,
+        arrival: Instant,
+        frame: &[u8],
+        origin: &Origin<F>,
+    ) -> (Metadata, PortSet) {
+        let (policy, blocked) = (&*self.policy, self.memory.blocked.get());
         let input = origin.entrance(policy.uplink).0;
         let (tag, priority) =
             Header::parse(frame).map_or((None, 0), |seen| (seen.tag, seen.priority));
@@ -87,24 +78,26 @@ impl Bridge {
             Origin::Port(_, None) | Origin::Node(_) => alike.without(policy.uplink),
             Origin::Endpoint(..) => PortSet::EMPTY,
         };
-        Class { vlan, lane: policy.high.lane(priority), exits: exits.without(input) - blocked }
+        let metadata = Metadata { arrival, input, vlan, lane: policy.high.lane(priority) };
+        (metadata, exits.without(input) - blocked)
     }
 
-    /// Finds the ways of the first frames, as long as they are usual and of the first one's
-    /// `class`. Returns how many those are, and their bytes.
+    /// Fills `targets` for the first frames, as long as they have the first one's tag, a known
+    /// source, and a destination among `exits`. Returns the number of those frames, and their bytes.
     #[inline(never)]
     fn look_up<F: AsRef<[u8]>>(
         &self,
         frames: &[F],
+        &Metadata { vlan, lane, .. }: &Metadata,
         from: Location,
-        Class { vlan, exits, .. }: Class,
-        ways: &mut [Way; BURST],
+        exits: PortSet,
+        targets: &mut [Target; BURST],
     ) -> (usize, usize) {
         let (table, uplink) = (self.memory.table.reader(), self.policy.uplink);
         let (fresh, longest) = (table.freshness(from), self.policy.fits_all);
         let Some(first) = frames[0].as_ref().first_chunk() else { return (0, 0) };
         let (kind, mut known_source) = (Kind::of(first), Address::NOBODY);
-        let mut way_of = |frame: &[u8]| {
+        let mut target_of = |frame: &[u8]| {
             let start =
                 frame.first_chunk().filter(|start| kind.is_of(start) && frame.len() <= longest)?;
             let (destination, source) = Address::pair(start.first_chunk()?);
@@ -113,22 +106,22 @@ impl Bridge {
                 return None;
             }
             known_source = source;
-            let way = match table.locate(Some(destination).filter(|to| !to.is_group())?, vlan)? {
-                Location::Port(port) => Way { port, output: port },
-                far => Way { port: uplink, output: far.output() },
+            let target = match table.locate(Some(destination).filter(|to| !to.is_group())?, vlan)? {
+                Location::Port(port) => Target::port(port, lane),
+                far => Target::remote(uplink, far.output()),
             };
-            exits.contains(way.port).then_some(way)
+            exits.contains(target.port).then_some(target)
         };
         let (mut run, mut bytes) = (0, 0);
-        for (frame, way) in frames.iter().zip(ways) {
-            let Some(found) = way_of(frame.as_ref()) else { break };
-            (*way, run, bytes) = (found, run + 1, bytes + frame.as_ref().len());
+        for (frame, target) in frames.iter().zip(targets) {
+            let Some(found) = target_of(frame.as_ref()) else { break };
+            (*target, run, bytes) = (found, run + 1, bytes + frame.as_ref().len());
         }
         (run, bytes)
     }
 }
 
-/// The bytes where a tag would be, as far as they decide a frame's class.
+/// The bytes where a tag would be, as far as they decide a frame's metadata.
 #[derive(Clone, Copy)]
 struct Kind {
     bits: u32,

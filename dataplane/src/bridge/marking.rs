@@ -10,50 +10,39 @@ use crate::crossbar::{Crossbar, Ingress, Train};
 /// CoDel's target (RFC 8289).
 const LONGEST_UNMARKED_WAIT: Duration = Duration::from_millis(5);
 
-/// A grant, with what it takes to judge the wait of its frames.
-pub struct TimedGrant<A> {
-    /// The grant.
-    pub grant: Grant,
-    /// The port that its frames are for, which is the uplink if its output is another switch.
-    pub port: PortId,
-    /// The time.
-    pub now: Instant,
-    /// Gives the time at which a frame arrived.
-    pub arrival: A,
-}
-
-struct Marking<'a, C, D, A> {
+/// Passes a train on to `crossbar`, and marks its frames that arrived before `deadline`.
+struct Marking<'a, C, D> {
     crossbar: &'a mut C,
     store: &'a mut D,
-    is_late: A,
+    deadline: Instant,
+    /// The port that the marks are counted at.
     port: PortId,
 }
 
 impl Bridge {
     /// Has `ingress` send the granted train, with marks for the frames that have waited too long.
+    /// `port` is where they will leave, which is the uplink if the grant is for another switch.
     #[inline]
     pub fn send_granted<D: FrameStore>(
         &self,
-        TimedGrant { grant, port, now, arrival }: TimedGrant<impl Fn(&D::Frame) -> Instant>,
+        now: Instant,
+        grant: Grant,
+        port: PortId,
         ingress: &mut Ingress<D::Frame>,
         crossbar: &mut impl Crossbar<D::Frame>,
         store: &mut D,
     ) {
-        let is_late = |frame: &D::Frame| arrival(frame) < now - LONGEST_UNMARKED_WAIT;
+        let deadline = now - LONGEST_UNMARKED_WAIT;
+        let is_late = |frame| D::arrival(frame) < deadline;
         if self.policy.ecn && ingress.oldest(grant.output, grant.lane).is_some_and(is_late) {
-            ingress.handle_grant(grant, &mut Marking { crossbar, store, is_late, port });
+            ingress.handle_grant(grant, &mut Marking { crossbar, store, deadline, port });
         } else {
             ingress.handle_grant(grant, crossbar);
         }
     }
 }
 
-impl<C, D, A> Crossbar<D::Frame> for Marking<'_, C, D, A>
-where
-    C: Crossbar<D::Frame>,
-    D: FrameStore,
-    A: Fn(&D::Frame) -> bool,
-{
+impl<C: Crossbar<D::Frame>, D: FrameStore> Crossbar<D::Frame> for Marking<'_, C, D> {
     #[inline]
     fn request(&mut self, request: Request) {
         self.crossbar.request(request);
@@ -61,7 +50,7 @@ where
 
     #[inline(never)]
     fn cross(&mut self, train: Train, frames: impl Iterator<Item = D::Frame>) {
-        let mark = |frame| match (self.is_late)(&frame) {
+        let mark = |frame| match D::arrival(&frame) < self.deadline {
             true => rewrite::mark(self.store, frame, self.port),
             false => frame,
         };

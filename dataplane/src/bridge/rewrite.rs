@@ -3,7 +3,7 @@
 use control::PortId;
 
 use super::FrameStore;
-use crate::frame::ethernet::{ADDRESSES, CUSTOMER_TAG, Header, MIN_FRAME, TAG, Vlan, is_tag};
+use crate::frame::ethernet::{ADDRESSES, Header, MIN_FRAME, TAG, Vlan, is_tag, tag};
 
 const IPV4: u16 = 0x0800;
 const IPV6: u16 = 0x86dd;
@@ -25,9 +25,9 @@ pub(super) fn retag<D: FrameStore>(
         (None, false) => Ok(frame),
         (Some(tag), true) if Vlan::new(tag) == vlan => Ok(frame),
         (Some(_), false) => untag(store, frame),
-        (tag, true) => {
-            let tag = tag.unwrap_or((header.priority as u16) << 13) | vlan.number();
-            store.splice(frame, old, [CUSTOMER_TAG, tag].map(u16::to_be_bytes).as_flattened())
+        (control, true) => {
+            let control = control.unwrap_or((header.priority as u16) << 13) | vlan.number();
+            store.splice(frame, old, &tag(control))
         }
     }
 }

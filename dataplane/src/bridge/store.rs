@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use control::PortId;
+use control::{Instant, PortId};
 
 use crate::crossbar::Ledger;
 use crate::frame::DropReason;
@@ -15,6 +15,19 @@ pub trait FrameStore {
 
     /// Where frames are counted.
     fn ledger(&mut self) -> &mut Ledger;
+
+    /// When a frame was received. If the store keeps no times, no frame ever counts as late.
+    fn arrival(_frame: &Self::Frame) -> Instant {
+        Instant::from_nanos(u64::MAX)
+    }
+
+    /// A new frame of `len` bytes, which `fill` writes, if there is a buffer for it.
+    fn allocate(
+        &self,
+        len: usize,
+        arrival: Instant,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Option<Self::Frame>;
 
     /// Another reference to the same bytes.
     fn share(&self, frame: &Self::Frame) -> Self::Frame;
@@ -41,6 +54,12 @@ impl FrameStore for Ledger {
 
     fn ledger(&mut self) -> &mut Ledger {
         self
+    }
+
+    fn allocate(&self, len: usize, _: Instant, fill: impl FnOnce(&mut [u8])) -> Option<Rc<[u8]>> {
+        let mut bytes = vec![0; len];
+        fill(&mut bytes);
+        Some(bytes.into())
     }
 
     fn share(&self, frame: &Rc<[u8]>) -> Rc<[u8]> {

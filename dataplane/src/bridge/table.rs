@@ -95,11 +95,11 @@ pub struct Station {
 
 /// What became of a station that has sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Lesson {
+pub(super) enum Learning {
     InPlace,
     MovedFrom(Location),
     /// It is pinned elsewhere, or the table is full.
-    Unheeded,
+    Refused,
 }
 
 /// A bounded table of stations. When it is full, new ones are not learnt and so are flooded to.
@@ -215,13 +215,13 @@ impl AddressTable {
 
     /// Notes that a station has just sent. If a race is lost, its next frame tries again.
     #[inline]
-    pub(super) fn learn(&self, station: Station) -> Lesson {
+    pub(super) fn learn(&self, station: Station) -> Learning {
         let (Station { address, vlan, location }, fresh) = (station, self.entry_for(station));
         let Some((slot, entry)) = self.reader().find(address, vlan) else {
             return if self.insert(self.reader().home(address, vlan), fresh, self.capacity) {
-                Lesson::InPlace
+                Learning::InPlace
             } else {
-                Lesson::Unheeded
+                Learning::Refused
             };
         };
         let is_pinned = is_pinned(entry);
@@ -229,9 +229,9 @@ impl AddressTable {
             _ = slot.compare_exchange(entry, fresh, Relaxed, Relaxed);
         }
         match Location::of(entry) {
-            before if before == location => Lesson::InPlace,
-            _ if is_pinned => Lesson::Unheeded,
-            before => Lesson::MovedFrom(before),
+            before if before == location => Learning::InPlace,
+            _ if is_pinned => Learning::Refused,
+            before => Learning::MovedFrom(before),
         }
     }
 
@@ -385,7 +385,7 @@ mod tests {
                     before
                         .map(|entry| entry.0)
                         .filter(|&was| was != location)
-                        .map_or(Lesson::InPlace, Lesson::MovedFrom)
+                        .map_or(Learning::InPlace, Learning::MovedFrom)
                 );
             }
             assert_eq!((table.learnt(), table.stations().count()), (model.len(), model.len()));
@@ -401,7 +401,7 @@ mod tests {
         let (table, pinned) = (AddressTable::new(1, AGEING, 7), station(2, 9, port(2)));
         table.learn(station(1, 0, port(1)));
         table.pin(pinned);
-        assert_eq!(table.learn(Station { location: port(3), ..pinned }), Lesson::Unheeded);
+        assert_eq!(table.learn(Station { location: port(3), ..pinned }), Learning::Refused);
         table.age(second(PINNED));
         assert_eq!(table.stations().collect::<Vec<_>>(), [(pinned, None)]);
         table.forget(|station, is_pinned| is_pinned && station.location == port(2));

@@ -48,19 +48,6 @@ pub trait Driver: Sized {
         0
     }
 
-    /// When a frame was admitted. One whose time is not kept never counts as late.
-    fn arrival(_frame: &Self::Frame) -> Instant {
-        Instant::from_nanos(u64::MAX)
-    }
-
-    /// A new frame of `len` bytes, which `fill` writes, if there is a buffer for it.
-    fn allocate(
-        &mut self,
-        len: usize,
-        arrival: Instant,
-        fill: &mut dyn FnMut(&mut [u8]),
-    ) -> Option<Self::Frame>;
-
     /// Removes from the front of `queue` what the port takes, and counts it. `window` is what the
     /// egress queue may hold, for a port that has a queue of its own to keep short.
     fn transmit(

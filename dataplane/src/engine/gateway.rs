@@ -168,7 +168,7 @@ impl<F: AsRef<[u8]>> Gateway<F> {
         frames: &mut VecDeque<F>,
     ) -> bool {
         let Some(frame) = frames.front().map(F::as_ref) else { return false };
-        let ((to, lane), len) = (bridge.far_way(frame), frame.len() as u16);
+        let ((to, lane), len) = (bridge.endpoint_and_lane(frame), frame.len() as u16);
         let is_alike = |other: &F| other.as_ref()[..6] == frame[..6];
         let is_group = frame[0] & 1 == 1;
         let is_free = match to {

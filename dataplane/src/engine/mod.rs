@@ -15,8 +15,8 @@ use control::{Grant, Instant, Lanes, PortId, PortSet};
 pub use self::driver::{Driver, Landing, Uplink, Wiring};
 pub use self::gateway::Gateway;
 pub use self::plan::{Plan, PortPlan};
-pub use self::signals::{SharedPorts, Signals};
-use crate::bridge::{Bridge, TimedGrant};
+pub use self::signals::Signals;
+use crate::bridge::Bridge;
 use crate::crossbar::flow_control::Pauses;
 use crate::crossbar::{AdapterConfig, BURST, Egress, Ingress, Permit, WhenFull};
 
@@ -192,8 +192,7 @@ impl<D: Driver> Engine<D> {
             let remote = remote.as_mut().expect("with an uplink every queue has one");
             match permit {
                 Permit::Grant(grant) => {
-                    let grant = TimedGrant { grant, port, now, arrival: D::arrival };
-                    self.bridge.send_granted(grant, remote, uplink, self.driver.store());
+                    self.bridge.send_granted(now, grant, port, remote, uplink, self.driver.store())
                 }
                 Permit::Credit(credit) => remote.handle_credit(credit),
             }
@@ -208,8 +207,8 @@ impl<D: Driver> Engine<D> {
         for grant in self.grants.drain(..) {
             let input =
                 input(&mut self.inputs, &mut self.remote_inputs, self.wiring.place(grant.input));
-            let grant = TimedGrant { grant, port: grant.output, now, arrival: D::arrival };
-            self.bridge.send_granted(grant, input, &mut self.wiring, self.driver.store());
+            let store = self.driver.store();
+            self.bridge.send_granted(now, grant, grant.output, input, &mut self.wiring, store);
         }
         was_busy
     }

@@ -66,7 +66,7 @@ impl<D: Driver> Engine<D> {
                 self.signals.stalled.set(output.port, false);
             }
             if let Some(port) = now {
-                let new = || Pauses::new(port.cable, self.bridge.memory().loops.address());
+                let new = || Pauses::new(port.cable, self.bridge.memory().address);
                 output.pauses.get_or_insert_with(new).cable = port.cable;
             }
         }

@@ -3,7 +3,7 @@
 use control::{Instant, Lanes, PortSet};
 
 use super::{Driver, Engine, Input, Output, Uplink, Wiring};
-use crate::bridge::Origin;
+use crate::bridge::{FrameStore, Origin};
 use crate::crossbar::flow_control::PauseFrame;
 use crate::crossbar::{BURST, Ingress};
 
@@ -120,9 +120,9 @@ impl<D: Driver> Engine<D> {
     /// Moves frames from the overflow buffers into the VOQs, whether or not their ports are still read.
     #[cold]
     pub(super) fn refill(&mut self) {
-        let mut restore = |len, arrival, fill: &mut dyn FnMut(&mut [u8])| {
-            self.driver.allocate(len, arrival, fill)
-        };
+        let store = self.driver.store();
+        let mut restore =
+            |len, arrival, fill: &mut dyn FnMut(&mut [u8])| store.allocate(len, arrival, fill);
         self.has_overflowed = false;
         for Input { ingress, remote, .. } in &mut self.inputs {
             ingress.refill(&mut restore);

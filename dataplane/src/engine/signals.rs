@@ -1,38 +1,8 @@
 //! What the engines of one switch read of each other without a message.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
-
 use control::{Lane, Lanes, PortId, PortSet};
-use crossbeam_utils::CachePadded;
 
-/// A set of ports that all engines read, and each writes for its own.
-#[derive(Clone, Debug, Default)]
-pub struct SharedPorts(Arc<CachePadded<AtomicU64>>);
-
-impl SharedPorts {
-    /// The ports that are in it now.
-    #[inline]
-    pub fn get(&self) -> PortSet {
-        PortSet::from_bits(self.0.load(Ordering::Relaxed))
-    }
-
-    /// For a set that has one writer.
-    #[inline]
-    pub fn replace(&self, ports: PortSet) {
-        if self.get() != ports {
-            self.0.store(ports.bits(), Ordering::Relaxed);
-        }
-    }
-
-    /// For the one writer of `port`.
-    #[inline]
-    pub fn set(&self, port: PortId, is_member: bool) {
-        if self.get().contains(port) != is_member {
-            self.0.fetch_xor(1 << port.index(), Ordering::Relaxed);
-        }
-    }
-}
+use crate::crossbar::SharedPorts;
 
 /// What any engine may need to know of another's ports.
 #[derive(Clone, Debug, Default)]

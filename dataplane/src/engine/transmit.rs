@@ -7,12 +7,12 @@ use crate::bridge::FrameStore;
 use crate::frame::DropReason;
 
 impl<D: Driver> Engine<D> {
-    /// Pauses, and probes for loops.
+    /// Sends pauses, and the frames that the slow path has injected.
     #[inline]
     pub(super) fn send_own_frames(&mut self, context: &mut D::Context<'_>, now: Instant) {
         let pressure = Lane::ALL.map(|lane| self.signals.pressure(lane));
-        let to_probe = self.bridge.memory().loops.to_probe();
-        if pressure.into_iter().fold(self.pausing | to_probe, |all, inputs| all | inputs)
+        let injected = self.bridge.memory().slow_path.pending();
+        if pressure.into_iter().fold(self.pausing | injected, |all, inputs| all | inputs)
             == PortSet::EMPTY
         {
             return;
@@ -23,8 +23,8 @@ impl<D: Driver> Engine<D> {
                     .as_mut()
                     .is_some_and(|transmitter| self.driver.send(context, *port, transmitter, frame))
             };
-            if to_probe.contains(*port) {
-                send(self.bridge.take_probe(*port).as_ref());
+            if injected.contains(*port) {
+                self.bridge.take_injected(*port, |frame| _ = send(frame));
             }
             let lanes = Lanes::from_fn(|lane| !(pressure[lane.index()] & *queues).is_empty());
             if lanes != Lanes::NONE || self.pausing.contains(*port) {

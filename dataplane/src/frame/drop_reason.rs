@@ -1,7 +1,10 @@
 //! The names under which frames are dropped.
 
+use strum::{IntoStaticStr, VariantArray};
+
 /// Why a frame was not sent.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
 pub enum DropReason {
     /// Shorter than an Ethernet header.
     Runt,
@@ -44,26 +47,7 @@ pub enum DropReason {
 
 impl DropReason {
     /// Every reason, in the order of their discriminants.
-    pub const ALL: [Self; 18] = [
-        Self::Runt,
-        Self::Oversized,
-        Self::Malformed,
-        Self::GroupSource,
-        Self::LinkLocal,
-        Self::SamePort,
-        Self::Vlan,
-        Self::Storm,
-        Self::Loop,
-        Self::QueueFull,
-        Self::OutputMtu,
-        Self::FloodBacklog,
-        Self::Stalled,
-        Self::PortDown,
-        Self::Refused,
-        Self::Unreachable,
-        Self::Shutdown,
-        Self::SlowReader,
-    ];
+    pub const ALL: [Self; Self::VARIANTS.len()] = *Self::VARIANTS.first_chunk().unwrap();
 
     /// The reason in a sentence, with what would help.
     pub const fn explanation(self) -> &'static str {
@@ -90,26 +74,7 @@ impl DropReason {
     }
 
     /// The reason's name in metrics.
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Runt => "runt",
-            Self::Oversized => "oversized",
-            Self::Malformed => "malformed",
-            Self::GroupSource => "group_source",
-            Self::LinkLocal => "link_local",
-            Self::SamePort => "same_port",
-            Self::Vlan => "vlan",
-            Self::Storm => "storm",
-            Self::Loop => "loop",
-            Self::QueueFull => "queue_full",
-            Self::OutputMtu => "output_mtu",
-            Self::FloodBacklog => "flood_backlog",
-            Self::Stalled => "stalled",
-            Self::PortDown => "port_down",
-            Self::Refused => "refused",
-            Self::Unreachable => "unreachable",
-            Self::Shutdown => "shutdown",
-            Self::SlowReader => "slow_reader",
-        }
+    pub fn name(self) -> &'static str {
+        self.into()
     }
 }

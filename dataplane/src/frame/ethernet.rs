@@ -28,6 +28,11 @@ pub fn max_frame(mtu: usize) -> usize {
     (mtu + HEADER + 2 * TAG).min(MAX_FRAME)
 }
 
+/// An 802.1Q tag. `control` holds the priority, the drop bit and the VLAN.
+pub(crate) fn tag(control: u16) -> [u8; TAG] {
+    (u32::from(CUSTOMER_TAG) << 16 | u32::from(control)).to_be_bytes()
+}
+
 pub(crate) fn is_tag(ethertype: u16) -> bool {
     matches!(ethertype, CUSTOMER_TAG | 0x88a8)
 }

@@ -2,6 +2,8 @@
 
 mod drop_reason;
 pub mod ethernet;
+mod metadata;
 pub mod offload;
 
 pub use drop_reason::DropReason;
+pub use metadata::Metadata;

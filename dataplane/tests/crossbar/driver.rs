@@ -45,17 +45,6 @@ impl Driver for Hosts {
         burst.extend(offer.take().into_iter().flatten());
     }
 
-    fn allocate(
-        &mut self,
-        len: usize,
-        _: Instant,
-        fill: &mut dyn FnMut(&mut [u8]),
-    ) -> Option<Frame> {
-        let mut bytes = vec![0; len];
-        fill(&mut bytes);
-        Some(bytes.into())
-    }
-
     fn transmit(
         &mut self,
         readers: &mut Readers,

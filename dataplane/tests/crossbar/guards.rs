@@ -33,7 +33,6 @@ fn a_storm_is_cut_to_its_limit_and_known_unicast_is_not() {
 /// What leaves by either end of a cable comes in by the other.
 fn run_cabled(model: &mut Model, cables: &[[usize; 2]], steps: usize) {
     for _ in 0..steps {
-        model.engine.bridge.memory().loops.tend(model.now);
         for (port, probe) in model.engine.driver.probes.drain(..) {
             model.delivered[port.index()].push(probe);
         }
@@ -53,8 +52,8 @@ fn one_port_of_each_loop_is_blocked_for_as_long_as_the_loop_lasts() {
             .engine
             .bridge
             .memory()
-            .loops
-            .blocked()
+            .blocked
+            .get()
             .into_iter()
             .map(PortId::index)
             .collect::<Vec<_>>()
@@ -71,7 +70,12 @@ fn one_port_of_each_loop_is_blocked_for_as_long_as_the_loop_lasts() {
 #[test]
 fn a_probe_that_is_sent_back_blocks_no_port_but_its_own() {
     let mut model = Model::new(Setup::new(4, 32));
-    let probe = model.engine.bridge.take_probe(PortId::new(1)).as_ref().to_vec();
+    for port in [0, 1] {
+        model.offer(port, [frame(BROADCAST, host(0), &[], 60)]);
+        model.drain();
+    }
+    model.step(|_| 0);
+    let probe = model.engine.driver.probes[0].1.to_vec();
     for byte in 12..probe.len() {
         let mut forged = probe.clone();
         forged[byte] ^= 2;
@@ -79,7 +83,7 @@ fn a_probe_that_is_sent_back_blocks_no_port_but_its_own() {
         model.drain();
     }
     assert_eq!(
-        model.engine.bridge.memory().loops.blocked().into_iter().collect::<Vec<_>>(),
+        model.engine.bridge.memory().blocked.get().into_iter().collect::<Vec<_>>(),
         [PortId::new(1)]
     );
 }
@@ -152,7 +156,7 @@ fn a_loop_is_found_though_its_frames_source_is_pinned_or_cannot_be_learnt() {
         model.offer(0, [frame(BROADCAST, if is_pinned { host(0) } else { [6; 6] }, &[], 60)]);
         run_cabled(&mut model, &[[1, 2]], 100);
         assert!(
-            model.engine.bridge.memory().loops.blocked().contains(PortId::new(2))
+            model.engine.bridge.memory().blocked.get().contains(PortId::new(2))
                 && model.delivered[0].len() < 20
         );
     }

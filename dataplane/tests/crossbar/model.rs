@@ -13,6 +13,7 @@ use dataplane::crossbar::flow_control::{Cable, FlowControl, PauseFrame, Pauses};
 use dataplane::crossbar::{Account, AdapterConfig, WhenFull};
 use dataplane::engine::{Engine, Input, Output, Plan, PortPlan};
 use dataplane::frame::ethernet::Address;
+use dataplane::protocols::Protocols;
 
 use crate::driver::{Hosts, Readers, Wires};
 
@@ -86,6 +87,7 @@ impl Setup {
 
 pub struct Model {
     pub engine: Engine<Hosts>,
+    protocols: Protocols,
     /// What each port has read.
     pub delivered: Vec<Vec<Frame>>,
     /// By port, what its reader has paused.
@@ -118,10 +120,9 @@ impl Model {
             ports: PerPort::default(),
             lossy: PortSet::EMPTY,
         };
-        let bridge = Bridge::new(
-            Arc::new(Memory::new(1024, Duration::from_secs(300), 1)),
-            plan.policy.clone(),
-        );
+        let memory = Arc::new(Memory::new(1024, Duration::from_secs(300), 1));
+        let protocols = Protocols::new(memory.clone(), PortId::new(adapters.ports), 2);
+        let bridge = Bridge::new(memory, plan.policy.clone());
         let mut engine = Engine::new(Hosts::default(), bridge, Wires::new(&setup), &adapters);
         for port in ports() {
             let (mut input, mut output) =
@@ -142,6 +143,7 @@ impl Model {
             |_| Pauses::new(Cable { flow_control: FlowControl::Pfc, ..cable }, Address::local(1));
         Self {
             engine,
+            protocols,
             delivered: ports().map(|_| Vec::new()).collect(),
             paused: ports().map(|_| Lanes::NONE).collect(),
             goes_frame_by_frame: false,
@@ -193,6 +195,7 @@ impl Model {
         }
         let mut readers = Readers { appetite: &mut appetite, delivered: &mut self.delivered };
         self.engine.pass(&mut readers, self.now);
+        self.protocols.turn(self.now);
         for egress in &self.engine.wiring.outputs {
             assert!(
                 egress.queued() <= self.adapters.egress_frames() + self.adapters.parked_frames()

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use dataplane::bridge::Loop;
 use dataplane::frame::DropReason;
+use dataplane::protocols::Loop;
 use tracing::{info, warn};
 
 use super::in_vlan;

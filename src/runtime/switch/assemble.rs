@@ -1,11 +1,12 @@
 //! Joining workers, arbiter and uplink into a switch that no thread turns yet.
 
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crossbeam_queue::ArrayQueue;
 use dataplane::bridge::{Bridge, Memory};
 use dataplane::engine::Signals;
+use dataplane::protocols::Protocols;
 
 use crate::clock::Clock;
 use crate::config::{ArbiterCore, Config, Idle};
@@ -26,8 +27,15 @@ pub struct Shared {
     pub layout: Layout,
     pub wakeup: Arc<Wakeup>,
     pub memory: Arc<Memory>,
+    pub protocols: Arc<Mutex<Protocols>>,
     pub slots: SlotCounter,
     pub mismatches: Arc<ArrayQueue<ConfigMismatch>>,
+}
+
+impl Shared {
+    pub fn protocols(&self) -> MutexGuard<'_, Protocols> {
+        self.protocols.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 pub struct Parts {
@@ -39,15 +47,15 @@ pub struct Parts {
 
 pub fn assemble(config: &Config, placement: &Placement, pools: &Pools) -> io::Result<Parts> {
     let count = placement.workers.len();
+    let (layout, bridge) = (Layout::new(config, count), &config.bridge);
+    let memory = Arc::new(Memory::new(bridge.addresses.0, bridge.ageing.0, fastrand::u64(..)));
+    let protocols = Protocols::new(memory.clone(), layout.uplink(), fastrand::u64(..));
     let shared = Shared {
         clock: Clock::start(),
-        layout: Layout::new(config, count),
+        layout,
         wakeup: Wakeup::new()?,
-        memory: Arc::new(Memory::new(
-            config.bridge.addresses.0,
-            config.bridge.ageing.0,
-            fastrand::u64(..),
-        )),
+        memory,
+        protocols: Arc::new(Mutex::new(protocols)),
         slots: SlotCounter::default(),
         mismatches: Arc::new(ArrayQueue::new(control::MAX_PORTS)),
     };
@@ -87,21 +95,17 @@ pub fn assemble(config: &Config, placement: &Placement, pools: &Pools) -> io::Re
     let mut uplinks = node.or(router).map(star).unwrap_or_default().into_iter();
     let policy = Arc::new(config.bridge.policy(layout.uplink()));
     let worker = |(index, wiring): (usize, Mesh)| {
-        let (bridge, idler) =
-            (Bridge::new(memory.clone(), policy.clone()), idler(placement.workers[index])?);
-        Ok(Worker::new(
-            config,
-            layout,
-            WorkerParts {
-                index,
-                bridge,
-                wiring,
-                signals: signals.clone(),
-                uplink: uplinks.next(),
-                idler,
-                pool: pools.any(),
-            },
-        ))
+        let parts = WorkerParts {
+            index,
+            bridge: Bridge::new(memory.clone(), policy.clone()),
+            protocols: shared.protocols.clone(),
+            wiring,
+            signals: signals.clone(),
+            uplink: uplinks.next(),
+            idler: idler(placement.workers[index])?,
+            pool: pools.any(),
+        };
+        Ok(Worker::new(config, layout, parts))
     };
     let workers =
         Mesh::join(layout, links).into_iter().enumerate().map(worker).collect::<io::Result<_>>()?;

@@ -150,7 +150,7 @@ impl Switch {
             self.removed += account;
         }
         self.forget_learnt(port);
-        self.shared.memory.loops.release(port);
+        self.shared.protocols().release(port);
         Ok(())
     }
 
@@ -196,7 +196,7 @@ impl Switch {
         }
         self.entry(port).is_enabled = is_enabled;
         self.publish()?;
-        self.shared.memory.loops.release(port);
+        self.shared.protocols().release(port);
         if !is_enabled {
             self.forget_learnt(port);
         }

@@ -132,16 +132,17 @@ impl Switch {
     /// Call it a few times a second, from the thread that started DPDK.
     pub fn tend(&mut self) -> Result<Status> {
         self.threads.check()?;
-        let (now, Memory { table, loops, .. }) = (self.shared.clock.now(), &*self.shared.memory);
-        table.age(now);
-        loops.tend(now);
+        let (now, memory) = (self.shared.clock.now(), &self.shared.memory);
+        memory.table.age(now);
+        self.shared.protocols().turn(now);
         if !self.config.bridge.loop_detection {
-            loops.blocked().into_iter().for_each(|port| loops.release(port));
+            memory.blocked.get().into_iter().for_each(|port| self.shared.protocols().release(port));
         }
-        // The loop has led addresses astray, to either of its ends.
-        for port in loops.blocked() - std::mem::replace(&mut self.blocked, loops.blocked()) {
-            let ends = loops.through(port).map(|found| found.partner).into_iter().chain([port]);
-            ends.for_each(|end| self.forget_learnt(end));
+        // While a loop was open, it made the bridge learn wrong ports at both of its ends.
+        let blocked = memory.blocked.get();
+        for port in blocked - std::mem::replace(&mut self.blocked, blocked) {
+            let partner = self.shared.protocols().loop_through(port).map(|found| found.partner);
+            partner.into_iter().chain([port]).for_each(|end| self.forget_learnt(end));
         }
         self.pools
             .eal

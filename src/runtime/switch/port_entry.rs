@@ -118,7 +118,7 @@ impl Switch {
             link_changes: entry.link_changes,
             is_enabled: entry.is_enabled,
             is_stalled: report.stalled.contains(id),
-            blocked_by: self.shared.memory.loops.through(id),
+            blocked_by: self.shared.protocols().loop_through(id),
             losses: entry.losses(),
         }
     }

@@ -8,8 +8,8 @@ pub mod network;
 use control::{Instant, PerPort, PortId, PortSet, Request};
 use dataplane::carrier::routed::Router;
 use dataplane::carrier::segment::Node;
-use dataplane::crossbar::{AdapterConfig, Crossbar, Ingress, Permit, Train, WhenFull};
-use dataplane::engine::{self, Gateway, Landing, SharedPorts};
+use dataplane::crossbar::{AdapterConfig, Crossbar, Ingress, Permit, SharedPorts, Train, WhenFull};
+use dataplane::engine::{self, Gateway, Landing};
 use dpdk::{Mbuf, Poller};
 
 use self::cable::Cable;

@@ -2,11 +2,11 @@
 
 use std::collections::VecDeque;
 
-use control::{Cells, Instant, PortId};
+use control::{Cells, PortId};
 use dataplane::engine::Driver;
 use dataplane::frame::DropReason;
 use dataplane::frame::ethernet::MIN_FRAME;
-use dpdk::{Mbuf, Poller, Pool};
+use dpdk::{Mbuf, Poller};
 
 use crate::drivers::port::{Receiver, Sent, Transmitter};
 use crate::runtime::capture::Event;
@@ -16,8 +16,6 @@ use crate::runtime::wiring::Mesh;
 
 pub struct Live {
     pub recorder: Recorder,
-    /// Where frames that leave an overflow buffer get packet buffers again.
-    pub pool: Pool,
 }
 
 impl Driver for Live {
@@ -68,20 +66,6 @@ impl Driver for Live {
             }
         }
         bytes
-    }
-
-    #[inline]
-    fn arrival(frame: &Mbuf) -> Instant {
-        Instant::from_nanos(frame.stamp())
-    }
-
-    fn allocate(
-        &mut self,
-        len: usize,
-        arrival: Instant,
-        fill: &mut dyn FnMut(&mut [u8]),
-    ) -> Option<Mbuf> {
-        self.pool.alloc(len, fill).inspect(|frame| frame.set_stamp(arrival.as_nanos()))
     }
 
     #[inline]

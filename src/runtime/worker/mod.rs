@@ -4,12 +4,14 @@ mod commands;
 mod driver;
 mod report;
 
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use control::{Instant, Lane};
 use dataplane::bridge::Bridge;
 use dataplane::crossbar::Ingress;
 use dataplane::engine::{Engine, Input, Output, Signals};
+use dataplane::protocols::Protocols;
 use dpdk::{Poller, Pool};
 
 pub use self::commands::Share;
@@ -27,6 +29,7 @@ const LONGEST_SLEEP: Duration = Duration::from_millis(2);
 
 pub struct Worker {
     pub engine: Engine<Live>,
+    protocols: Arc<Mutex<Protocols>>,
     idler: Idler,
     is_armed: bool,
     /// Whether every port can do without it, or wake it, while it is armed.
@@ -37,6 +40,7 @@ pub struct Worker {
 pub struct WorkerParts {
     pub index: usize,
     pub bridge: Bridge,
+    pub protocols: Arc<Mutex<Protocols>>,
     pub wiring: Mesh,
     pub signals: Signals,
     pub uplink: Option<UplinkHandle>,
@@ -47,11 +51,11 @@ pub struct WorkerParts {
 impl Worker {
     /// It has no ports until they are plugged in.
     pub fn new(config: &Config, layout: &Layout, parts: WorkerParts) -> Self {
-        let WorkerParts { index, bridge, wiring, signals, uplink, idler, pool } = parts;
+        let WorkerParts { index, bridge, protocols, wiring, signals, uplink, idler, pool } = parts;
         let adapters = &layout.adapters;
         let recorder =
-            Recorder::new(layout.inputs_of(index).count() * 2 * adapters.egress_frames());
-        let mut engine = Engine::new(Live { recorder, pool }, bridge, wiring, adapters);
+            Recorder::new(pool, layout.inputs_of(index).count() * 2 * adapters.egress_frames());
+        let mut engine = Engine::new(Live { recorder }, bridge, wiring, adapters);
         engine.signals = signals;
         for (number, port) in layout.inputs_of(index) {
             let mut input = Input::new(number, port, adapters);
@@ -67,7 +71,7 @@ impl Worker {
         if let Some(uplink) = uplink {
             engine.connect(uplink, Outbound::of(config, adapters).permits);
         }
-        Self { engine, idler, is_armed: false, may_sleep: false }
+        Self { engine, protocols, idler, is_armed: false, may_sleep: false }
     }
 
     fn uplink(&mut self) -> Option<&mut Uplink> {
@@ -83,6 +87,13 @@ impl Worker {
     #[inline]
     pub fn pass(&mut self, mut poller: &Poller, now: Instant) {
         self.engine.pass(&mut poller, now);
+        // The control thread turns the protocols too, but a loop would flood the ports with
+        // thousands of frames before that thread had a CPU. A worker never waits for the lock.
+        if self.engine.bridge.memory().has_punts()
+            && let Ok(mut protocols) = self.protocols.try_lock()
+        {
+            protocols.turn(now);
+        }
     }
 
     /// Call it after each pass. It sleeps only while it holds nothing, and with its interrupts armed

@@ -55,17 +55,6 @@ impl Driver for Simulated {
         }
     }
 
-    fn allocate(
-        &mut self,
-        len: usize,
-        _: Instant,
-        fill: &mut dyn FnMut(&mut [u8]),
-    ) -> Option<Frame> {
-        let mut bytes = vec![0; len];
-        fill(&mut bytes);
-        Some(bytes.into())
-    }
-
     fn transmit(
         &mut self,
         outside: &mut Outside,
