@@ -15,6 +15,7 @@ mod host;
 mod output;
 mod runtime;
 mod sim;
+mod telemetry;
 pub mod traffic;
 
 pub use commands::main;

@@ -58,6 +58,24 @@ fn the_control_crate_is_layered_and_its_arbiter_knows_nothing_of_networks() {
 }
 
 #[test]
+fn the_program_is_layered_and_its_simulators_know_nothing_of_the_live_switch() {
+    let layers = [
+        "config",
+        "host",
+        "telemetry",
+        "traffic",
+        "drivers",
+        "runtime",
+        "admin",
+        "sim",
+        "output",
+        "commands",
+    ];
+    let apart = ["telemetry", "drivers", "runtime", "admin"].map(|other| ["sim", other]);
+    assert_layered("src", &layers, &apart);
+}
+
+#[test]
 fn an_import_is_found_in_each_way_that_it_can_be_written() {
     for code in
         ["use crate::bridge::Table;", "use crate::{frame, bridge::Table};", "crate::bridge::f()"]

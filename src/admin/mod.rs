@@ -18,7 +18,7 @@ pub use self::client::Client;
 pub use self::server::{Reload, reload, serve};
 pub use self::socket::Socket;
 pub use self::views::View;
-use crate::runtime::capture::Kind;
+use crate::telemetry::capture::Kind;
 
 #[derive(Debug, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]

@@ -16,8 +16,8 @@ use super::trace::trace;
 use super::{CaptureHead, Request, Socket, View, views};
 use crate::config::{Config, PortSettings};
 use crate::error::{Result, failure, usage};
-use crate::runtime::capture::{CaptureReader, Filter, Kind, Record};
 use crate::runtime::{Handle, Switch};
+use crate::telemetry::capture::{CaptureReader, Filter, Kind, Record};
 
 const MAX_REQUEST_BYTES: u64 = 1 << 20;
 const COPYING_PAUSE: Timespec = Timespec { tv_sec: 0, tv_nsec: 2_000_000 };

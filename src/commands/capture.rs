@@ -20,7 +20,7 @@ use super::signals;
 use crate::admin::{CaptureHead, Client, Request};
 use crate::config::{Bounded, Period};
 use crate::error::{Result, failure, usage, with_causes};
-use crate::runtime::capture::{Event, Kind, Record};
+use crate::telemetry::capture::{Event, Kind, Record};
 
 const INBOUND: u32 = 1;
 const OUTBOUND: u32 = 2;

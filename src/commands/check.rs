@@ -7,7 +7,8 @@ use serde_json::json;
 use super::print;
 use crate::config::Config;
 use crate::error::Result;
-use crate::runtime::Footprint;
+use crate::host::Footprint;
+use crate::runtime::footprint;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -25,8 +26,8 @@ pub fn check(arguments: &Arguments) -> Result<()> {
     if nodes.is_empty() {
         config.arbiter.iterations = Some(config.arbiter.iterations(config.adapters().ports));
     }
-    let needs = nodes.iter().map(|node| Footprint::new(node, 0));
-    let need = needs.max_by_key(Footprint::total).unwrap_or_else(|| Footprint::new(&config, 0));
+    let needs = nodes.iter().map(|node| footprint(node, 0));
+    let need = needs.max_by_key(Footprint::total).unwrap_or_else(|| footprint(&config, 0));
     if arguments.json {
         return print(json!({
             "settings": config,

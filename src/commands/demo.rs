@@ -7,11 +7,12 @@ use serde::Serialize;
 
 use super::print;
 use crate::config::{ArbiterCore, Config, Cpu, Overflow, PortSettings};
+use crate::drivers::Pools;
 use crate::drivers::Port;
 use crate::error::{Error, Result, failure};
 use crate::host::{Cpus, Placement, pin, start_dpdk};
 use crate::output::table::Table;
-use crate::runtime::{Footprint, Pools, Switch};
+use crate::runtime::{Switch, footprint};
 use crate::traffic::{Load, Pace, Tester, fairness};
 
 const PORTS: usize = 4;
@@ -108,7 +109,7 @@ impl Bench {
         let cpus = Cpus::allowed()?;
         let placement = cpus.place(&config)?;
         let spare = cpus.housekeeping(&placement);
-        let need = Footprint::new(&config, Pool::CACHED + PORTS * Tester::BUFFERS_PER_STATION);
+        let need = footprint(&config, Pool::CACHED + PORTS * Tester::BUFFERS_PER_STATION);
         let eal = start_dpdk(&config, &need, &spare, &["--no-huge".into()])?;
         Ok(Self {
             pools: Pools::new(eal, &config, need)?,

@@ -18,9 +18,10 @@ use crate::config::{
     ArbiterCore, Config, Cpu, Device, Idle, MetricsAddress, PortSettings, SocketPath,
 };
 use crate::drivers::CheckedPorts;
+use crate::drivers::Pools;
 use crate::error::{Result, failure, usage};
-use crate::host::{Cpus, start_dpdk};
-use crate::runtime::{Footprint, Handle, Pools, Switch};
+use crate::host::{Cpus, spawn, start_dpdk};
+use crate::runtime::{Handle, Switch, footprint};
 
 const PRINTING_PATIENCE: Duration = Duration::from_secs(3);
 const TENDING_PERIOD: Duration = Duration::from_millis(100);
@@ -97,7 +98,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let socket = Socket::claim(&config)?;
     let ports = CheckedPorts::new(config.devices())?;
     let server = config.metrics.0.map(MetricsServer::bind).transpose()?;
-    let need = Footprint::new(&config, 0);
+    let need = footprint(&config, 0);
     let eal = start_dpdk(&config, &need, &cpus.housekeeping(&placement), &arguments.eal)?;
     let pools = Pools::new(eal, &config, need)?;
 
@@ -107,6 +108,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let switch = Handle::new(Switch::start(&pools, &config, &placement, ports)?);
     let reload = arguments.reload();
     let operate = || {
+        switch.watch_interfaces()?;
         if let Some(server) = server {
             info!("metrics at http://{}/metrics", server.serve(switch.clone())?);
         }
@@ -156,9 +158,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 /// Standard output may be a pipe that nobody reads, and the switch has been told to stop.
 fn print_in_time(totals: String) -> Result<()> {
     let (printed, outcome) = crossbeam::channel::bounded(1);
-    std::thread::Builder::new()
-        .spawn(move || printed.send(print(totals)))
-        .map_err(|error| failure!("cannot start a thread: {error}"))?;
+    spawn("totals", move || printed.send(print(totals)))?;
     outcome
         .recv_timeout(PRINTING_PATIENCE)
         .map_err(|_| failure!("cannot write the totals: standard output is not being read"))?

@@ -9,7 +9,7 @@ use dataplane::crossbar::WhenFull;
 use dataplane::crossbar::flow_control::{Cable, FlowControl};
 use dataplane::frame::ethernet::{self, HEADER, MAX_FRAME, Priorities};
 use itertools::Itertools;
-use packet_socket::Interface;
+use linux::Interface;
 use serde::{Deserialize, Serialize};
 
 use super::Device;
@@ -282,7 +282,7 @@ impl PortSettings {
         if self.mtu.is_none() {
             self.follows_mtu = matches!(self.device, Device::Interface(_));
             let own = match &self.device {
-                Device::Interface(name) => Interface::find(name).ok().map(|found| found.mtu),
+                Device::Interface(name) => Interface::find(name).ok().map(|it| it.found.mtu),
                 _ => None,
             };
             self.mtu = Some(Bounded(own.unwrap_or(DEFAULT_MTU).clamp(MIN_MTU, MAX_MTU)));

@@ -7,8 +7,9 @@ use dataplane::crossbar::flow_control::FlowControl;
 use dpdk::{Eal, Losses, Pool, PortConfig, Queues};
 use tracing::warn;
 
+use super::Pools;
 use super::capabilities::{self, Capabilities, Mac};
-use super::link::{Condition, Facts, Link, Port, Prepared};
+use super::link::{Carrier, Condition, Facts, Link, Port, Prepared};
 use super::port::{DpdkWriter, Ends, Receiver, Transmitter};
 use super::recording::{self, Recordings};
 use crate::config::{Device, PortSettings};
@@ -17,8 +18,6 @@ use crate::host::{
     check_pci, check_recordings, check_socket_folder, check_socket_is_free, has_several_interrupts,
     is_virtual_function, remove_stale_socket,
 };
-use crate::runtime::Pools;
-use crate::runtime::plan::Carrier;
 
 /// A socket that has been closed keeps its name while anything polls it, as DPDK's vhost thread
 /// can for a second by way of a reused descriptor.

@@ -15,17 +15,16 @@ use dataplane::crossbar::flow_control::FlowControl;
 use dataplane::frame::DropReason;
 use dataplane::frame::offload::{Finisher, Offloads};
 use dpdk::{Losses, Mbuf, Pool};
-use packet_socket::{BUFFER_LEN, Interface, Packet, PacketSocket};
+use linux::{BUFFER_LEN, Change, Interface, Packet, PacketSocket, State};
 use rustix::thread::CapabilitySet;
 
+use super::Pools;
 use super::capabilities::{self, Capabilities};
-use super::link::{Condition, Facts, Link, Port, Prepared};
+use super::link::{Carrier, Condition, Facts, Link, Port, Prepared};
 use super::port::{Ends, Reader, Receiver, Reject, Sent, Transmitter, Writer};
 use crate::config::{Device, PortSettings};
 use crate::error::{Result, failure, nearest, usage};
 use crate::host::{NumaNode, has_capability};
-use crate::runtime::Pools;
-use crate::runtime::plan::Carrier;
 
 /// What the socket's own queue can hold, once its packets have been cut into frames.
 pub const BACKLOG_BYTES: usize = 18 << 20;
@@ -39,10 +38,16 @@ pub struct Attachment {
     claim: Option<UnixDatagram>,
     /// What its MTU is raised to, if it is too low.
     raised_mtu: Option<usize>,
-    was_up: bool,
+
     is_started: bool,
     was_running: AtomicBool,
     missed: AtomicU64,
+}
+
+/// Whether `device` names a Linux interface that does not exist.
+pub fn is_missing(device: &Device) -> bool {
+    let Device::Interface(name) = device else { return false };
+    Interface::find(name).is_err_and(|error| error.raw_os_error() == Some(libc::ENODEV))
 }
 
 fn missing(name: &str, error: &io::Error) -> crate::error::Error {
@@ -63,7 +68,7 @@ impl Attachment {
     /// Checks that `name` can be a port with this MTU, or with its own. Touches nothing.
     pub fn prepare(name: &str, mtu: Option<usize>) -> Result<Self> {
         let interface = Interface::find(name).map_err(|error| missing(name, &error))?;
-        if !interface.is_ethernet {
+        if !interface.found.is_ethernet {
             return Err(usage!("it does not carry Ethernet frames. Use a NIC, a veth or a tap"));
         }
         let socket = PacketSocket::new().map_err(|error| match error.kind() {
@@ -72,33 +77,25 @@ impl Attachment {
             }
             _ => failure!("cannot open a packet socket: {error}"),
         })?;
-        let was_up = interface.is_up().map_err(|error| missing(name, &error))?;
-        let raised_mtu = mtu.filter(|&mtu| mtu > interface.mtu);
+        let raised_mtu = mtu.filter(|&mtu| mtu > interface.found.mtu);
         let may_change = has_capability(CapabilitySet::NET_ADMIN);
-        if !may_change && (!was_up || raised_mtu.is_some()) {
-            let mtu = raised_mtu.unwrap_or(interface.mtu);
+        if !may_change && (!interface.found.is_up || raised_mtu.is_some()) {
+            let mtu = raised_mtu.unwrap_or(interface.found.mtu);
             return Err(failure!(
                 "no permission to bring it up with MTU {mtu}. Run with CAP_NET_ADMIN, or set it with `ip link` first"
             ));
         }
-        let (was_running, missed) = Default::default();
-        Ok(Self {
-            interface,
-            socket,
-            claim: None,
-            raised_mtu,
-            was_up,
-            is_started: false,
-            was_running,
-            missed,
-        })
+        let (claim, is_started, was_running, missed) = Default::default();
+        Ok(Self { interface, socket, claim, raised_mtu, is_started, was_running, missed })
     }
 
     /// Two readers would each forward every frame. An abstract socket belongs to a network
     /// namespace, as an interface does, and goes when its process dies.
     pub fn claim(&mut self) -> Result<()> {
-        let name =
-            SocketAddr::from_abstract_name(format!("osmosis/interface/{}", self.interface.index));
+        let name = SocketAddr::from_abstract_name(format!(
+            "osmosis/interface/{}",
+            self.interface.found.index
+        ));
         self.claim =
             Some(name.and_then(|name| UnixDatagram::bind_addr(&name)).map_err(|error| {
                 match error.kind() {
@@ -118,22 +115,22 @@ impl Attachment {
             let refused = |error| usage!("it does not take MTU {mtu}: {error}. Lower `mtu`");
             self.interface.set_mtu(mtu).map_err(refused)?;
         }
-        if !self.was_up {
+        if !self.interface.found.is_up {
             self.interface.set_up(true).map_err(|error| failure!("cannot bring it up: {error}"))?;
         }
         self.socket.bind(&self.interface).map_err(|error| failure!("cannot listen on it: {error}"))
     }
 
     fn restore(&self) -> io::Result<()> {
-        if !self.was_up {
+        let Some(state) = self.interface.state() else { return Ok(()) };
+        if !self.interface.found.is_up {
             self.interface.set_up(false)?;
         }
-        // One that somebody else has set since is theirs.
-        if self.raised_mtu == Some(self.interface.present_mtu()?) {
-            self.interface.set_mtu(self.interface.mtu)
-        } else {
-            Ok(())
+        // An MTU that somebody else has set since is left as it is.
+        if self.raised_mtu == Some(state.mtu) {
+            self.interface.set_mtu(self.interface.found.mtu)?;
         }
+        Ok(())
     }
 
     fn send(&self, frame: &[u8]) -> Sent {
@@ -155,22 +152,17 @@ impl Attachment {
             Err(_) => Sent::Never,
         }
     }
-
-    /// Asks the kernel, which is too slow for a worker, and remembers the answer.
-    pub fn is_running(&self) -> bool {
-        let is_running = self.interface.is_there() && self.interface.is_running().unwrap_or(false);
-        self.was_running.store(is_running, Ordering::Relaxed);
-        is_running
-    }
 }
 
 impl Drop for Attachment {
     fn drop(&mut self) {
         if self.is_started
-            && self.interface.is_there()
             && let Err(error) = self.restore()
         {
-            tracing::warn!("cannot put interface {} back as it was: {error}", self.interface.index);
+            tracing::warn!(
+                "cannot put interface {} back as it was: {error}",
+                self.interface.found.index
+            );
         }
     }
 }
@@ -182,7 +174,7 @@ pub fn prepare(port: &PortSettings) -> Result<Option<Box<dyn Prepared>>> {
 
 impl Prepared for Attachment {
     fn interface_index(&self) -> Option<u32> {
-        Some(self.interface.index as _)
+        Some(self.interface.found.index as _)
     }
 
     fn claim(&mut self) -> Result<()> {
@@ -204,13 +196,19 @@ impl Prepared for Attachment {
             receivers: vec![Receiver::Own(Box::new(reader))],
             transmitter: Transmitter::Own(Box::new(writer)),
         };
-        Ok(Port { ends: Some(ends), link: Box::new(InterfaceLink { attachment, numa_node }) })
+        let link =
+            InterfaceLink { attachment, numa_node, is_stale: true, state: None, megabits: None };
+        Ok(Port { ends: Some(ends), link: Box::new(link) })
     }
 }
 
 struct InterfaceLink {
     attachment: Arc<Attachment>,
     numa_node: Option<NumaNode>,
+    /// Whether the kernel has announced a change since `state` and `megabits` were read.
+    is_stale: bool,
+    state: Option<State>,
+    megabits: Option<u32>,
 }
 
 impl Link for InterfaceLink {
@@ -227,14 +225,24 @@ impl Link for InterfaceLink {
         capabilities::KERNEL
     }
 
+    fn handle_interface_change(&mut self, change: Change) {
+        self.is_stale |=
+            [Change::Unknown, Change::Of(self.attachment.interface.found.index)].contains(&change);
+    }
+
     fn condition(&mut self, wanted: FlowControl) -> Condition {
-        let (interface, holds_by) =
-            (&self.attachment.interface, self.capabilities().holds_by(wanted, None));
-        if !self.attachment.is_running() {
-            return Condition { carrier: Carrier::Down, holds_by, interface_mtu: None };
+        let Attachment { interface, was_running, .. } = &*self.attachment;
+        if std::mem::take(&mut self.is_stale) {
+            (self.state, self.megabits) = (interface.state(), interface.megabits());
         }
-        let carrier = Carrier::at_megabits(interface.megabits().unwrap_or(0));
-        Condition { carrier, holds_by, interface_mtu: interface.present_mtu().ok() }
+        let running = self.state.filter(|state| state.is_running);
+        was_running.store(running.is_some(), Ordering::Relaxed);
+        Condition {
+            carrier: running
+                .map_or(Carrier::Down, |_| Carrier::at_megabits(self.megabits.unwrap_or(0))),
+            holds_by: self.capabilities().holds_by(wanted, None),
+            interface_mtu: running.map(|state| state.mtu),
+        }
     }
 
     fn losses(&self) -> Losses {
@@ -244,7 +252,7 @@ impl Link for InterfaceLink {
     }
 
     fn is_gone(&self) -> bool {
-        !self.attachment.interface.is_there()
+        self.state.is_none()
     }
 
     /// Counts what the socket still holds as missed. Nothing else is reading it.

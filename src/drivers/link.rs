@@ -3,13 +3,12 @@
 use dataplane::crossbar::flow_control::FlowControl;
 use dpdk::{Eal, Losses};
 
+use super::Pools;
 use super::capabilities::{Capabilities, HoldsBy};
 use super::port::Ends;
-use crate::config::PortSettings;
+use crate::config::{BitRate, PortSettings};
 use crate::error::Result;
 use crate::host::NumaNode;
-use crate::runtime::Pools;
-use crate::runtime::plan::Carrier;
 
 /// A device that is known to be there and permitted, and has not been touched.
 ///
@@ -52,8 +51,31 @@ pub struct Facts {
     pub numa_node: Option<NumaNode>,
 }
 
+/// The state of a port's link.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Carrier {
+    #[default]
+    Down,
+    /// With its speed, if that is known.
+    Up(Option<BitRate>),
+}
+
+impl Carrier {
+    /// Drivers and the kernel say zero or less when they do not know.
+    pub fn at_megabits(megabits: u32) -> Self {
+        Self::Up((megabits > 0).then(|| BitRate(u64::from(megabits) * 1_000_000)))
+    }
+
+    pub fn speed(self) -> Option<BitRate> {
+        match self {
+            Self::Down => None,
+            Self::Up(speed) => speed,
+        }
+    }
+}
+
 /// What can change about a device while it runs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Condition {
     pub carrier: Carrier,
     pub holds_by: HoldsBy,
@@ -66,6 +88,9 @@ pub trait Link: Send {
     fn facts(&self) -> Facts;
 
     fn capabilities(&self) -> Capabilities;
+
+    /// Called when the kernel announces a change to any Linux interface.
+    fn handle_interface_change(&mut self, _change: linux::Change) {}
 
     /// `wanted` is the flow control of its settings.
     fn condition(&mut self, wanted: FlowControl) -> Condition;

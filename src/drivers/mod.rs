@@ -10,13 +10,15 @@ mod ethdev;
 pub mod interface;
 pub mod link;
 mod open;
+mod pools;
 pub mod port;
 mod recording;
 
 pub use self::capabilities::HoldsBy;
 pub use self::interface::Attachment;
-pub use self::link::{Link, Port};
+pub use self::link::{Carrier, Link, Port};
 pub use self::open::CheckedPorts;
+pub use self::pools::Pools;
 use crate::config::PortSettings;
 use crate::error::Result;
 

@@ -3,10 +3,9 @@
 use dpdk::Eal;
 
 use super::link::{Port, Prepared};
-use super::{DRIVERS, ethdev};
+use super::{DRIVERS, Pools, ethdev};
 use crate::config::PortSettings;
 use crate::error::{Result, usage};
-use crate::runtime::Pools;
 
 /// Ports that are known to be there and permitted, and have not been touched.
 pub struct CheckedPorts<'a>(Vec<(&'a PortSettings, Box<dyn Prepared>)>);

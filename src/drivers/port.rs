@@ -10,8 +10,8 @@ use dataplane::frame::DropReason;
 use dataplane::frame::ethernet::MIN_FRAME;
 use dpdk::{Mbuf, Poller, Pool, RxQueue, TxQueue};
 
-use crate::runtime::capture::Event;
-use crate::runtime::recorder::Recorder;
+use crate::telemetry::Recorder;
+use crate::telemetry::capture::Event;
 
 /// Frames offered in one call. Each costs a look, so a port that was full gets fewer.
 const OFFER: usize = 64;

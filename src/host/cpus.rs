@@ -31,7 +31,7 @@ impl Cpus {
         self.0[0]
     }
 
-    pub(super) fn count(&self) -> usize {
+    pub fn count(&self) -> usize {
         self.0.len()
     }
 
@@ -108,11 +108,19 @@ pub fn pin(cpu: Cpu) -> Result<()> {
 }
 
 /// Keeps the calling thread, and those that it starts, on `cpus`.
-pub(super) fn confine(cpus: &[Cpu]) -> Result<()> {
+pub fn confine(cpus: &[Cpu]) -> Result<()> {
     let mut set = CpuSet::new();
     cpus.iter().for_each(|cpu| set.set(cpu.0));
     sched_setaffinity(None, &set)
         .map_err(|error| failure!("cannot run on CPU {}: {error}", list(cpus)))
+}
+
+pub fn spawn<T: Send + 'static>(
+    name: &str,
+    body: impl FnOnce() -> T + Send + 'static,
+) -> Result<std::thread::JoinHandle<T>> {
+    let thread = std::thread::Builder::new().name(name.into()).spawn(body);
+    thread.map_err(|error| failure!("cannot start a thread: {error}"))
 }
 
 #[cfg(test)]

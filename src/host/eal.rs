@@ -2,10 +2,10 @@
 
 use dpdk::Eal;
 
+use super::Footprint;
 use super::{Megabytes, cpus, memory, pci};
 use crate::config::{Config, Cpu, Device};
 use crate::error::{Result, failure, usage};
-use crate::runtime::Footprint;
 
 /// The options that the user gave after `--`. Each replaces ours on the same subject.
 struct Given<'a>(&'a [String]);

@@ -1,11 +1,13 @@
 //! How much memory there is to be had.
 
-use std::fmt;
 use std::fs;
 use std::path::Path;
 
+use derive_more::{Add, Display};
+
 /// An amount of memory, in units of 2^20 bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, Add, Display)]
+#[display("{_0} MB")]
 pub struct Megabytes(pub usize);
 
 impl Megabytes {
@@ -14,20 +16,7 @@ impl Megabytes {
     }
 }
 
-impl std::ops::Add for Megabytes {
-    type Output = Self;
-    fn add(self, other: Self) -> Self {
-        Self(self.0 + other.0)
-    }
-}
-
-impl fmt::Display for Megabytes {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{} MB", self.0)
-    }
-}
-
-pub(super) fn number_in(path: impl AsRef<Path>) -> Option<usize> {
+pub fn number_in(path: impl AsRef<Path>) -> Option<usize> {
     fs::read_to_string(path).ok()?.trim().parse().ok()
 }
 
@@ -50,7 +39,7 @@ pub fn available() -> Option<Megabytes> {
 }
 
 /// What is free in hugepages, of the size that has most.
-pub(super) fn free_hugepages() -> Megabytes {
+pub fn free_hugepages() -> Megabytes {
     let free = |(kilobytes, name): (usize, &str)| {
         let pages =
             |file| number_in(format!("/sys/kernel/mm/hugepages/hugepages-{kilobytes}kB/{file}"));
@@ -60,4 +49,25 @@ pub(super) fn free_hugepages() -> Megabytes {
     };
     let sizes = [(2 << 10, "2MB"), (1 << 20, "1GB")];
     Megabytes(sizes.into_iter().filter_map(free).max().unwrap_or(0) >> 20)
+}
+
+/// The memory that a switch takes, all of it at start.
+#[derive(Clone, Copy, Debug)]
+pub struct Footprint {
+    pub buffers: usize,
+    /// The number of those buffers that depends on the ports' settings.
+    pub in_devices: usize,
+    /// The bytes that each buffer holds.
+    pub room: u16,
+    /// The largest MTU that fits those buffers.
+    pub max_mtu: usize,
+    /// What DPDK takes, from hugepages if there are enough.
+    pub dpdk: Megabytes,
+    pub heap: Megabytes,
+}
+
+impl Footprint {
+    pub fn total(&self) -> Megabytes {
+        self.dpdk + self.heap
+    }
 }

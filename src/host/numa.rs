@@ -28,7 +28,7 @@ impl NumaNode {
         ports.filter_map(|port| Self::of_device(&port.device)).unique()
     }
 
-    pub(super) fn has(self, cpu: Cpu) -> bool {
+    pub fn has(self, cpu: Cpu) -> bool {
         Path::new(&format!("/sys/devices/system/node/node{self}/cpu{cpu}")).exists()
     }
 }

@@ -19,7 +19,7 @@ const BIFURCATED_DRIVERS: [&str; 3] = ["mlx4_core", "mlx5_core", "mana"];
 /// These leave a device's IOMMU group free for VFIO.
 const HARMLESS_DRIVERS: [&str; 3] = ["vfio-pci", "pci-stub", "pcieport"];
 
-pub(super) fn works_without_vfio(driver: &str) -> bool {
+pub fn works_without_vfio(driver: &str) -> bool {
     UIO_DRIVERS.contains(&driver) || BIFURCATED_DRIVERS.contains(&driver)
 }
 
@@ -40,7 +40,7 @@ fn is_nic(address: &str) -> Option<bool> {
     )
 }
 
-pub(super) fn nics() -> Vec<String> {
+pub fn nics() -> Vec<String> {
     names_in(DEVICES).filter(|address| is_nic(address) == Some(true)).sorted().collect()
 }
 
@@ -48,7 +48,7 @@ fn link_name(link: &Path) -> Option<String> {
     Some(fs::read_link(link).ok()?.file_name()?.to_string_lossy().into_owned())
 }
 
-pub(super) fn driver_of(address: &str) -> Option<String> {
+pub fn driver_of(address: &str) -> Option<String> {
     link_name(&Path::new(DEVICES).join(address).join("driver"))
 }
 
@@ -68,13 +68,13 @@ pub fn is_virtual_function(device: &Device) -> bool {
 }
 
 /// Whether VFIO has been told to do without an IOMMU. DPDK then takes all its devices to have none.
-pub(super) fn is_vfio_without_iommu() -> bool {
+pub fn is_vfio_without_iommu() -> bool {
     fs::read_to_string("/sys/module/vfio/parameters/enable_unsafe_noiommu_mode")
         .is_ok_and(|mode| mode.trim() == "Y")
 }
 
 /// Whether the NIC at `address` reads memory by its physical address.
-pub(super) fn needs_physical_addresses(address: &str) -> bool {
+pub fn needs_physical_addresses(address: &str) -> bool {
     driver_of(address).is_some_and(|driver| match &*driver {
         "vfio-pci" => is_vfio_without_iommu(),
         driver => UIO_DRIVERS.contains(&driver),
@@ -82,7 +82,7 @@ pub(super) fn needs_physical_addresses(address: &str) -> bool {
 }
 
 /// Only then does the kernel say where a page is, and let VFIO open a group that has no IOMMU.
-pub(super) fn may_use_physical_addresses() -> bool {
+pub fn may_use_physical_addresses() -> bool {
     has_capability(CapabilitySet::SYS_ADMIN | CapabilitySet::SYS_RAWIO)
 }
 

@@ -14,7 +14,7 @@ use super::uplink::{Outbound, UplinkMessage};
 use super::wiring::{Mail, max_mail};
 use crate::config::{Config, MAX_MTU, Membership, NetworkMembership, PortSettings};
 use crate::error::{Result, usage};
-use crate::host::Megabytes;
+use crate::host::{Footprint, Megabytes};
 
 /// Drivers that cannot scatter want room for a standard frame, rounded up to their own unit.
 const ROOM_UNIT: usize = 1024;
@@ -28,18 +28,6 @@ const PROGRAM: Megabytes = Megabytes(48);
 const QUEUE_ENTRY_BYTES: usize = 16;
 /// A pcap record's header and the shortest usual frame.
 const MIN_PCAP_RECORD: u64 = 16 + 42;
-
-#[derive(Clone, Copy, Debug)]
-pub struct Footprint {
-    pub buffers: usize,
-    /// Those of them that depend on the ports' settings.
-    in_devices: usize,
-    /// The bytes that each holds.
-    pub room: u16,
-    /// In hugepages, if there are enough.
-    pub dpdk: Megabytes,
-    pub heap: Megabytes,
-}
 
 /// Frames that the pcap driver keeps in buffers, to replay them for ever.
 fn replayed_frames(port: &PortSettings) -> usize {
@@ -61,76 +49,68 @@ fn room_for(port: &PortSettings) -> u16 {
     (port.max_frame() + CHECK_SEQUENCE).next_multiple_of(ROOM_UNIT).max(MIN_ROOM) as u16
 }
 
-impl Footprint {
-    /// `extra_buffers` are for others who share the pool.
-    pub fn new(config: &Config, extra_buffers: usize) -> Self {
-        let (adapters, workers) = (config.adapters(), config.workers.len().max(1));
-        let inputs = adapters.ports - adapters.remote_inputs;
+/// What a switch with these settings takes. `extra_buffers` are for others who share its pool.
+pub fn footprint(config: &Config, extra_buffers: usize) -> Footprint {
+    let (adapters, workers) = (config.adapters(), config.workers.len().max(1));
+    let inputs = adapters.ports - adapters.remote_inputs;
 
-        // Every place that can hold a buffer, so that the pool is never empty. A frame between
-        // two workers already has its room in the egress queue.
-        let nic = PortSettings::nic();
-        let devices = config.devices().chain(std::iter::repeat_n(&nic, config.spare_ports()));
-        let in_devices = devices.map(|port| device_buffers(port, &adapters)).sum();
-        let mut in_queues =
-            inputs * adapters.ingress_frames() + adapters.outputs * adapters.egress_frames();
-        let outbound = Outbound::of(config, &adapters);
-        in_queues += inputs * outbound.frames
-            + adapters.remote_inputs * adapters.for_remote_inputs().ingress_frames();
-        let mut streams = (workers - 1) * outbound.messages * size_of::<UplinkMessage>();
-        if let Some(Membership { fabric, me, .. }) = &config.membership {
-            in_queues += UPLINK_QUEUE + BURST;
-            streams += fabric.bytes_for(*me);
-        }
-        if let Some(NetworkMembership { topology, me, config: network, links, .. }) =
-            &config.network_membership
-        {
-            let (cargoes, bytes) = Router::<Mbuf>::most(topology, *me, network);
-            in_queues += cargoes + links.len() * (LINK_QUEUE + BURST);
-            streams += bytes;
-        }
-        let buffers =
-            in_queues + in_devices + (workers + 1) * (Pool::CACHED + BURST) + extra_buffers;
-        let room = config.devices().map(room_for).max().unwrap_or(MIN_ROOM as u16);
-
-        let queues = (in_queues + adapters.outputs * adapters.egress_trains()) * QUEUE_ENTRY_BYTES;
-        let mail = workers * (workers - 1) * max_mail(&adapters, workers) * size_of::<Mail>();
-        let notices =
-            workers * (max_notices(&adapters) + 2 * adapters.max_grants()) * size_of::<Notice>();
-        let table = AddressTable::bytes_for(config.bridge.addresses.0);
-        Self {
-            buffers,
-            in_devices,
-            room,
-            dpdk: Megabytes::covering(buffers * Pool::bytes_per_buffer(room)) + DPDK_OVERHEAD,
-            heap: Megabytes::covering(queues + mail + notices + table + streams) + PROGRAM,
-        }
+    // Every place that can hold a buffer, so that the pool is never empty. A frame between
+    // two workers already has its room in the egress queue.
+    let nic = PortSettings::nic();
+    let devices = config.devices().chain(std::iter::repeat_n(&nic, config.spare_ports()));
+    let in_devices = devices.map(|port| device_buffers(port, &adapters)).sum();
+    let mut in_queues =
+        inputs * adapters.ingress_frames() + adapters.outputs * adapters.egress_frames();
+    let outbound = Outbound::of(config, &adapters);
+    in_queues += inputs * outbound.frames
+        + adapters.remote_inputs * adapters.for_remote_inputs().ingress_frames();
+    let mut streams = (workers - 1) * outbound.messages * size_of::<UplinkMessage>();
+    if let Some(Membership { fabric, me, .. }) = &config.membership {
+        in_queues += UPLINK_QUEUE + BURST;
+        streams += fabric.bytes_for(*me);
     }
-
-    /// The largest that its buffers allow.
-    pub fn max_mtu(&self) -> usize {
-        (usize::from(self.room) - CHECK_SEQUENCE - ethernet::max_frame(0)).min(MAX_MTU)
+    if let Some(NetworkMembership { topology, me, config: network, links, .. }) =
+        &config.network_membership
+    {
+        let (cargoes, bytes) = Router::<Mbuf>::most(topology, *me, network);
+        in_queues += cargoes + links.len() * (LINK_QUEUE + BURST);
+        streams += bytes;
     }
+    let buffers = in_queues + in_devices + (workers + 1) * (Pool::CACHED + BURST) + extra_buffers;
+    let room = config.devices().map(room_for).max().unwrap_or(MIN_ROOM as u16);
 
-    pub fn total(&self) -> Megabytes {
-        self.dpdk + self.heap
+    let queues = (in_queues + adapters.outputs * adapters.egress_trains()) * QUEUE_ENTRY_BYTES;
+    let mail = workers * (workers - 1) * max_mail(&adapters, workers) * size_of::<Mail>();
+    let notices =
+        workers * (max_notices(&adapters) + 2 * adapters.max_grants()) * size_of::<Notice>();
+    let table = AddressTable::bytes_for(config.bridge.addresses.0);
+    Footprint {
+        buffers,
+        in_devices,
+        room,
+        max_mtu: (usize::from(room) - CHECK_SEQUENCE - ethernet::max_frame(0)).min(MAX_MTU),
+        dpdk: Megabytes::covering(buffers * Pool::bytes_per_buffer(room)) + DPDK_OVERHEAD,
+        heap: Megabytes::covering(queues + mail + notices + table + streams) + PROGRAM,
     }
+}
 
-    /// Whether a running switch of this size, whose crossbar has `adapters`, can take other ports.
-    pub(super) fn check_room(&self, wanted: &Config, adapters: &AdapterConfig) -> Result<()> {
-        if let Some(port) = wanted.devices().find(|port| room_for(port) > self.room) {
-            return Err(usage!(
-                "{port}: buffers of {} bytes were made at start, and its `mtu` needs more. Restart the switch",
-                self.room
-            ));
-        }
-        if wanted.devices().map(|port| device_buffers(port, adapters)).sum::<usize>()
-            > self.in_devices
-        {
-            return Err(usage!(
-                "too few buffers were made at start for these ports. Remove one, or restart with more `spare_ports`"
-            ));
-        }
-        Ok(())
+/// Whether a running switch of this size, whose crossbar has `adapters`, can take other ports.
+pub(super) fn check_room(
+    size: &Footprint,
+    wanted: &Config,
+    adapters: &AdapterConfig,
+) -> Result<()> {
+    if let Some(port) = wanted.devices().find(|port| room_for(port) > size.room) {
+        return Err(usage!(
+            "{port}: buffers of {} bytes were made at start, and its `mtu` needs more. Restart the switch",
+            size.room
+        ));
     }
+    if wanted.devices().map(|port| device_buffers(port, adapters)).sum::<usize>() > size.in_devices
+    {
+        return Err(usage!(
+            "too few buffers were made at start for these ports. Remove one, or restart with more `spare_ports`"
+        ));
+    }
+    Ok(())
 }

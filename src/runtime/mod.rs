@@ -5,14 +5,10 @@
 //! fixed at start. A [`Switch`] starts and stops them, plugs ports in and out, and looks on.
 
 mod arbiter;
-pub mod capture;
 mod footprint;
 mod idle;
-mod latency;
 mod layout;
-pub mod plan;
-mod pools;
-pub mod recorder;
+mod plan;
 mod report;
 mod ring;
 mod status;
@@ -22,9 +18,7 @@ mod uplink;
 mod wiring;
 mod worker;
 
-pub use self::footprint::Footprint;
-pub use self::latency::Latency;
-pub use self::pools::Pools;
+pub use self::footprint::footprint;
 pub use self::report::Report;
 pub use self::status::{LinkView, PortStatus, Status};
 pub use self::switch::{Handle, Switch};

@@ -8,17 +8,9 @@ use dataplane::crossbar::{AdapterConfig, WhenFull};
 use dataplane::engine::{Plan, PortPlan};
 
 use super::layout::Layout;
-use crate::config::{BitRate, Config, Device, Overflow, PortSettings, WhenSlow};
-use crate::drivers::HoldsBy;
+use crate::config::{Config, Device, Overflow, PortSettings, WhenSlow};
 use crate::drivers::interface::BACKLOG_BYTES;
-
-/// The state of a port's link.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Carrier {
-    Down,
-    /// With its speed, if that is known.
-    Up(Option<BitRate>),
-}
+use crate::drivers::{Carrier, HoldsBy};
 
 /// A port that is to carry frames.
 pub struct OpenPort<'a> {
@@ -75,19 +67,5 @@ pub fn plan<'a>(
         adapters: AdapterConfig { stall_timeout, flood_patience, ..layout.adapters },
         ports: plans,
         lossy,
-    }
-}
-
-impl Carrier {
-    /// Drivers and the kernel say zero or less when they do not know.
-    pub fn at_megabits(megabits: u32) -> Self {
-        Self::Up((megabits > 0).then(|| BitRate(u64::from(megabits) * 1_000_000)))
-    }
-
-    pub fn speed(self) -> Option<BitRate> {
-        match self {
-            Self::Down => None,
-            Self::Up(speed) => speed,
-        }
     }
 }

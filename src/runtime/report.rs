@@ -13,8 +13,9 @@ use dataplane::carrier::segment::Counters;
 use dataplane::crossbar::flow_control::PauseCount;
 use dataplane::crossbar::{Account, Ledger, Mode};
 
+use super::NetworkReport;
 use super::idle::Wakeup;
-use super::{Latency, NetworkReport};
+use crate::telemetry::Latency;
 
 /// How long a reader waits for a worker before it makes do with that worker's last report.
 const PATIENCE: Duration = Duration::from_millis(200);

@@ -12,9 +12,9 @@ use dataplane::protocols::Loop;
 use dpdk::Losses;
 
 use super::Report;
-use super::plan::Carrier;
 use super::uplink::network::{LinkReport, Trouble};
 use crate::config::{BitRate, Config, NetworkMembership, Overflow, PortSettings, WhenSlow};
+use crate::drivers::Carrier;
 use crate::drivers::HoldsBy;
 use crate::drivers::link::Facts;
 

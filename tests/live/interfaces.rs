@@ -4,7 +4,7 @@ use std::hash::{DefaultHasher, Hasher};
 use std::io::{ErrorKind, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream, UdpSocket};
 
-use packet_socket::{BUFFER_LEN, Interface, PacketSocket};
+use linux::{BUFFER_LEN, Interface, PacketSocket};
 use testbed::{Exclusive, Namespace, PATIENCE, Switch, frame, has, wait_for};
 
 use crate::{OSMOSIS, PATIENT};

@@ -3,7 +3,7 @@
 use std::fs;
 use std::io::ErrorKind;
 
-use packet_socket::{BUFFER_LEN, PacketSocket};
+use linux::{BUFFER_LEN, PacketSocket};
 use serde_json::Value;
 use testbed::{
     Exclusive, FakeBus, FakeNic, Namespace, Switch, frame, has, run, wait_for, write_pcap,

@@ -6,7 +6,7 @@ use prometheus::proto::{
     Bucket, Counter, Gauge, Histogram, LabelPair, Metric, MetricFamily, MetricType,
 };
 
-use crate::runtime::Latency;
+use crate::telemetry::Latency;
 
 /// A count, a truth or a time in seconds.
 pub struct Reading(f64);

@@ -1,5 +1,7 @@
 //! A Linux interface as one of the tester's devices, through DPDK's `af_packet`.
 
+use linux::State;
+
 use crate::config::Device;
 use crate::drivers::Attachment;
 use crate::error::{Result, usage};
@@ -15,34 +17,29 @@ pub fn driver(index: usize, name: &str, mtu: usize) -> Result<Device> {
 }
 
 /// An interface that is fit for the tests. The driver leaves it promiscuous, which a drop undoes.
-pub struct Borrowed {
-    attachment: Attachment,
-    was_promiscuous: bool,
-}
+pub struct Borrowed(Attachment);
 
 impl Borrowed {
     pub fn new(name: &str, mtu: usize) -> Result<Self> {
         let attachment = Attachment::prepare(name, Some(mtu))?;
-        let interface = &attachment.interface;
-        if interface.mtu < mtu {
+        let State { mtu: own, is_up, .. } = attachment.interface.found;
+        if own < mtu {
             return Err(usage!(
-                "its MTU is {}, and --size needs {mtu}. Raise it with `ip link`",
-                interface.mtu
+                "its MTU is {own}, and --size needs {mtu}. Raise it with `ip link`"
             ));
         }
-        if !interface.is_up().unwrap_or(false) {
+        if !is_up {
             return Err(usage!("it is down. Bring it up with `ip link`"));
         }
-        Ok(Self { was_promiscuous: interface.is_promiscuous().unwrap_or(true), attachment })
+        Ok(Self(attachment))
     }
 }
 
 impl Drop for Borrowed {
     fn drop(&mut self) {
-        let interface = &self.attachment.interface;
-        if !self.was_promiscuous && interface.is_there() {
-            // Without the permission for this, the driver has not changed it either.
-            _ = interface.set_promiscuous(false);
+        if !self.0.interface.found.is_promiscuous {
+            // This fails if the interface is gone, or if the driver too lacked the permission.
+            _ = self.0.interface.clear_promiscuous();
         }
     }
 }

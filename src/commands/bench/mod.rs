@@ -17,9 +17,10 @@ use crate::config::{
     BitRate, Bounded, Config, Cpu, DEFAULT_MTU, Device, MAX_MTU, Period, PortSettings,
 };
 use crate::drivers::CheckedPorts;
+use crate::drivers::Pools;
 use crate::error::{Result, failure, usage};
 use crate::host::{Cpus, pin, start_dpdk};
-use crate::runtime::{Footprint, Pools};
+use crate::runtime::footprint;
 use crate::traffic::{Bench, Pace, Tester};
 
 /// Where no line limits a reader.
@@ -175,10 +176,8 @@ impl Arguments {
         config.workers = vec![self.cpu.unwrap_or(cpus.lowest())];
         cpus.place(&config)?;
         let ports = CheckedPorts::new(&config.ports)?;
-        let need = Footprint::new(
-            &config,
-            config.ports.len() * Tester::BUFFERS_PER_STATION + Pool::CACHED,
-        );
+        let need =
+            footprint(&config, config.ports.len() * Tester::BUFFERS_PER_STATION + Pool::CACHED);
         let eal = start_dpdk(&config, &need, &config.workers, &self.eal)?;
         let pool = Pools::new(eal, &config, need)?.nearest(&config.ports[0]).1;
         pin(config.workers[0])?;

@@ -10,8 +10,8 @@ use dataplane::protocols::Protocols;
 
 use crate::clock::Clock;
 use crate::config::{ArbiterCore, Config, Idle};
+use crate::drivers::Pools;
 use crate::host::Placement;
-use crate::runtime::Pools;
 use crate::runtime::arbiter::{ArbiterLink, Hub, SlotCounter};
 use crate::runtime::idle::{Idler, Wakeup};
 use crate::runtime::layout::Layout;

@@ -12,6 +12,7 @@ use super::port_entry::PortEntry;
 use crate::config::{Config, PortSettings};
 use crate::drivers::Port;
 use crate::error::{Result, nearest, usage};
+use crate::runtime::footprint::check_room;
 use crate::runtime::worker::Worker;
 
 /// Where a port of the new settings goes, and what becomes of its device.
@@ -41,7 +42,7 @@ impl Switch {
             }
         }
         self.config.check_change(&wanted)?;
-        self.pools.size.check_room(&wanted, &self.shared.layout.adapters)?;
+        check_room(&self.pools.size, &wanted, &self.shared.layout.adapters)?;
         let moves = self.plan_moves(&wanted)?;
         let those = |device| moves.iter().filter(move |step| step.device == device);
         let new = self.open(those(Device::New).map(|step| step.settings))?;

@@ -15,17 +15,19 @@ use control::{Lane, PerPort, PortId, PortSet, Slots};
 use dataplane::bridge::{Memory, Station};
 use dataplane::carrier::routed::Hop;
 use dataplane::crossbar::Account;
+use linux::Monitor;
+use rustix::event::{PollFd, PollFlags, poll};
 
 use self::assemble::{Parts, Shared, assemble};
 use self::port_entry::PortEntry;
-use super::capture::{CaptureReader, CaptureWriter, Filter};
 use super::threads::Threads;
 use super::worker::Worker;
-use super::{Pools, PortStatus, Report, Status};
+use super::{PortStatus, Report, Status};
 use crate::config::{ArbiterCore, Config};
-use crate::drivers::{Link, Port};
+use crate::drivers::{Link, Pools, Port};
 use crate::error::{Result, failure};
-use crate::host::Placement;
+use crate::host::{Placement, spawn};
+use crate::telemetry::capture::{CaptureReader, CaptureWriter, Filter};
 
 /// How long a stopping switch goes on sending what it holds.
 const DRAIN_LIMIT: Duration = Duration::from_secs(5);
@@ -40,6 +42,7 @@ pub struct Switch {
     config: Arc<Config>,
     pub placement: Placement,
     pools: Pools,
+    monitor: Arc<Monitor>,
     /// The uplink's, or the links', follow the spare ones.
     entries: PerPort<Option<PortEntry>>,
     removed: Account,
@@ -67,12 +70,15 @@ impl Switch {
         }
         let (entries, removed, pinned, blocked, captures) = Default::default();
         let (placement, pools) = (placement.clone(), pools.clone());
+        let monitor =
+            Monitor::new().map_err(|error| failure!("cannot listen to netlink: {error}"))?.into();
         let mut switch = Self {
             threads,
             shared,
             config: Arc::new(config.clone()),
             placement,
             pools,
+            monitor,
             entries,
             removed,
             pinned,
@@ -261,6 +267,18 @@ impl Handle {
             .unwrap_or_else(PoisonError::into_inner)
             .as_mut()
             .map_or_else(|| Err(failure!("the switch is stopping")), act)
+    }
+
+    /// Starts a thread that tells the switch as soon as a Linux interface has changed.
+    pub fn watch_interfaces(&self) -> Result<()> {
+        let (switch, monitor) = (self.clone(), self.with(|switch| Ok(switch.monitor.clone()))?);
+        let watch = move || {
+            while switch.with(Switch::watch_links).is_ok() {
+                // A wait that is interrupted only costs one more look.
+                _ = poll(&mut [PollFd::new(&monitor.descriptor(), PollFlags::IN)], None);
+            }
+        };
+        spawn("netlink", watch).map(drop)
     }
 
     /// All further uses fail.

@@ -3,23 +3,26 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use control::{Instant, PortId};
+use control::{Instant, PortId, PortSet};
 use dataplane::bridge::Location;
 use dataplane::crossbar::flow_control::FlowControl;
 use dpdk::Losses;
 
 use super::Switch;
 use crate::config::{Device, Idle, PortSettings};
-use crate::drivers::link::Condition;
+use crate::drivers::interface::is_missing;
+use crate::drivers::link::{Carrier, Condition};
 use crate::drivers::port::Ends;
 use crate::drivers::{CheckedPorts, HoldsBy, Link, Port};
 use crate::error::Result;
-use crate::runtime::plan::{Carrier, OpenPort, plan};
+use crate::runtime::plan::{OpenPort, plan};
 use crate::runtime::worker::{Share, Worker};
 use crate::runtime::{PortStatus, Report, Status};
 
 /// Time for a handshake that is under way to end.
 const RECONNECT_PERIOD: Duration = Duration::from_millis(250);
+/// Announcements that are read at a time. The rest wait, so that a stream of them holds nobody up.
+const MAX_CHANGES: usize = 256;
 /// A sender does not obey pauses if its NIC has lost frames while it was held, in so many of
 /// [`Switch::tend`]'s periods running. Fewer may only mean that the worker was late.
 const OVERRUNS_OF_A_DEAF_SENDER: u32 = 5;
@@ -32,7 +35,9 @@ pub struct PortEntry {
     condition: Condition,
     overruns: Overruns,
     link_changes: u64,
-    reconnect_at: Instant,
+    /// When to try its device again, while it has no link. This is `None` for a Linux interface
+    /// that is missing, until the kernel announces a change.
+    reconnect_at: Option<Instant>,
     /// Of the devices that it has had before.
     past_losses: Losses,
 }
@@ -47,17 +52,14 @@ struct Overruns {
 
 impl PortEntry {
     pub fn new(settings: &PortSettings) -> Self {
-        let (link, link_changes, reconnect_at, past_losses) = Default::default();
+        let (link, link_changes, reconnect_at, past_losses, condition, overruns) =
+            Default::default();
         Self {
             settings: Arc::new(settings.clone()),
             link,
             is_enabled: true,
-            condition: Condition {
-                carrier: Carrier::Down,
-                holds_by: HoldsBy::Nothing,
-                interface_mtu: None,
-            },
-            overruns: Overruns::default(),
+            condition,
+            overruns,
             link_changes,
             reconnect_at,
             past_losses,
@@ -174,9 +176,9 @@ impl Switch {
     /// Its link is looked at, and must be published.
     pub(super) fn install(&mut self, port: PortId, device: Port) -> Option<Ends> {
         let reconnect_at = self.shared.clock.now() + RECONNECT_PERIOD;
-        let max_mtu = self.pools.size.max_mtu();
+        let max_mtu = self.pools.size.max_mtu;
         let entry = self.entry(port);
-        (entry.link, entry.reconnect_at) = (Some(device.link), reconnect_at);
+        (entry.link, entry.reconnect_at) = (Some(device.link), Some(reconnect_at));
         entry.observe(max_mtu);
         device.ends
     }
@@ -208,10 +210,17 @@ impl Switch {
         self.entries().any(|(_, entry)| entry.link.as_deref().is_some_and(Link::needs_watching))
     }
 
+    /// Finds the ports whose link has changed, and tells the workers.
     pub fn watch_links(&mut self) -> Result<()> {
-        let (max_mtu, mut has_changed) = (self.pools.size.max_mtu(), false);
-        for port in self.entries().map(|(port, _)| port).collect::<Vec<_>>() {
+        let (max_mtu, mut has_changed) = (self.pools.size.max_mtu, false);
+        let changes: Vec<_> =
+            std::iter::from_fn(|| self.monitor.take()).take(MAX_CHANGES).collect();
+        for port in self.entries().map(|(port, _)| port).collect::<PortSet>() {
             let entry = self.entry(port);
+            for &change in &changes {
+                entry.reconnect_at.get_or_insert_default();
+                entry.link.iter_mut().for_each(|link| link.handle_interface_change(change));
+            }
             let before = entry.condition.carrier;
             has_changed |= entry.observe(max_mtu);
             if entry.condition.carrier != before {
@@ -246,11 +255,12 @@ impl Switch {
     pub(super) fn reconnect(&mut self) -> Result<()> {
         let now = self.shared.clock.now();
         let due = self.entries().filter(|(_, entry)| {
-            entry.condition.carrier == Carrier::Down && entry.reconnect_at <= now
+            entry.condition.carrier == Carrier::Down
+                && entry.reconnect_at.is_some_and(|at| at <= now)
         });
         for port in due.map(|(port, _)| port).collect::<Vec<_>>() {
             let entry = self.entry(port);
-            entry.reconnect_at = now + RECONNECT_PERIOD;
+            entry.reconnect_at = Some(now + RECONNECT_PERIOD);
             let is_closed =
                 entry.link.is_none() && !matches!(entry.settings.device, Device::Virtual(_));
             if is_closed || entry.link.as_deref().is_some_and(Link::is_gone) {
@@ -280,6 +290,7 @@ impl Switch {
             }
             Err(error) if is_nic => tracing::warn!("{error}"),
             // An interface that is not there yet shows as a port without a link.
+            Err(_) if is_missing(&settings.device) => self.entry(port).reconnect_at = None,
             Err(_) => {}
         }
         Ok(())

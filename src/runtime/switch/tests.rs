@@ -6,11 +6,12 @@ use dpdk::{Device, PortConfig, Queues};
 use super::*;
 use crate::config::{Bounded, PortSettings};
 use crate::drivers::HoldsBy;
+use crate::drivers::{Carrier, Pools};
 use crate::host::{Cpus, start_dpdk};
-use crate::runtime::Footprint;
-use crate::runtime::capture::Kind;
-use crate::runtime::plan::{Carrier, OpenPort, plan};
+use crate::runtime::footprint;
+use crate::runtime::plan::{OpenPort, plan};
 use crate::runtime::worker::Share;
+use crate::telemetry::capture::Kind;
 use crate::traffic::address;
 
 const PORTS: usize = 4;
@@ -33,8 +34,7 @@ fn forwarding_allocates_nothing() {
     config.settle().unwrap();
     let placement =
         Placement { workers: config.workers.clone(), arbiter: ArbiterCore::Pinned(Bounded(0)) };
-    let (need, cpus) =
-        (Footprint::new(&config, 0), Cpus::allowed().unwrap().housekeeping(&placement));
+    let (need, cpus) = (footprint(&config, 0), Cpus::allowed().unwrap().housekeeping(&placement));
     let start = || start_dpdk(&config, &need, &cpus, &["--no-huge".into()]).unwrap();
     let eal = thread::scope(|scope| scope.spawn(start).join().unwrap());
     drop(eal.enter().unwrap());

@@ -13,8 +13,8 @@ use dpdk::{Mbuf, Poller, Pool};
 
 use super::cable::Cable;
 use crate::config::Membership;
-use crate::runtime::capture::Event;
-use crate::runtime::recorder::Recorder;
+use crate::telemetry::Recorder;
+use crate::telemetry::capture::Event;
 
 /// Frames that wait for the uplink's device. Data stops at half, and leaves the rest to control.
 pub const UPLINK_QUEUE: usize = 512;

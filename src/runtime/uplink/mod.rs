@@ -17,10 +17,10 @@ use self::fabric::LiveNode;
 use self::network::LiveRouter;
 use super::Report;
 use super::layout::{Home, Layout};
-use super::recorder::Recorder;
 use super::ring::{Inbox, Outbox, ring};
 use super::worker::Live;
 use crate::config::Config;
+use crate::telemetry::Recorder;
 
 /// Worker to uplink.
 pub enum UplinkMessage {

@@ -14,9 +14,9 @@ use dpdk::{Mbuf, Poller, Pool};
 
 use super::cable::Cable;
 use crate::config::NetworkMembership;
-use crate::runtime::capture::Event;
 use crate::runtime::layout::Layout;
-use crate::runtime::recorder::Recorder;
+use crate::telemetry::Recorder;
+use crate::telemetry::capture::Event;
 
 /// Frames that wait for a link's device. With more, packets would wait where they have no priority.
 pub const LINK_QUEUE: usize = BURST;

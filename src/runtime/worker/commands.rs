@@ -7,8 +7,8 @@ use dpdk::Mbuf;
 
 use super::Worker;
 use crate::drivers::port::{Receiver, Transmitter};
-use crate::runtime::capture::CaptureWriter;
 use crate::runtime::uplink::Uplink;
+use crate::telemetry::capture::CaptureWriter;
 
 /// The ends of one port that one worker has.
 #[derive(Default)]

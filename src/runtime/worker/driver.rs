@@ -9,10 +9,10 @@ use dataplane::frame::ethernet::MIN_FRAME;
 use dpdk::{Mbuf, Poller};
 
 use crate::drivers::port::{Receiver, Sent, Transmitter};
-use crate::runtime::capture::Event;
-use crate::runtime::recorder::Recorder;
 use crate::runtime::uplink::UplinkHandle;
 use crate::runtime::wiring::Mesh;
+use crate::telemetry::Recorder;
+use crate::telemetry::capture::Event;
 
 pub struct Live {
     pub recorder: Recorder,

@@ -18,10 +18,10 @@ pub use self::commands::Share;
 pub use self::driver::Live;
 use super::idle::Idler;
 use super::layout::Layout;
-use super::recorder::Recorder;
 use super::uplink::{self, Outbound, Uplink, UplinkHandle};
 use super::wiring::Mesh;
 use crate::config::Config;
+use crate::telemetry::Recorder;
 
 /// A virtual port without an interrupt waits this long at most, and so does a timer. In a virtual machine
 /// each waking can cost 40 us.

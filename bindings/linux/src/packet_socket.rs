@@ -1,4 +1,8 @@
 //! Receiving and sending whole frames on one interface. No call blocks.
+//!
+//! With each packet the kernel says which checksum is unfinished, how it is to be segmented, and
+//! which VLAN tag it removed. DPDK's `af_packet` driver hides all that. The socket joins no fanout
+//! group, so IP fragments stay fragments.
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::zeroed;
@@ -68,11 +72,11 @@ impl PacketSocket {
             unsafe { zeroed() };
         address.sll_family = libc::AF_PACKET as _;
         address.sll_protocol = (libc::ETH_P_ALL as u16).to_be();
-        address.sll_ifindex = interface.index;
+        address.sll_ifindex = interface.found.index;
         let len = size_of_val(&address) as _;
         // SAFETY: the kernel reads no more than `len` bytes.
         check(unsafe { libc::bind(self.0.as_raw_fd(), (&raw const address).cast(), len) })?;
-        membership.mr_ifindex = interface.index;
+        membership.mr_ifindex = interface.found.index;
         membership.mr_type = libc::PACKET_MR_PROMISC as _;
         self.set(SOL_PACKET, libc::PACKET_ADD_MEMBERSHIP, membership)
     }

@@ -2,10 +2,9 @@
 
 use dpdk::{Eal, Pool};
 
-use super::Footprint;
 use crate::config::{Config, PortSettings};
 use crate::error::{Result, failure};
-use crate::host::NumaNode;
+use crate::host::{Footprint, NumaNode};
 
 /// Each can hold all that the switch does, since any one port's frames may be everywhere.
 #[derive(Clone)]

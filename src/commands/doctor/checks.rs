@@ -8,11 +8,12 @@ use rustix::process::{Resource, getrlimit};
 use rustix::thread::CapabilitySet;
 use serde::Serialize;
 
-use super::memory::{self, Megabytes, number_in};
-use super::{Cpus, NumaNode, has_capability, pci};
 use crate::config::{Config, Device, PortSettings};
 use crate::drivers::CheckedPorts;
-use crate::runtime::Footprint;
+use crate::host::Footprint;
+use crate::host::memory::{self, Megabytes, number_in};
+use crate::host::{Cpus, NumaNode, has_capability, pci};
+use crate::runtime::footprint;
 
 const PAGES: &str = "hugepages/hugepages-2048kB";
 
@@ -54,7 +55,7 @@ pub fn examine(config: Option<&Config>) -> Vec<Finding> {
     typical.ports = vec![PortSettings::nic(); 2];
     let (devices, need) = (
         config.into_iter().flat_map(Config::devices).collect_vec(),
-        Footprint::new(config.unwrap_or(&typical), 0),
+        footprint(config.unwrap_or(&typical), 0),
     );
     let drivers = devices
         .iter()

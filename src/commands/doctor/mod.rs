@@ -1,13 +1,15 @@
 //! `osmosis doctor`. It changes nothing.
 
+mod checks;
+
 use std::path::PathBuf;
 
 use itertools::Itertools;
 
+use self::checks::{Verdict, examine};
 use super::print;
 use crate::config::Config;
 use crate::error::{Result, failure};
-use crate::host::doctor::{Verdict, examine};
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -1,0 +1,183 @@
+//! The network interfaces of the calling thread's namespace, through rtnetlink.
+
+use std::io::{self, Cursor};
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::sync::{Mutex, PoisonError};
+
+use neli::consts::nl::NlmF;
+use neli::consts::rtnl::{Arphrd, Iff, Ifla, RtAddrFamily, Rtm};
+use neli::consts::socket::{Msg, NlFamily};
+use neli::nl::{NlPayload, Nlmsghdr, NlmsghdrBuilder};
+use neli::rtnl::{Ifinfomsg, IfinfomsgBuilder, RtattrBuilder};
+use neli::socket::NlSocket;
+use neli::types::RtBuffer;
+use neli::utils::Groups;
+use neli::{FromBytes, Size, ToBytes};
+
+use crate::check;
+
+/// The kernel allows an interface 64 KiB of alternative names, and lists them in each message.
+const MAX_MESSAGE: usize = 80 << 10;
+
+/// Reads one message. It is `None` for an acknowledgement.
+fn receive(socket: &NlSocket, flags: Msg) -> io::Result<Option<Ifinfomsg>> {
+    let mut buffer = vec![0; MAX_MESSAGE];
+    let (len, _) = socket.recv(&mut buffer[..], flags)?;
+    let message = Nlmsghdr::<Rtm, Ifinfomsg>::from_bytes(&mut Cursor::new(&buffer[..len]));
+    match message.map_err(io::Error::other)?.nl_payload() {
+        NlPayload::Err(refusal) => Err(io::Error::from_raw_os_error(-refusal.error())),
+        NlPayload::Payload(link) => Ok(Some(link.clone())),
+        _ => Ok(None),
+    }
+}
+
+fn request(socket: &NlSocket, kind: Rtm, link: IfinfomsgBuilder) -> io::Result<Option<Ifinfomsg>> {
+    // Without this flag a change has no reply. With it a question would have two.
+    let acknowledgement = if kind == Rtm::Setlink { NlmF::ACK } else { NlmF::empty() };
+    let link = link.ifi_family(RtAddrFamily::Unspecified).build().map_err(io::Error::other)?;
+    let header = NlmsghdrBuilder::default().nl_type(kind).nl_flags(NlmF::REQUEST | acknowledgement);
+    let message = header.nl_payload(NlPayload::Payload(link)).build().map_err(io::Error::other)?;
+    let mut bytes = Cursor::new(Vec::new());
+    message.to_bytes(&mut bytes).map_err(io::Error::other)?;
+    socket.send(bytes.get_ref(), Msg::empty())?;
+    receive(socket, Msg::empty())
+}
+
+fn with_attribute(kind: Ifla, value: impl Size + ToBytes) -> io::Result<IfinfomsgBuilder> {
+    let attribute = RtattrBuilder::default().rta_type(kind).rta_payload(value).build();
+    Ok(IfinfomsgBuilder::default()
+        .rtattrs(RtBuffer::from_iter([attribute.map_err(io::Error::other)?])))
+}
+
+/// What an interface was like when the kernel was asked.
+#[derive(Clone, Copy, Debug)]
+pub struct State {
+    /// The kernel's number for it, which all of its names share.
+    pub index: i32,
+    /// Its MTU.
+    pub mtu: usize,
+    /// Whether its frames have Ethernet headers. Loopback and most tunnels do not count.
+    pub is_ethernet: bool,
+    /// Whether it is administratively up.
+    pub is_up: bool,
+    /// Whether it is up and has a carrier.
+    pub is_running: bool,
+    /// Whether somebody has set that flag. A packet socket's membership does not show here.
+    pub is_promiscuous: bool,
+}
+
+fn look_up(socket: &NlSocket, name: &str) -> io::Result<State> {
+    let link = request(socket, Rtm::Getlink, with_attribute(Ifla::Ifname, name)?)?;
+    let link = link.ok_or(io::ErrorKind::InvalidData)?;
+    let mtu = link.rtattrs().get_attr_handle().get_attr_payload_as::<u32>(Ifla::Mtu);
+    Ok(State {
+        index: *link.ifi_index(),
+        mtu: mtu.map_err(io::Error::other)? as usize,
+        is_ethernet: *link.ifi_type() == Arphrd::Ether,
+        is_up: link.ifi_flags().contains(Iff::UP),
+        is_running: link.ifi_flags().contains(Iff::RUNNING),
+        is_promiscuous: link.ifi_flags().contains(Iff::PROMISC),
+    })
+}
+
+/// One interface, under the name that it was found by.
+pub struct Interface {
+    name: String,
+    /// The socket is kept, so that asking after the interface works when descriptors have run out.
+    socket: Mutex<NlSocket>,
+    /// Its state when it was looked up.
+    pub found: State,
+}
+
+impl Interface {
+    /// Looks an interface up, changing nothing. The error is `ENODEV` if there is none.
+    pub fn find(name: &str) -> io::Result<Self> {
+        // The kernel would refuse a long name, and would read only as far as a NUL.
+        if name.len() >= libc::IFNAMSIZ || name.contains('\0') {
+            return Err(io::Error::from_raw_os_error(libc::ENODEV));
+        }
+        let socket = NlSocket::connect(NlFamily::Route, None, Groups::empty())?;
+        Ok(Self { name: name.into(), found: look_up(&socket, name)?, socket: socket.into() })
+    }
+
+    fn socket(&self) -> impl std::ops::Deref<Target = NlSocket> {
+        self.socket.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Its state now, unless it has been deleted or renamed.
+    pub fn state(&self) -> Option<State> {
+        look_up(&self.socket(), &self.name).ok().filter(|state| state.index == self.found.index)
+    }
+
+    /// Its link's speed in Mb/s, if its driver knows. rtnetlink does not report this.
+    pub fn megabits(&self) -> Option<u32> {
+        const ETHTOOL_GSET: u32 = 1;
+        // This is `struct ethtool_cmd`, in which the speed's halves begin two of the words.
+        let mut command = [ETHTOOL_GSET, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0];
+        let mut argument = libc::ifreq {
+            ifr_name: std::array::from_fn(|at| *self.name.as_bytes().get(at).unwrap_or(&0) as _),
+            ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_data: command.as_mut_ptr().cast() },
+        };
+        // SAFETY: the request reads one `ifreq`, and writes `command`, which is as long as it needs.
+        check(unsafe { libc::ioctl(self.socket().as_raw_fd(), libc::SIOCETHTOOL, &mut argument) })
+            .ok()?;
+        let half =
+            |word: u32| u32::from(u16::from_ne_bytes([0, 1].map(|at| word.to_ne_bytes()[at])));
+        Some(half(command[3]) | half(command[7]) << 16).filter(|&speed| speed != u32::MAX)
+    }
+
+    /// Brings it up or down.
+    pub fn set_up(&self, is_up: bool) -> io::Result<()> {
+        let link = IfinfomsgBuilder::default();
+        self.change(if is_up { link.up() } else { link.down() })
+    }
+
+    /// Clears the flag that makes it promiscuous.
+    pub fn clear_promiscuous(&self) -> io::Result<()> {
+        self.change(IfinfomsgBuilder::default().ifi_change(Iff::PROMISC))
+    }
+
+    /// Changes its MTU.
+    pub fn set_mtu(&self, mtu: usize) -> io::Result<()> {
+        self.change(with_attribute(Ifla::Mtu, mtu as u32)?)
+    }
+
+    fn change(&self, link: IfinfomsgBuilder) -> io::Result<()> {
+        request(&self.socket(), Rtm::Setlink, link.ifi_index(self.found.index)).map(drop)
+    }
+}
+
+/// Which interfaces have been added, changed or deleted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Change {
+    /// The one with this index.
+    Of(i32),
+    /// Any of them, because the kernel had no room for some announcements.
+    Unknown,
+}
+
+/// Hears the kernel announce each change to an interface.
+pub struct Monitor(NlSocket);
+
+impl Monitor {
+    /// It hears of the changes that come after this call.
+    pub fn new() -> io::Result<Self> {
+        let links = Groups::new_groups(&[libc::RTNLGRP_LINK]);
+        NlSocket::connect(NlFamily::Route, None, links).map(Self)
+    }
+
+    /// The next change, if one is waiting.
+    pub fn take(&self) -> Option<Change> {
+        match receive(&self.0, Msg::DONTWAIT) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => None,
+            Ok(Some(link)) => Some(Change::Of(*link.ifi_index())),
+            _ => Some(Change::Unknown),
+        }
+    }
+
+    /// A descriptor that is readable while a change is waiting.
+    pub fn descriptor(&self) -> BorrowedFd<'_> {
+        // SAFETY: the socket owns the descriptor, and outlives the borrow.
+        unsafe { BorrowedFd::borrow_raw(self.0.as_raw_fd()) }
+    }
+}
