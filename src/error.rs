@@ -4,7 +4,7 @@ use std::fmt;
 use std::process::ExitCode;
 
 /// A message that names the cause and the cure.
-#[derive(Debug, serde::Deserialize, serde::Serialize)]
+#[derive(Debug, derive_more::Display, serde::Deserialize, serde::Serialize)]
 pub enum Error {
     /// The command line or a file is wrong.
     Usage(String),
@@ -40,13 +40,6 @@ impl Error {
             Self::Usage(message) => usage!("{subject}: {message}"),
             Self::Host(message) => failure!("{subject}: {message}"),
         }
-    }
-}
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let (Self::Usage(message) | Self::Host(message)) = self;
-        f.write_str(message)
     }
 }
 

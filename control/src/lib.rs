@@ -23,4 +23,4 @@ pub use arbiter::protocol::{Freed, Grant, Lane, Lanes, Notice, Pause, Request};
 pub use arbiter::round_robin::{Discipline, RoundRobin};
 pub use arbiter::{Arbiter, ArbiterConfig, Filter, Matcher};
 pub use port::{MAX_PORTS, PerPort, PortId, PortSet};
-pub use units::{Cells, Instant, Slots};
+pub use units::{Cells, Counts, Instant, Slots};

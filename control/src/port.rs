@@ -1,6 +1,8 @@
 //! Port numbers, and sets of them in one machine word.
 
-use std::ops::{BitAnd, BitOr, Index, IndexMut, Sub};
+use std::ops::{Index, IndexMut, Sub};
+
+use derive_more::{BitAnd, BitOr};
 
 /// The most ports on one crossbar: a [`PortSet`] has a bit for each.
 pub const MAX_PORTS: usize = 64;
@@ -33,7 +35,7 @@ impl PortId {
 }
 
 /// A set of ports. It iterates in ascending order.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, BitAnd, BitOr)]
 pub struct PortSet(u64);
 
 impl PortSet {
@@ -111,22 +113,6 @@ impl PortSet {
     pub fn starting_at(self, pointer: PortId) -> impl Iterator<Item = PortId> {
         Members(self.0.rotate_right(pointer.0.into()))
             .map(move |distance| PortId((pointer.0 + distance.0) % MAX_PORTS as u8))
-    }
-}
-
-impl BitAnd for PortSet {
-    type Output = Self;
-    #[inline]
-    fn bitand(self, other: Self) -> Self {
-        Self(self.0 & other.0)
-    }
-}
-
-impl BitOr for PortSet {
-    type Output = Self;
-    #[inline]
-    fn bitor(self, other: Self) -> Self {
-        Self(self.0 | other.0)
     }
 }
 

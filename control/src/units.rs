@@ -1,10 +1,13 @@
 //! Cells, slots and time.
 
-use std::ops::{Add, AddAssign, Sub, SubAssign};
 use std::time::Duration;
 
+use derive_more::{Add, AddAssign, Deref, DerefMut, Display, Sub, SubAssign};
+
 /// An amount of a queue's byte stream. Frames are packed into cells back to back.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Add, AddAssign, Sub, SubAssign,
+)]
 pub struct Cells(pub u32);
 
 impl Cells {
@@ -26,45 +29,23 @@ impl Cells {
     }
 }
 
-impl Add for Cells {
-    type Output = Self;
-    #[inline]
-    fn add(self, other: Self) -> Self {
-        Self(self.0 + other.0)
-    }
-}
-
-impl Sub for Cells {
-    type Output = Self;
-    #[inline]
-    fn sub(self, other: Self) -> Self {
-        Self(self.0 - other.0)
-    }
-}
-
-impl AddAssign for Cells {
-    #[inline]
-    fn add_assign(&mut self, other: Self) {
-        *self = *self + other;
-    }
-}
-
-impl SubAssign for Cells {
-    #[inline]
-    fn sub_assign(&mut self, other: Self) {
-        *self = *self - other;
-    }
-}
-
 /// A number of time slots. The arbiter issues one matching in each.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Add, Display)]
 pub struct Slots(pub u64);
 
-impl Add for Slots {
-    type Output = Self;
-    #[inline]
-    fn add(self, other: Self) -> Self {
-        Self(self.0 + other.0)
+/// One counter for each of `N` kinds. Two sets of them add up kind by kind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deref, DerefMut)]
+pub struct Counts<const N: usize>(pub [u64; N]);
+
+impl<const N: usize> Default for Counts<N> {
+    fn default() -> Self {
+        Self([0; N])
+    }
+}
+
+impl<const N: usize> std::ops::AddAssign for Counts<N> {
+    fn add_assign(&mut self, other: Self) {
+        self.iter_mut().zip(other.0).for_each(|(mine, theirs)| *mine += theirs);
     }
 }
 
@@ -92,7 +73,7 @@ impl Instant {
     }
 }
 
-impl Add<Duration> for Instant {
+impl std::ops::Add<Duration> for Instant {
     type Output = Self;
     #[inline]
     fn add(self, time: Duration) -> Self {
@@ -101,7 +82,7 @@ impl Add<Duration> for Instant {
 }
 
 /// It stops at the clock's start.
-impl Sub<Duration> for Instant {
+impl std::ops::Sub<Duration> for Instant {
     type Output = Self;
     #[inline]
     fn sub(self, time: Duration) -> Self {

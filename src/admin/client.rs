@@ -5,7 +5,7 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use serde_json::Value;
+use serde::de::DeserializeOwned;
 
 use super::Request;
 use super::socket::default_path;
@@ -67,7 +67,7 @@ impl Client {
         Ok((rows.collect::<Result<_>>()?, stream))
     }
 
-    pub fn rows(&self, request: &Request) -> Result<Vec<Value>> {
+    pub fn rows<T: DeserializeOwned>(&self, request: &Request) -> Result<Vec<T>> {
         let parse = |row: &String| serde_json::from_str(row).map_err(|error| broken(error.into()));
         self.call(request)?.0.iter().map(parse).collect()
     }

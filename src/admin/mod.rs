@@ -4,8 +4,9 @@
 //! carried out, a line for each row of the result, and an empty line. A capture's records follow.
 
 mod client;
-mod links;
+
 pub mod metrics;
+pub mod rows;
 mod serve;
 mod server;
 mod socket;
@@ -34,19 +35,15 @@ pub enum Request {
         from: Option<String>,
         is_high: bool,
     },
-    /// Without ports, all. It ends when the client shuts its side.
-    Capture {
-        ports: Vec<String>,
-        kinds: Vec<Kind>,
-        most_bytes: u16,
-    },
+    Capture(CaptureRequest),
 }
 
-/// The one row that precedes a capture.
-#[derive(Deserialize, Serialize)]
-pub struct CaptureHead {
-    /// Each with its number in the records.
-    pub ports: Vec<(usize, String)>,
-    /// From 1970 to the start of the records' clock.
-    pub epoch: std::time::Duration,
+/// A capture ends when the client shuts its side of the socket.
+#[derive(Debug, Deserialize, Serialize)]
+pub struct CaptureRequest {
+    /// If this is empty, all ports are captured.
+    pub ports: Vec<String>,
+    pub kinds: Vec<Kind>,
+    #[serde(rename = "most_bytes")]
+    pub max_bytes: u16,
 }

@@ -8,16 +8,16 @@ use std::time::UNIX_EPOCH;
 use control::Lane;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::links::{links, traffic};
+use super::rows::{CaptureHead, ChangeRow};
 use super::serve::{Connection, PATIENCE};
 use super::trace::trace;
-use super::{CaptureHead, Request, Socket, View, views};
+use super::{CaptureRequest, Request, Socket, View, views};
 use crate::config::{Config, PortSettings};
-use crate::error::{Result, failure, usage};
+use crate::error::{Error, Result, failure, usage};
 use crate::runtime::{Handle, Switch};
-use crate::telemetry::capture::{CaptureReader, Filter, Kind, Record};
+use crate::telemetry::capture::{CaptureReader, Filter, Record};
 
 const MAX_REQUEST_BYTES: u64 = 1 << 20;
 const COPYING_PAUSE: Timespec = Timespec { tv_sec: 0, tv_nsec: 2_000_000 };
@@ -28,9 +28,8 @@ pub type Reload = Arc<dyn Fn() -> Result<Config> + Send + Sync>;
 pub fn serve(socket: &Socket, switch: Handle, settings: Reload) -> io::Result<()> {
     let listener = socket.listener.try_clone()?;
     let answer = move |connection: &Connection<UnixStream>| answer(connection, &switch, &settings);
-    let turn_away = |stream: &UnixStream| {
-        reply(stream, Err::<[(); 0], _>(failure!("the switch has too many clients. Try again")))
-    };
+    let turn_away =
+        |stream: &_| refuse(stream, failure!("the switch has too many clients. Try again"));
     super::serve::serve("socket", move || Ok(listener.accept()?.0), answer, turn_away)
 }
 
@@ -64,6 +63,10 @@ fn reply(
     writeln!(out).and_then(|()| out.flush())
 }
 
+fn refuse(stream: &UnixStream, error: Error) -> io::Result<()> {
+    reply(stream, Err::<[(); 0], _>(error))
+}
+
 fn answer(
     connection: &Connection<UnixStream>,
     switch: &Handle,
@@ -78,9 +81,7 @@ fn answer(
             "the switch does not understand the request, or it is over 1 MiB. Use the same version of osmosis"
         )),
         Ok(Request::Show(view)) => return show(stream, switch, view),
-        Ok(Request::Capture { ports, kinds, most_bytes }) => {
-            return capture(stream, switch, &ports, kinds, most_bytes);
-        }
+        Ok(Request::Capture(request)) => return capture(stream, switch, request),
         Ok(Request::Trace { to, from, is_high }) => {
             let lane = if is_high { Lane::High } else { Lane::Low };
             return reply(stream, trace(switch, &to, from.as_deref(), lane));
@@ -93,45 +94,37 @@ fn answer(
         }),
         Ok(Request::EnablePort(name, is_enabled)) => {
             switch.with(|switch| switch.enable(&name, is_enabled)).map(|()| {
-                let line = format!(
-                    "port {name}: {}",
-                    if is_enabled { "brought up" } else { "taken down" }
-                );
+                let action = if is_enabled { "brought up" } else { "taken down" };
+                let line = format!("port {name}: {action}");
                 tracing::info!("{line}");
                 vec![line]
             })
         }
     };
-    reply(stream, news.map(|lines| lines.into_iter().map(|line| json!({ "change": line }))))
+    reply(stream, news.map(|lines| lines.into_iter().map(|change| ChangeRow { change })))
 }
 
 fn show(stream: &UnixStream, switch: &Handle, view: View) -> io::Result<()> {
     let seen =
         switch.with(|switch| Ok((switch.status()?, switch.memory(), switch.placement.clone())));
-    match (view, seen) {
-        (_, Err(error)) => reply(stream, Err::<[Value; 0], _>(error)),
-        (View::Addresses, Ok((status, memory, _))) => {
-            reply(stream, Ok(views::addresses(&status, &memory.table)))
-        }
-        (View::Ports, Ok((status, ..))) => reply(stream, Ok(views::ports(&status))),
-        (View::Queues, Ok((status, ..))) => reply(stream, Ok(views::queues(&status))),
-        (View::Drops, Ok((status, ..))) => reply(stream, Ok(views::drops(&status))),
-        (View::Arbiter, Ok((status, _, placement))) => {
-            reply(stream, Ok([views::arbiter(&status, &placement)]))
-        }
-        (View::Fabric, Ok((status, ..))) => reply(stream, views::fabric(&status)),
-        (View::Links, Ok((status, ..))) => reply(stream, links(&status)),
-        (View::Traffic, Ok(_)) => reply(stream, switch.with(traffic)),
+    let (status, memory, placement) = match seen {
+        Ok(seen) => seen,
+        Err(error) => return refuse(stream, error),
+    };
+    match view {
+        View::Addresses => reply(stream, Ok(views::addresses(&status, &memory.table))),
+        View::Ports => reply(stream, Ok(views::ports(&status))),
+        View::Queues => reply(stream, Ok(views::queues(&status))),
+        View::Drops => reply(stream, Ok(views::drops(&status))),
+        View::Arbiter => reply(stream, Ok([views::arbiter(&status, &placement)])),
+        View::Fabric => reply(stream, views::fabric(&status)),
+        View::Links => reply(stream, views::links(&status)),
+        View::Traffic => reply(stream, switch.with(views::traffic)),
     }
 }
 
-fn capture(
-    mut stream: &UnixStream,
-    switch: &Handle,
-    names: &[String],
-    kinds: Vec<Kind>,
-    most_bytes: u16,
-) -> io::Result<()> {
+fn capture(mut stream: &UnixStream, switch: &Handle, request: CaptureRequest) -> io::Result<()> {
+    let CaptureRequest { ports: names, kinds, max_bytes } = request;
     let started = switch.with(|switch| {
         let named = names.iter().map(|name| switch.find_port(name)).collect::<Result<Vec<_>>>()?;
         let mut ports = switch.status()?.ports;
@@ -140,18 +133,12 @@ fn capture(
             ports: ports.iter().map(|port| (port.id.index(), port.name().into())).collect(),
             epoch: switch.epoch().duration_since(UNIX_EPOCH).unwrap_or_default(),
         };
-        Ok((
-            head,
-            switch.start_capture(&Filter {
-                ports: ports.iter().map(|port| port.id).collect(),
-                kinds,
-                most_bytes,
-            })?,
-        ))
+        let filter = Filter { ports: ports.iter().map(|port| port.id).collect(), kinds, max_bytes };
+        Ok((head, switch.start_capture(&filter)?))
     });
     let (head, (id, mut readers)) = match started {
         Ok(started) => started,
-        Err(error) => return reply(stream, Err::<[(); 0], _>(error)),
+        Err(error) => return refuse(stream, error),
     };
     let copied = reply(stream, Ok([head])).and_then(|()| copy_until_told(stream, &mut readers));
     let missed = switch.with(|switch| switch.end_capture(id)).unwrap_or(0);
@@ -170,9 +157,8 @@ fn copy_until_told(stream: &UnixStream, readers: &mut [CaptureReader]) -> io::Re
     while !readers.iter().all(CaptureReader::is_finished) {
         let pause =
             if copy_records(stream, readers)? { Timespec::default() } else { COPYING_PAUSE };
-        if poll(&mut [PollFd::new(stream, PollFlags::IN)], Some(&pause))
-            .is_ok_and(|ready| ready > 0)
-        {
+        let is_told = poll(&mut [PollFd::new(stream, PollFlags::IN)], Some(&pause));
+        if is_told.is_ok_and(|ready| ready > 0) {
             break;
         }
     }

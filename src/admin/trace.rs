@@ -7,8 +7,8 @@ use control::{Lane, PortId};
 use dataplane::bridge::Location;
 use dataplane::carrier::routed::Hop;
 use dataplane::frame::ethernet::Address;
-use serde_json::{Value, json};
 
+use super::rows::HopRow;
 use crate::config::NetworkMembership;
 use crate::error::{Result, failure, usage};
 use crate::runtime::{Handle, Switch};
@@ -16,20 +16,11 @@ use crate::runtime::{Handle, Switch};
 /// A probe is not sent again, since its waits would be another's.
 const PATIENCE: Duration = Duration::from_secs(2);
 
-fn network_membership(switch: &Switch) -> Result<NetworkMembership> {
-    let network_membership = switch.config().network_membership.clone();
-    network_membership
-        .ok_or_else(|| usage!("this switch is not in a network, so a frame crosses only it"))
-}
-
 /// `name` is an endpoint's number, or a host's address.
-fn find(
-    switch: &Switch,
-    NetworkMembership { topology, me, .. }: &NetworkMembership,
-    name: &str,
-) -> Result<Endpoint> {
-    if let Some(number) =
-        name.parse().ok().filter(|&number: &u32| (number as usize) < topology.endpoints())
+fn find(switch: &Switch, member: &NetworkMembership, name: &str) -> Result<Endpoint> {
+    let NetworkMembership { topology, me, .. } = member;
+    if let Ok(number) = name.parse::<u32>()
+        && (number as usize) < topology.endpoints()
     {
         return Ok(Endpoint(number));
     }
@@ -49,21 +40,22 @@ fn find(
     }
 }
 
-fn row(topology: &Topology, hop: &Hop) -> Value {
+fn row(topology: &Topology, hop: &Hop) -> HopRow {
     let name = |port: PortId| match port.index().checked_sub(topology.links(hop.switch).len()) {
         None => format!("link{}", port.index()),
         Some(place) => {
             format!("endpoint {}", topology.endpoints_of(hop.switch).start as usize + place)
         }
     };
-    json!({
-        "hop": hop.index + 1,
-        "switch": hop.switch.0,
-        "in": name(hop.input),
-        "out": name(hop.output),
-        "virtual_channel": (hop.output.index() < topology.links(hop.switch).len()).then_some(hop.level.0),
-        "wait_us": hop.wait().as_nanos() as f64 / 1e3,
-    })
+    HopRow {
+        hop: hop.index + 1,
+        switch: hop.switch.0,
+        r#in: name(hop.input),
+        out: name(hop.output),
+        virtual_channel: (hop.output.index() < topology.links(hop.switch).len())
+            .then_some(hop.level.0),
+        wait_us: hop.wait().as_nanos() as f64 / 1e3,
+    }
 }
 
 /// A row for each switch on the way from the port named `from`, or from the first.
@@ -72,41 +64,33 @@ pub(super) fn trace(
     to: &str,
     from: Option<&str>,
     lane: Lane,
-) -> Result<Vec<Value>> {
-    let (network_membership, ends) = switch.with(|switch| {
-        let network_membership = network_membership(switch)?;
-        let (own, to) = (
-            network_membership.topology.endpoints_of(network_membership.me),
-            find(switch, &network_membership, to)?,
-        );
+) -> Result<Vec<HopRow>> {
+    let (topology, from, to) = switch.with(|switch| {
+        let member = switch.config().network_membership.as_ref();
+        let member = member
+            .ok_or_else(|| usage!("this switch is not in a network, so a frame crosses only it"))?;
+        let to = find(switch, member, to)?;
         let port = from.map_or(Ok(PortId::default()), |name| switch.find_port(name))?;
-        let from = own.clone().nth(port.index()).map(Endpoint);
-        let from = from.ok_or_else(|| {
+        let from = member.topology.endpoints_of(member.me).nth(port.index()).ok_or_else(|| {
             usage!("a trace starts at an endpoint. Name a [[port]], on a switch that has one")
         })?;
-        Ok((network_membership, [from, to]))
+        Ok((member.topology.clone(), Endpoint(from), to))
     })?;
-    let (topology, probe, deadline) =
-        (&network_membership.topology, fastrand::u32(..), Instant::now() + PATIENCE);
+    let (probe, deadline) = (fastrand::u32(..), Instant::now() + PATIENCE);
     let (mut hops, mut is_sent) = (Vec::<Hop>::new(), false);
     while Instant::now() < deadline {
         switch.with(|switch| {
-            is_sent = is_sent || switch.send_probe(ends, lane, probe)?;
-            hops.extend(
-                switch
-                    .take_hops(probe)?
-                    .into_iter()
-                    .filter(|hop| hop.switch.index() < topology.switches().len()),
-            );
+            is_sent = is_sent
+                || switch.with_router(move |it, now| it.trace(now, from, to, lane, probe))?;
+            while let Some(hop) = switch.with_router(move |router, _| router.take_hop(probe))? {
+                hops.extend((hop.switch.index() < topology.switches().len()).then_some(hop));
+            }
             Ok(())
         })?;
         hops.sort_by_key(|hop| hop.index);
-        let is_last = |hop: &Hop| hop.output.index() >= topology.links(hop.switch).len();
-        if hops
-            .last()
-            .is_some_and(|last| is_last(last) && usize::from(last.index) + 1 == hops.len())
-        {
-            return Ok(hops.iter().map(|hop| row(topology, hop)).collect());
+        let is_last = |hop: &&Hop| hop.output.index() >= topology.links(hop.switch).len();
+        if hops.last().filter(is_last).is_some_and(|it| usize::from(it.index) + 1 == hops.len()) {
+            return Ok(hops.iter().map(|hop| row(&topology, hop)).collect());
         }
         std::thread::sleep(Duration::from_millis(1));
     }
@@ -114,8 +98,6 @@ pub(super) fn trace(
         Some(hop) => format!("was last seen leaving switch {}", hop.switch),
         None => "did not leave this switch".into(),
     };
-    Err(failure!(
-        "the probe for endpoint {} {fate}. `osmosis show links` there says what is down",
-        ends[1].0
-    ))
+    let cure = "`osmosis show links` there says what is down";
+    Err(failure!("the probe for endpoint {} {fate}. {cure}", to.0))
 }

@@ -4,14 +4,15 @@ use control::{Lane, Lanes, PortId, PortSet};
 use dataplane::bridge::{AddressTable, Location};
 use dataplane::crossbar::Mode;
 use dataplane::frame::DropReason;
-use dataplane::frame::ethernet::{Address, Vlan};
-use serde::{Deserialize, Serialize, Serializer};
-use serde_json::{Value, json};
+use dataplane::frame::ethernet::Vlan;
+use itertools::iproduct;
+use serde::{Deserialize, Serialize};
 
+use super::rows::*;
 use crate::config::ArbiterCore;
 use crate::error::{Result, usage};
 use crate::host::Placement;
-use crate::runtime::{PortStatus, Status};
+use crate::runtime::{PortStatus, Status, Switch};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -34,75 +35,57 @@ pub enum View {
     Traffic,
 }
 
-fn state(status: &Status, port: &PortStatus) -> &'static str {
-    let report = &status.report;
+fn state(status: &Status, port: &PortStatus) -> PortState {
     let states = [
-        (!port.is_enabled, "down"),
-        (!port.has_link(), "no link"),
-        (port.blocked_by.is_some(), "loop"),
-        (port.is_stalled, "stalled"),
-        (report.paused.contains(port.id), "holding"),
+        (!port.is_enabled, PortState::Down),
+        (!port.has_link(), PortState::NoLink),
+        (port.blocked_by.is_some(), PortState::Loop),
+        (port.is_stalled, PortState::Stalled),
+        (status.report.paused.contains(port.id), PortState::Holding),
     ];
-    states.into_iter().find(|(holds, _)| *holds).map_or("up", |(_, state)| state)
+    states.into_iter().find(|(holds, _)| *holds).map_or(PortState::Up, |(_, state)| state)
 }
 
-pub(super) fn ports(status: &Status) -> impl Iterator<Item = Value> {
+pub(super) fn ports(status: &Status) -> impl Iterator<Item = PortRow> {
     status.ports.iter().map(|port| {
-        let (account, settings, facts) =
-            (status.report.ledger[port.id], &port.settings, &port.facts);
-        let [received, sent] = status.report.outputs[port.id].pauses;
+        let (PortStatus { settings, facts, .. }, is_uplink) = (port, status.is_uplink(port.id));
+        let (account, output) = (status.report.ledger[port.id], status.report.outputs[port.id]);
+        let [received, sent] = output.pauses;
         let cable = settings.cable(port.speed(), status.config.bridge.high());
-        json!({
-            "port": port.name(),
-            "state": state(status, port),
-            "device": (status.links.is_empty() || !status.is_uplink(port.id)).then_some(&settings.device),
-            "driver": facts.driver,
-            "speed_mbps": port.speed().map(|speed| speed.0 / 1_000_000),
-            "mtu": settings.mtu(),
-            "vlans": settings.vlans(),
-            "when_full": settings.when_full,
-            "flow_control": settings.pausing(),
-            "headroom_frames": settings.has_pauses().then(|| cable.headroom()),
-            "queues": settings.queues(),
-            "descriptors": facts.descriptors,
-            "rss": facts.rss,
-            "interrupts": facts.interrupts,
-            "numa_node": facts.numa_node,
-            "link_changes": port.link_changes,
-            "rx_frames": account.rx_frames,
-            "rx_bytes": account.rx_bytes,
-            "tx_frames": account.tx_frames,
-            "tx_bytes": account.tx_bytes,
-            "dropped": account.all_dropped(),
-            "missed": port.missed(),
-            "queued": status.report.queued[port.id],
-            "ecn_marks": account.ecn_marks,
-            "rx_pause_frames": received.frames,
-            "tx_pause_frames": sent.frames,
-            "held_seconds": status.held_for(port.id).as_secs_f64(),
-            "holds_by": port.holds_by,
-            "held_by": status.held_by(port.id),
-            "when_slow": settings.when_slow,
-            "window_bytes": (!status.is_uplink(port.id)).then(|| status.report.outputs[port.id].window.bytes()),
-        })
+        PortRow {
+            port: port.name().into(),
+            state: state(status, port),
+            device: (status.links.is_empty() || !is_uplink).then(|| settings.device.clone()),
+            driver: facts.driver.clone(),
+            speed_mbps: port.speed().map(|speed| speed.0 / 1_000_000),
+            mtu: settings.mtu(),
+            vlans: settings.vlans(),
+            when_full: settings.when_full,
+            flow_control: settings.flow_control(),
+            headroom_frames: settings.has_pauses().then(|| cable.headroom()),
+            queues: settings.queues(),
+            descriptors: facts.descriptors,
+            rss: facts.rss,
+            interrupts: facts.interrupts,
+            numa_node: facts.numa_node.map(|node| node.0),
+            link_changes: port.link_changes,
+            rx_frames: account.rx_frames,
+            rx_bytes: account.rx_bytes,
+            tx_frames: account.tx_frames,
+            tx_bytes: account.tx_bytes,
+            dropped: account.all_dropped(),
+            missed: port.missed(),
+            queued: status.report.queued[port.id],
+            ecn_marks: account.ecn_marks,
+            rx_pause_frames: received.frames,
+            tx_pause_frames: sent.frames,
+            held_seconds: status.held_for(port.id).as_secs_f64(),
+            holds_by: port.holds_by,
+            held_by: status.held_by(port.id).into_iter().map(Into::into).collect(),
+            when_slow: settings.when_slow,
+            window_bytes: (!is_uplink).then(|| output.window.bytes()),
+        }
     })
-}
-
-/// There may be millions, so it is not a [`Value`].
-#[derive(Serialize)]
-pub(super) struct AddressRow<'a> {
-    #[serde(serialize_with = "as_text")]
-    address: Address,
-    vlan: Option<u16>,
-    port: &'a str,
-    node: Option<&'a str>,
-    endpoint: Option<u32>,
-    kind: &'static str,
-    silent_seconds: Option<u64>,
-}
-
-fn as_text<S: Serializer>(address: &Address, to: S) -> std::result::Result<S::Ok, S::Error> {
-    to.collect_str(address)
 }
 
 pub(super) fn addresses<'a>(
@@ -131,7 +114,7 @@ pub(super) fn addresses<'a>(
 fn obstacle(status: &Status, output: &PortStatus, lanes: &[Lane]) -> &'static str {
     let paused = status.report.outputs[output.id].paused;
     match state(status, output) {
-        "no link" => "the output to get a link",
+        PortState::NoLink => "the output to get a link",
         _ if paused != Lanes::NONE && lanes.iter().any(|&lane| paused.contains(lane)) => {
             "the output's reader to end its pause"
         }
@@ -140,94 +123,116 @@ fn obstacle(status: &Status, output: &PortStatus, lanes: &[Lane]) -> &'static st
     }
 }
 
-pub(super) fn queues(status: &Status) -> Vec<Value> {
+pub(super) fn queues(status: &Status) -> Vec<QueueRow> {
     let (report, mut rows) = (&status.report, Vec::new());
     for output in &status.ports {
         let mut row = |input: Option<PortId>, lanes: &[Lane], frames: usize| {
-            rows.extend((frames > 0).then(|| {
-                json!({
-                    "queue": if input.is_some() { "voq" } else { "egress" },
-                    "input": input.map(|input| status.port_name(input)),
-                    "output": output.name(),
-                    "lane": input.map(|_| lanes[0].name()),
-                    "frames": frames,
-                    "waiting_for": obstacle(status, output, lanes),
-                })
+            rows.extend((frames > 0).then(|| QueueRow {
+                queue: if input.is_some() { "voq" } else { "egress" }.into(),
+                input: input.map(|input| status.port_name(input).into()),
+                output: output.name().into(),
+                lane: input.map(|_| lanes[0].name().into()),
+                frames,
+                waiting_for: obstacle(status, output, lanes).into(),
             }));
         };
         row(None, &Lane::ALL, report.outputs[output.id].frames);
-        for (input, lane) in itertools::iproduct!(
-            PortSet::first(control::MAX_PORTS).into_iter().collect::<Vec<_>>(),
-            Lane::ALL
-        ) {
+        for (input, lane) in iproduct!(PortSet::first(control::MAX_PORTS), Lane::ALL) {
             row(Some(input), &[lane], report.voqs[input][output.id][lane.index()] as usize);
         }
     }
     rows
 }
 
-pub(super) fn drops(status: &Status) -> Vec<Value> {
-    let mut rows = Vec::new();
-    let mut row = |port: &str, reason: &str, frames: u64, meaning: &str| {
-        rows.extend((frames > 0).then(
-            || json!({ "port": port, "reason": reason, "frames": frames, "meaning": meaning }),
-        ));
-    };
-    for (name, account) in status.accounts() {
-        DropReason::ALL
-            .into_iter()
-            .for_each(|why| row(name, why.name(), account.dropped(why), why.explanation()));
-    }
-    for port in &status.ports {
-        port.device_losses()
-            .into_iter()
-            .for_each(|(reason, frames, meaning)| row(port.name(), reason, frames, meaning));
-    }
-    rows
+pub(super) fn drops(status: &Status) -> impl Iterator<Item = DropRow<'_>> {
+    let dropped =
+        iproduct!(status.accounts(), DropReason::ALL).map(|((port, account), why)| DropRow {
+            port,
+            reason: why.name(),
+            frames: account.dropped(why),
+            meaning: why.explanation(),
+        });
+    let lost = status.ports.iter().flat_map(|port| {
+        let row =
+            |(reason, frames, meaning)| DropRow { port: port.name(), reason, frames, meaning };
+        port.device_losses().map(row)
+    });
+    dropped.chain(lost).filter(|row| row.frames > 0)
 }
 
-pub(super) fn arbiter(status: &Status, placement: &Placement) -> Value {
+pub(super) fn arbiter<'a>(status: &'a Status, placement: &'a Placement) -> ArbiterRow<'a> {
     let settings = &status.config.arbiter;
-    json!({
-        "algorithm": settings.algorithm,
-        "slot_cells": settings.slot_cells,
-        "speculation": settings.speculation,
-        "core": match placement.arbiter {
+    ArbiterRow {
+        algorithm: settings.algorithm,
+        slot_cells: settings.slot_cells.0,
+        speculation: settings.speculation,
+        core: match placement.arbiter {
             ArbiterCore::Inline => "inline".into(),
             ArbiterCore::Pinned(cpu) => cpu.to_string(),
         },
-        "workers": placement.workers,
-        "idle": status.config.idle,
-        "slots": status.slots.0,
-        "granted_cells": status.report.cells[Mode::Granted as usize],
-        "speculative_cells": status.report.cells[Mode::Speculative as usize],
-        "hung_threads": status.hung_threads().collect::<Vec<_>>(),
-    })
+        workers: &placement.workers,
+        idle: status.config.idle,
+        slots: status.slots.0,
+        granted_cells: status.report.cells[Mode::Granted as usize],
+        speculative_cells: status.report.cells[Mode::Speculative as usize],
+        hung_threads: status.hung_threads().collect(),
+    }
 }
 
-pub(super) fn fabric(status: &Status) -> Result<Vec<Value>> {
+pub(super) fn fabric(status: &Status) -> Result<Vec<NodeRow<'_>>> {
     let (Some(counters), Some(member)) = (&status.report.fabric, &status.config.membership) else {
         return Err(usage!("this switch is not a node of a fabric"));
     };
     let row = |node: PortId| {
         let peer = counters.peers[node];
-        json!({
-            "node": status.node_name(node),
-            "state": match (peer.is_up, peer.is_unreachable) {
+        NodeRow {
+            node: status.node_name(node),
+            state: match (peer.is_up, peer.is_unreachable) {
                 _ if node == member.me => "this node",
                 (true, _) => "up",
                 _ if peer.is_refused => "refused",
                 (false, true) => "unreachable",
                 (false, false) => "awaited",
             },
-            "arbiter": node == counters.arbiter,
-            "round_trip_us": peer.round_trip.map(|time| time.as_micros() as u64),
-            "sessions_ended": peer.sessions_ended,
-            "last_trouble": match peer.is_refused {
+            arbiter: node == counters.arbiter,
+            round_trip_us: peer.round_trip.map(|time| time.as_micros() as u64),
+            sessions_ended: peer.sessions_ended,
+            last_trouble: match peer.is_refused {
                 true => Some("it is refused, because its file differs. The log says how"),
                 false => peer.session_end.map(|why| why.explanation()),
             },
-        })
+        }
     };
     Ok(PortSet::first(status.config.nodes.len()).into_iter().map(row).collect())
+}
+
+pub(super) fn links(status: &Status) -> Result<Vec<LinkRow<'_>>> {
+    if status.config.network_membership.is_none() {
+        return Err(usage!("this switch is not in a network"));
+    }
+    let rows = status.links().map(|link| {
+        let (end, counters) = (link.report.status, link.report.status.counters);
+        LinkRow {
+            link: link.port.name(),
+            device: link.port.settings.device.name(),
+            switch: link.far.switch.0,
+            state: if link.port.has_link() { end.state.to_string() } else { "no link".into() },
+            round_trip_us: end.round_trip.map(|time| time.as_micros() as u64),
+            flow_control: if end.xoff_at.is_some() { "xon-xoff" } else { "credits" },
+            xoff_at: end.xoff_at,
+            tx_packets: counters.sent,
+            rx_packets: counters.received,
+            repeated: counters.repeated,
+            failures: counters.failures,
+            trouble: link.trouble(),
+        }
+    });
+    Ok(rows.collect())
+}
+
+pub(super) fn traffic(switch: &mut Switch) -> Result<Vec<TrafficRow>> {
+    let sent = switch.with_router(|router, _| router.traffic().to_vec())?.into_iter().enumerate();
+    let from = switch.config().network_membership.as_ref().expect("it has a router").me.0;
+    let rows = sent.map(|(to, ratio)| TrafficRow { job: "measured", from, to, ratio });
+    Ok(rows.filter(|row| row.ratio > 0).collect())
 }

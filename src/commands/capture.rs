@@ -17,9 +17,11 @@ use pcap_file::pcapng::blocks::interface_description::{
 use pcap_file::pcapng::blocks::opt_common::CommonOption;
 
 use super::signals;
-use crate::admin::{CaptureHead, Client, Request};
+use crate::admin::rows::CaptureHead;
+use crate::admin::{CaptureRequest, Client, Request};
 use crate::config::{Bounded, Period};
 use crate::error::{Result, failure, usage, with_causes};
+use crate::host::spawn;
 use crate::telemetry::capture::{Event, Kind, Record};
 
 const INBOUND: u32 = 1;
@@ -62,21 +64,17 @@ pub fn capture(arguments: &Arguments) -> Result<()> {
             "pcapng is not text. Give `-w FILE`, or pipe it, as in `osmosis capture | tshark -r -`"
         ));
     }
-    let request = Request::Capture {
-        ports: arguments.port.clone(),
-        kinds: arguments.frames.clone(),
-        most_bytes: arguments.snap.0 as u16,
-    };
+    let (ports, kinds) = (arguments.port.clone(), arguments.frames.clone());
+    let request =
+        Request::Capture(CaptureRequest { ports, kinds, max_bytes: arguments.snap.0 as u16 });
     let (rows, mut records) = arguments.client.call(&request)?;
     let head = serde_json::from_str(&rows.concat())
         .map_err(|_| failure!("the switch is of another version. Use the same one"))?;
     // Only now, so that a refusal leaves an earlier capture alone.
+    let refused = |error| usage!("cannot write {}: {error}", arguments.write.display());
     let out: Box<dyn Write> = match is_stdout {
         true => Box::new(io::stdout().lock()),
-        false => Box::new(
-            File::create(&arguments.write)
-                .map_err(|error| usage!("cannot write {}: {error}", arguments.write.display()))?,
-        ),
+        false => Box::new(File::create(&arguments.write).map_err(refused)?),
     };
     end_in_time(records.get_ref(), arguments.duration.map(|period| period.0))?;
     tracing::info!("capturing");
@@ -91,34 +89,28 @@ pub fn capture(arguments: &Arguments) -> Result<()> {
     {
         return Err(failure!("cannot write the capture: {}", with_causes(&*error)));
     }
-    tracing::info!("{} frames captured", outcome.frames);
-    if outcome.missed > 0 {
-        tracing::warn!(
-            "{} more were switched and not captured. Narrow it with --port, --frames or --snap",
-            outcome.missed
-        );
+    let Outcome { frames, missed } = outcome;
+    tracing::info!("{frames} frames captured");
+    if missed > 0 {
+        let cure = "Narrow it with --port, --frames or --snap";
+        tracing::warn!("{missed} more were switched and not captured. {cure}");
     }
     Ok(())
 }
 
-/// Shutting our side tells the switch to send the rest and end.
+/// Shutting our side of the socket tells the switch to send the rest and end.
 fn end_in_time(stream: &UnixStream, duration: Option<Duration>) -> Result<()> {
     let signals = signals::stops()?;
-    let wait = |stream: UnixStream| {
-        stream.set_read_timeout(None)?;
-        std::thread::Builder::new().spawn(move || {
-            _ = signals.recv_timeout(duration.unwrap_or(Duration::MAX));
-            _ = stream.shutdown(Shutdown::Write);
-            // The output may be a pipe that nobody reads.
-            _ = signals.recv();
-            std::process::exit(1);
-        })
+    let stream = stream.set_read_timeout(None).and(stream.try_clone());
+    let stream = stream.map_err(|error| failure!("cannot wait for the capture: {error}"))?;
+    let wait = move || {
+        _ = signals.recv_timeout(duration.unwrap_or(Duration::MAX));
+        _ = stream.shutdown(Shutdown::Write);
+        // The output may be a pipe that nobody reads, so a second signal ends the process.
+        _ = signals.recv();
+        std::process::exit(1);
     };
-    stream
-        .try_clone()
-        .and_then(wait)
-        .map(drop)
-        .map_err(|error| failure!("cannot start a thread: {error}"))
+    spawn("signals", wait).map(drop)
 }
 
 fn write(
@@ -134,11 +126,8 @@ fn write(
             InterfaceDescriptionOption::IfName(name.into()),
             InterfaceDescriptionOption::IfTsResol(InterfaceTsResolution::NANO),
         ];
-        file.write_pcapng_block(InterfaceDescriptionBlock {
-            linktype: DataLink::ETHERNET,
-            snaplen: arguments.snap.0 as u32,
-            options,
-        })?;
+        let (linktype, snaplen) = (DataLink::ETHERNET, arguments.snap.0 as u32);
+        file.write_pcapng_block(InterfaceDescriptionBlock { linktype, snaplen, options })?;
     }
     while arguments.count.is_none_or(|count| outcome.frames < count.0) {
         if records.buffer().is_empty() {

@@ -20,8 +20,7 @@ pub struct Arguments {
 }
 
 pub fn check(arguments: &Arguments) -> Result<()> {
-    let mut config = Config::load(&arguments.file)?;
-    config.settle().map_err(|error| error.about(arguments.file.display()))?;
+    let mut config = Config::load_settled(&arguments.file)?;
     let nodes = config.all_nodes()?;
     if nodes.is_empty() {
         config.arbiter.iterations = Some(config.arbiter.iterations(config.adapters().ports));

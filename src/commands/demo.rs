@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
+use dataplane::crossbar::WhenFull;
 use dpdk::{Device, Pool, PortConfig};
 use serde::Serialize;
 
 use super::print;
-use crate::config::{ArbiterCore, Config, Cpu, Overflow, PortSettings};
-use crate::drivers::Pools;
-use crate::drivers::Port;
+use crate::config::{ArbiterCore, Config, Cpu, PortSettings};
+use crate::drivers::{Pools, Port};
 use crate::error::{Error, Result, failure};
 use crate::host::{Cpus, Placement, pin, start_dpdk};
 use crate::output::table::Table;
@@ -56,21 +56,12 @@ pub fn demo(arguments: &Arguments) -> Result<()> {
     let bench = Bench::new()?;
     let incast = Load::incast(PORTS, FRAME_LEN, SLOW_READER);
     let cases = [
-        ("all-to-all", Load::all_to_all(PORTS, FRAME_LEN), Overflow::Pause, 0..PORTS),
-        ("incast, pause", incast.clone(), Overflow::Pause, 1..PORTS),
-        ("incast, drop", incast, Overflow::Drop, 1..PORTS),
+        ("all-to-all", Load::all_to_all(PORTS, FRAME_LEN), WhenFull::Pause, 0..PORTS),
+        ("incast, pause", incast.clone(), WhenFull::Pause, 1..PORTS),
+        ("incast, drop", incast, WhenFull::Drop, 1..PORTS),
     ];
-    let mut table = Table::new(&[
-        "case",
-        "sent",
-        "delivered",
-        "lost",
-        "damaged",
-        "fairness",
-        "Mpps",
-        "median us",
-        "p99 us",
-    ]);
+    let heading = "case,sent,delivered,lost,damaged,fairness,Mpps,median us,p99 us";
+    let mut table = Table::new(&heading.split(',').collect::<Vec<_>>());
     for (case, load, when_full, senders) in cases {
         tracing::info!("running {case}");
         let outcome = bench.run(case, &load, when_full, senders)?;
@@ -111,19 +102,15 @@ impl Bench {
         let spare = cpus.housekeeping(&placement);
         let need = footprint(&config, Pool::CACHED + PORTS * Tester::BUFFERS_PER_STATION);
         let eal = start_dpdk(&config, &need, &spare, &["--no-huge".into()])?;
-        Ok(Self {
-            pools: Pools::new(eal, &config, need)?,
-            config,
-            placement,
-            tester_cpu: spare[spare.len() - 1],
-        })
+        let pools = Pools::new(eal, &config, need)?;
+        Ok(Self { pools, config, placement, tester_cpu: spare[spare.len() - 1] })
     }
 
     fn run(
         &self,
         case: &'static str,
         load: &Load,
-        when_full: Overflow,
+        when_full: WhenFull,
         senders: std::ops::Range<usize>,
     ) -> Result<Outcome> {
         let mut config = self.config.clone();
@@ -137,12 +124,8 @@ impl Bench {
         let switch = Switch::start(&self.pools, &config, &self.placement, ports)?;
         let test = || {
             pin(self.tester_cpu)?;
-            let mut tester = Tester::new(
-                self.pools.eal,
-                PortConfig::plain(self.pools.nearest(&config.ports[0]).1),
-                stations,
-            )
-            .map_err(refused)?;
+            let plain = PortConfig::plain(self.pools.nearest(&config.ports[0]).1);
+            let mut tester = Tester::new(self.pools.eal, plain, stations).map_err(refused)?;
             if !tester.introduce(10 * PATIENCE) {
                 return Err(failure!("the switch did not pass the first broadcasts"));
             }
@@ -161,10 +144,7 @@ impl Bench {
             sent,
             delivered,
             lost: sent.saturating_sub(delivered),
-            damaged: tallies
-                .iter()
-                .map(|tally| tally.reordered + tally.corrupt + tally.strays)
-                .sum(),
+            damaged: tallies.iter().map(|it| it.reordered + it.corrupt + it.strays).sum(),
             fairness: fairness(&measured.shares(senders, None)),
             mpps: measured.mpps(),
             median_latency_us: micros(0.5),

@@ -39,9 +39,8 @@ impl Log {
         let out = File::from(io::stderr().as_fd().try_clone_to_owned()?);
         let ((messages, queue), lost) = (channel::bounded(QUEUED_LINES), Arc::default());
         let log = Self { messages, lost: Arc::clone(&lost) };
-        std::thread::Builder::new()
-            .name("log".into())
-            .spawn(move || write_lines(&queue, out, &lost))?;
+        let write = move || write_lines(&queue, out, &lost);
+        std::thread::Builder::new().name("log".into()).spawn(write)?;
         Ok(log)
     }
 }
@@ -75,17 +74,11 @@ fn write_lines(queue: &Receiver<Message>, mut out: File, lost: &AtomicU64) {
             }
         }
         limiter.write_last_repeats(&mut out);
-        if limiter.left_out > 0 {
-            warn!(
-                "{} lines were left out of the log, because they repeated or were too many",
-                limiter.left_out
-            );
+        if let lines @ 1.. = limiter.left_out {
+            warn!("{lines} lines were left out of the log, because they repeated or were too many");
         }
-        match lost.swap(0, Ordering::Relaxed) {
-            0 => {}
-            lines => {
-                warn!("{lines} lines were left out of the log, because it was not read in time")
-            }
+        if let lines @ 1.. = lost.swap(0, Ordering::Relaxed) {
+            warn!("{lines} lines were left out of the log, because it was not read in time");
         }
     }
 }

@@ -81,11 +81,8 @@ pub fn main() -> ExitCode {
     let stderr = move || -> Box<dyn Write> {
         log.clone().map_or_else(|| Box::new(io::stderr()) as _, |log| Box::new(log) as _)
     };
-    tracing_subscriber::fmt()
-        .with_writer(stderr.clone())
-        .with_target(false)
-        .log_internal_errors(false)
-        .init();
+    let subscriber = tracing_subscriber::fmt().with_writer(stderr.clone());
+    subscriber.with_target(false).log_internal_errors(false).init();
     let outcome = match command {
         Command::Run(arguments) => run::run(&arguments),
         Command::Doctor(arguments) => doctor::doctor(&arguments),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use control::plan::{self, Budget, MAX_SWITCHES, Plan};
 use control::routing::Routing;
-use control::topology::{Circuit, Shape, SwitchId, Topology};
+use control::topology::{Circuit, Shape, Topology};
 use itertools::Itertools;
 use serde_json::{Value, json};
 
@@ -65,7 +65,7 @@ impl Arguments {
     fn jobs(&self, topology: &Topology) -> Result<Jobs> {
         let mut jobs = Jobs::read(&self.jobs, topology)?;
         for socket in self.socket.iter().unique() {
-            for row in Client::at(socket).rows(&Request::Show(View::Traffic))? {
+            for row in Client::at(socket).rows::<Value>(&Request::Show(View::Traffic))? {
                 let [from, to, ratio] =
                     ["from", "to", "ratio"].map(|key| row[key].as_f64().unwrap_or(f64::NAN));
                 jobs.add("measured", [from, to], ratio, topology)
@@ -80,10 +80,8 @@ impl Arguments {
             .map(|path| path.as_deref().map(Destination::check).transpose());
         let (svg, file) = (svg?, file?);
         let is_jobs = |out: &Destination| self.jobs.iter().any(|path| out.is(path));
-        if (svg.is_some() && svg == file)
-            || svg.iter().chain(&file).any(is_jobs)
-            || svg.iter().any(|out| out.is(Path::new(&self.topology)))
-        {
+        let is_topology = svg.iter().any(|out| out.is(Path::new(&self.topology)));
+        if (svg.is_some() && svg == file) || svg.iter().chain(&file).any(is_jobs) || is_topology {
             return Err(usage!(
                 "--svg or --write would replace another file that is named here. Give each its own"
             ));
@@ -97,33 +95,23 @@ fn tidy(load: f64) -> f64 {
     format!("{load:.11e}").parse().unwrap_or(load)
 }
 
-fn numbers(ends: [SwitchId; 2]) -> [u32; 2] {
-    ends.map(|end| end.0)
+/// The ends of each circuit of `all` that is not among `others`. Repeated circuits count one by one.
+fn without(all: &[Circuit], others: &[Circuit]) -> Vec<[u32; 2]> {
+    let ends = |Circuit { ends: [a, b], .. }: &Circuit| [a.0.min(b.0), a.0.max(b.0)];
+    let mut others = others.iter().map(ends).collect_vec();
+    let is_unmatched = |own: &_| others.extract_if(.., |other| other == own).next().is_none();
+    all.iter().map(ends).filter(is_unmatched).collect()
 }
 
-fn facts(
-    arguments: &Arguments,
-    jobs: usize,
-    pairs: usize,
-    earlier: &[Circuit],
-    plan: &Plan,
-) -> Value {
-    let circuits = || plan.circuits.iter().map(|(circuit, _)| circuit);
-    let sorted = |circuit: &Circuit| {
-        [circuit.ends[0].min(circuit.ends[1]), circuit.ends[0].max(circuit.ends[1])]
-    };
-    let mut added = circuits().map(sorted).collect_vec();
-    let is_gone = |ends: &_| {
-        added.iter().position(|other| other == ends).map(|place| added.remove(place)).is_none()
-    };
-    let removed = earlier.iter().map(sorted).filter(is_gone).map(numbers).collect_vec();
+fn facts(method: Method, jobs: &Jobs, earlier: &[Circuit], plan: &Plan) -> Value {
+    let circuits = plan.circuits.iter().map(|(circuit, _)| circuit.clone()).collect_vec();
     json!({
-        "method": arguments.method,
-        "jobs": jobs,
-        "pairs": pairs,
-        "links": circuits().map(|circuit| numbers(circuit.ends)).collect_vec(),
-        "added": added.into_iter().map(numbers).collect_vec(),
-        "removed": removed,
+        "method": method,
+        "jobs": jobs.count(),
+        "pairs": jobs.demands().len(),
+        "links": circuits.iter().map(|circuit| circuit.ends.map(|end| end.0)).collect_vec(),
+        "added": without(&circuits, earlier),
+        "removed": without(earlier, &circuits),
         "max_load_before": tidy(plan.before.greatest),
         "max_load_after": tidy(plan.after.greatest),
         "max_optical_load": tidy(plan.after.greatest_optical),
@@ -132,42 +120,22 @@ fn facts(
     })
 }
 
-fn text(facts: &Value, plan: &Plan, has_earlier: bool) -> String {
+/// `removed` are the circuits that have gone from the earlier plan, if there was one.
+fn text(plan: &Plan, removed: Option<Vec<[u32; 2]>>) -> String {
     let figure = |load: f64| format!("{load:.3e}").parse().unwrap_or(load).to_string();
     let mut table = Table::new(&["link", "pairs", "load out", "load back"]);
     for (Circuit { ends: [a, b], carries, is_new }, loads) in &plan.circuits {
         let name = format!("{a}-{b}{}", if *is_new { " (new)" } else { "" });
-        table.row([
-            name,
-            (carries[0].len() + carries[1].len()).to_string(),
-            figure(loads[0]),
-            figure(loads[1]),
-        ]);
+        let pairs = carries[0].len() + carries[1].len();
+        table.row([name, pairs.to_string(), figure(loads[0]), figure(loads[1])]);
     }
-    let mut loads = Table::new(&["load", "before", "after"]);
-    loads.row([
-        "greatest, on any link".into(),
-        figure(plan.before.greatest),
-        figure(plan.after.greatest),
-    ]);
-    loads.row([
-        "total, on electrical links".into(),
-        figure(plan.before.total),
-        figure(plan.after.total),
-    ]);
-    let removed = facts["removed"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .map(|ends| format!("{}-{}", ends[0], ends[1]))
-        .join(", ");
-    let changes = match has_earlier {
-        true => format!(
-            "\nRemoved from the earlier plan: {}.",
-            if removed.is_empty() { "none" } else { &removed }
-        ),
-        false => String::new(),
-    };
+    let (mut loads, Plan { before, after, .. }) = (Table::new(&["load", "before", "after"]), plan);
+    loads.row(["greatest, on any link".into(), figure(before.greatest), figure(after.greatest)]);
+    loads.row(["total, on electrical links".into(), figure(before.total), figure(after.total)]);
+    let changes = removed.map_or(String::new(), |removed| {
+        let list = removed.iter().map(|[a, b]| format!("{a}-{b}")).pad_using(1, |_| "none".into());
+        format!("\nRemoved from the earlier plan: {}.", { list }.join(", "))
+    });
     let links =
         if plan.circuits.is_empty() { "No link was chosen.\n".into() } else { table.to_string() };
     format!("{links}\n{loads}{changes}")
@@ -200,22 +168,16 @@ pub fn plan(arguments: &Arguments) -> Result<()> {
         Method::Efi => plan::Method::Efi,
         Method::Distance => plan::Method::Distance,
     };
-    let (budget, bar) = (
-        Budget { circuits: arguments.links.0, ports: arguments.ports.0 },
-        progress_bar(arguments.links.0 as u64),
-    );
-    let plan =
-        plan::plan(base, is_running.then(|| earlier.circuits()), &demands, method, budget, &|| {
-            bar.inc(1)
-        });
+    let budget = Budget { circuits: arguments.links.0, ports: arguments.ports.0 };
+    let (bar, kept) =
+        (progress_bar(budget.circuits as u64), is_running.then(|| earlier.circuits()));
+    let plan = plan::plan(base, kept, &demands, method, budget, &|| bar.inc(1));
     bar.finish_and_clear();
-
-    let circuits = Some(plan.circuits.iter().map(|(circuit, _)| circuit.clone()).collect());
-    let (planned, facts) = (
-        Design { shape, circuits }.build(|_| None)?,
-        facts(arguments, jobs.count(), demands.len(), earlier.circuits(), &plan),
-    );
-    print(if arguments.json { facts.to_string() } else { text(&facts, &plan, is_running) })?;
+    let circuits = plan.circuits.iter().map(|(circuit, _)| circuit.clone()).collect_vec();
+    let removed = kept.map(|kept| without(kept, &circuits));
+    let planned = Design { shape, circuits: Some(circuits) }.build(|_| None)?;
+    let facts = facts(arguments.method, &jobs, earlier.circuits(), &plan);
+    print(if arguments.json { facts.to_string() } else { text(&plan, removed) })?;
     file.map_or(Ok(()), |file| file.write(file_of(&planned).as_bytes()))?;
     svg.map_or(Ok(()), |file| file.write(drawing::svg(&planned).as_bytes()))
 }

@@ -3,10 +3,10 @@
 use itertools::Itertools;
 
 use super::print;
+use crate::admin::rows::ChangeRow;
 use crate::admin::{Client, Request};
 use crate::config::{Device, PortSettings};
 use crate::error::Result;
-use crate::output::table::plain;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -48,16 +48,13 @@ enum Action {
 
 /// One line of TOML. A shell eats quotes, so none are needed.
 fn key(text: &str) -> std::result::Result<String, &'static str> {
-    let is_key = |key: &&str| {
-        !key.is_empty()
-            && key.chars().all(|char| char.is_ascii_alphanumeric() || "_-".contains(char))
-    };
-    let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE, after the device")?;
-    let key = Some(key.trim()).filter(is_key).ok_or("expected KEY=VALUE, after the device")?;
-    let scalar = |text: &str| {
-        text.trim()
-            .parse()
-            .map_or_else(|_| text.trim_matches([' ', '"']).into(), toml::Value::Integer)
+    let is_key = |key: &str| key.chars().all(|it| it.is_ascii_alphanumeric() || "_-".contains(it));
+    let pair = text.split_once('=').map(|(key, value)| (key.trim(), value));
+    let pair = pair.filter(|(key, _)| !key.is_empty() && is_key(key));
+    let (key, value) = pair.ok_or("expected KEY=VALUE, after the device")?;
+    let scalar = |text: &str| match text.trim().parse() {
+        Ok(number) => toml::Value::Integer(number),
+        Err(_) => text.trim_matches([' ', '"']).into(),
     };
     let value = match key {
         "name" => value.into(),
@@ -73,11 +70,9 @@ pub fn port(Arguments { action, reply }: Arguments) -> Result<()> {
     reply.of(&match action {
         Action::Add { device, keys, name } => {
             let quoted = |key, text: String| format!("{key} = {}", toml::Value::from(text));
-            let table = keys
-                .into_iter()
-                .chain(name.map(|name| quoted("name", name)))
-                .chain([quoted("device", device.to_string())])
-                .join("\n");
+            let (name, device) =
+                (name.map(|it| quoted("name", it)), quoted("device", device.to_string()));
+            let table = itertools::chain!(keys, name, [device]).join("\n");
             PortSettings::parse(&table)?;
             Request::AddPort(table)
         }
@@ -90,11 +85,11 @@ pub fn port(Arguments { action, reply }: Arguments) -> Result<()> {
 impl Reply {
     /// Makes the request, and prints what changed.
     pub fn of(&self, request: &Request) -> Result<()> {
-        match (&self.client.rows(request)?[..], self.json) {
+        match (&self.client.rows::<ChangeRow>(request)?[..], self.json) {
             ([], true) => Ok(()),
             ([], false) => print("The file is in force. No port changed."),
-            (rows, true) => print(rows.iter().join("\n")),
-            (rows, false) => print(rows.iter().map(|row| plain(&row["change"])).join("\n")),
+            (rows, true) => print(rows.iter().map(|row| serde_json::json!(row)).join("\n")),
+            (rows, false) => print(rows.iter().map(|row| &row.change).join("\n")),
         }
     }
 }

@@ -126,11 +126,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         let mut tend_at = Instant::now() + TENDING_PERIOD;
         loop {
             let is_watching = switch.with(|switch| Ok(switch.has_silent_links()))?;
-            match signals.recv_deadline(if is_watching {
-                Instant::now() + LINK_PERIOD
-            } else {
-                tend_at
-            }) {
+            let wake_at = if is_watching { Instant::now() + LINK_PERIOD } else { tend_at };
+            match signals.recv_deadline(wake_at) {
                 Ok(SIGHUP) if arguments.config.is_some() => _ = admin::reload(&switch, &reload),
                 Ok(_) => return Ok(()),
                 Err(_) if Instant::now() < tend_at => switch.with(Switch::watch_links)?,

@@ -8,21 +8,8 @@ use crate::admin::{Client, Request, View};
 use crate::error::Result;
 use crate::output::table::{Table, plain};
 
-const PORT_COLUMNS: [&str; 13] = [
-    "port",
-    "state",
-    "driver",
-    "speed_mbps",
-    "mtu",
-    "vlans",
-    "rx_frames",
-    "tx_frames",
-    "dropped",
-    "missed",
-    "queued",
-    "holds_by",
-    "held_by",
-];
+const PORT_COLUMNS: &str = "port state driver speed_mbps mtu vlans rx_frames tx_frames dropped \
+    missed queued holds_by held_by";
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -43,7 +30,7 @@ pub fn show(&Arguments { view, json, csv, ref client }: &Arguments) -> Result<()
         let (rows, _) = client.call(&Request::Show(view))?;
         return if rows.is_empty() { Ok(()) } else { print(rows.join("\n")) };
     }
-    let mut rows = client.rows(&Request::Show(view))?;
+    let mut rows: Vec<Value> = client.rows(&Request::Show(view))?;
     if csv {
         let objects = rows.iter().filter_map(Value::as_object).cloned().collect_vec();
         return match view {
@@ -60,7 +47,7 @@ pub fn show(&Arguments { view, json, csv, ref client }: &Arguments) -> Result<()
         _ if rows.is_empty() => {
             print(format_args!("There are no {}.", plain(&serde_json::json!(view))))
         }
-        View::Ports => print(Table::of_objects(&PORT_COLUMNS, &rows)),
+        View::Ports => print(Table::of_objects(&PORT_COLUMNS.split(' ').collect_vec(), &rows)),
         View::Arbiter => print(
             fields()
                 .map(|(key, value)| format!("{:18} {}", key.replace('_', " "), plain(value)))
@@ -70,10 +57,8 @@ pub fn show(&Arguments { view, json, csv, ref client }: &Arguments) -> Result<()
             if view == View::Addresses {
                 rows.sort_by_cached_key(|row| (row["vlan"].as_u64(), plain(&row["address"])));
             }
-            let columns = columns
-                .iter()
-                .map(String::as_str)
-                .filter(|&key| rows.iter().any(|row| !row[key].is_null()));
+            let is_used = |key: &&str| rows.iter().any(|row| !row[*key].is_null());
+            let columns = columns.iter().map(String::as_str).filter(is_used);
             print(Table::of_objects(&columns.collect_vec(), &rows))
         }
     }

@@ -1,14 +1,14 @@
 //! The `[arbiter]` table.
 
-use std::fmt;
 use std::str::FromStr;
 
 use clap::ValueEnum;
 use control::{ArbiterConfig, Cells, Discipline, Filter, Matcher, Slots};
-use serde::de::{self, Visitor};
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::values::{Bounded, Cpu};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use smart_default::SmartDefault;
+
+use super::values::{Bounded, Cpu, NumberOrText, Text};
 
 /// Enough for a few bursts, and little enough that a frame waits at its input, where it is
 /// scheduled, and not behind other senders' frames.
@@ -47,35 +47,26 @@ pub enum StageFilter {
     Length,
 }
 
-#[derive(Clone, Debug, Deserialize, Serialize)]
+#[derive(Clone, Debug, SmartDefault, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields, expecting = "an [arbiter] table")]
 pub struct ArbiterSettings {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub core: Option<ArbiterCore>,
+    #[default(Algorithm::Flppr)]
     pub algorithm: Algorithm,
+    #[default(StageAlgorithm::Drrm)]
     pub stage_algorithm: StageAlgorithm,
+    #[default(Bounded(4))]
     pub stages: Stages,
+    #[default(StageFilter::Cascade)]
     pub filter: StageFilter,
     pub iterations: Option<Iterations>,
+    #[default(Bounded(4096))]
     pub age_limit: AgeLimit,
+    #[default(Bounded(32))]
     pub slot_cells: Bounded<1, 1024>,
+    #[default(true)]
     pub speculation: bool,
-}
-
-impl Default for ArbiterSettings {
-    fn default() -> Self {
-        Self {
-            core: None,
-            algorithm: Algorithm::Flppr,
-            stage_algorithm: StageAlgorithm::Drrm,
-            stages: Bounded(4),
-            filter: StageFilter::Cascade,
-            iterations: None,
-            age_limit: Bounded(4096),
-            slot_cells: Bounded(32),
-            speculation: true,
-        }
-    }
 }
 
 impl ArbiterSettings {
@@ -131,11 +122,13 @@ impl ArbiterSettings {
 }
 
 /// Where the arbiter runs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
 pub enum ArbiterCore {
     /// In the first worker's loop.
+    #[display("inline")]
     Inline,
     /// On a thread of its own.
+    #[display("on CPU {_0}")]
     Pinned(Cpu),
 }
 
@@ -146,15 +139,6 @@ impl FromStr for ArbiterCore {
         match text {
             "inline" => Ok(Self::Inline),
             _ => text.parse().map(Self::Pinned).map_err(|error| format!("{error}, or `inline`")),
-        }
-    }
-}
-
-impl fmt::Display for ArbiterCore {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Inline => f.write_str("inline"),
-            Self::Pinned(cpu) => write!(f, "on CPU {cpu}"),
         }
     }
 }
@@ -170,22 +154,6 @@ impl Serialize for ArbiterCore {
 
 impl<'de> Deserialize<'de> for ArbiterCore {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        from.deserialize_any(Self::Inline)
-    }
-}
-
-impl Visitor<'_> for ArbiterCore {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("a CPU's number, or \"inline\"")
-    }
-
-    fn visit_i64<E: de::Error>(self, cpu: i64) -> Result<Self, E> {
-        self.visit_str(&cpu.to_string())
-    }
-
-    fn visit_str<E: de::Error>(self, text: &str) -> Result<Self, E> {
-        text.parse().map_err(E::custom)
+        from.deserialize_any(NumberOrText(Text("a CPU's number, or \"inline\"", Self::from_str)))
     }
 }

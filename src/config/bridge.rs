@@ -6,29 +6,23 @@ use control::PortId;
 use dataplane::bridge::Policy;
 use dataplane::frame::ethernet::Priorities;
 use serde::{Deserialize, Serialize};
+use smart_default::SmartDefault;
 
 use super::{Bounded, Period};
 
-#[derive(Clone, Debug, Deserialize, Serialize)]
+#[derive(Clone, Debug, SmartDefault, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields, expecting = "a [bridge] table")]
 pub struct BridgeSettings {
+    #[default(Period(Duration::from_secs(300)))]
     pub ageing: Period<1000>,
+    #[default(Bounded(65_536))]
     pub addresses: Bounded<16, { 1 << 22 }>,
+    #[default((4..=7).map(Bounded).collect())]
     high_priorities: Vec<Bounded<0, 7>>,
+    #[default(true)]
     ecn: bool,
+    #[default(true)]
     pub loop_detection: bool,
-}
-
-impl Default for BridgeSettings {
-    fn default() -> Self {
-        Self {
-            ageing: Period(Duration::from_secs(300)),
-            addresses: Bounded(65_536),
-            high_priorities: (4..=7).map(Bounded).collect(),
-            ecn: true,
-            loop_detection: true,
-        }
-    }
 }
 
 impl BridgeSettings {

@@ -31,19 +31,13 @@ impl Config {
     /// Refuses what needs a restart.
     pub fn check_change(&self, wanted: &Self) -> Result<()> {
         let terms = |config: &Self| {
-            let in_network = config
-                .network_membership
-                .as_ref()
-                .map(|network_membership| network_membership.terms.to_string());
+            let in_network = config.network_membership.as_ref().map(|it| it.terms.to_string());
             config.membership.as_ref().map(|member| member.fabric.terms.clone()).or(in_network)
         };
         // A port's place is its endpoint's number.
-        let has_moved = self.is_network()
-            && self
-                .ports
-                .iter()
-                .zip(&wanted.ports)
-                .any(|(old, new)| !old.device.is_same_as(&new.device));
+        let mut pairs = self.ports.iter().zip(&wanted.ports);
+        let has_moved =
+            self.is_network() && pairs.any(|(old, new)| !old.device.is_same_as(&new.device));
         match fixed_difference("", &json!(self), &json!(wanted)) {
             Some(key) => Err(usage!(
                 "`{key}` cannot change while the switch runs. Put it back, or restart the switch"
@@ -59,12 +53,8 @@ impl Config {
             return Err(fixed_ports());
         }
         let is_free = |name: &String| self.ports.iter().all(|port| port.name() != name);
-        port.name_if_nameless(
-            (0..=self.ports.len())
-                .map(|number| format!("p{number}"))
-                .find(is_free)
-                .unwrap_or_default(),
-        );
+        let mut names = (0..=self.ports.len()).map(|number| format!("p{number}"));
+        port.name_if_nameless(names.find(is_free).unwrap_or_default());
         let mut wanted = self.clone();
         wanted.ports.push(port);
         wanted.settle_host()?;

@@ -1,7 +1,8 @@
 //! The three ways to name a device.
 
-use std::fmt;
 use std::str::FromStr;
+
+use derive_more::Display;
 
 use super::values::as_text;
 use crate::error::usage;
@@ -17,21 +18,10 @@ const MAX_TEXT: usize = 1024;
 /// What the memif driver gives a slot unless it is told `bsize`.
 const MEMIF_SLOT: usize = 2048;
 const MEMIF_SOCKET: &str = "/run/memif.sock";
-const MEMIF_KEYS: [&str; 11] = [
-    "id",
-    "role",
-    "bsize",
-    "rsize",
-    "socket",
-    "socket-abstract",
-    "mac",
-    "secret",
-    "zero-copy",
-    "owner-uid",
-    "owner-gid",
-];
+const MEMIF_KEYS: &str =
+    "id, role, bsize, rsize, socket, socket-abstract, mac, secret, zero-copy, owner-uid, owner-gid";
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Display)]
 pub enum Device {
     /// A full PCI address, perhaps with the driver's arguments.
     Pci(DeviceString),
@@ -44,14 +34,10 @@ pub enum Device {
 as_text!(Device, "a PCI address, an interface's name or a DPDK device string, in quotes");
 
 /// `name,key=value,...`
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Display)]
 pub struct DeviceString(String);
 
 impl DeviceString {
-    pub fn as_str(&self) -> &str {
-        &self.0
-    }
-
     pub fn name(&self) -> &str {
         self.0.split(',').next().unwrap_or_default()
     }
@@ -142,10 +128,8 @@ impl Device {
     pub(super) fn own_queues(&self) -> Option<usize> {
         let Self::Virtual(device) = self else { return None };
         let files = device.arguments().filter(|(key, _)| *key == "rx_pcap").count();
-        device
-            .argument("queues")
-            .and_then(|queues| queues.parse().ok())
-            .or((files > 0).then_some(files))
+        let queues = device.argument("queues").and_then(|queues| queues.parse().ok());
+        queues.or((files > 0).then_some(files))
     }
 
     /// With the arguments that follow from its port's settings.
@@ -173,10 +157,8 @@ impl Device {
                 "its device has {own} receive queues, and {queues} would be read. Make them equal, and 16 at most"
             ));
         }
-        let socket = self
-            .vhost_socket()
-            .map(|(path, _)| path)
-            .or(memif.and_then(|memif| memif.argument("socket")));
+        let memif_socket = memif.and_then(|memif| memif.argument("socket"));
+        let socket = self.vhost_socket().map(|(path, _)| path).or(memif_socket);
         // An abstract name begins with the null, and the driver ends it with one too.
         let is_abstract =
             memif.is_some_and(|memif| memif.argument("socket-abstract") != Some("no"));
@@ -191,13 +173,14 @@ impl Device {
             return Err(usage!("memif's `secret` has at most {MAX_MEMIF_SECRET} bytes"));
         }
         // At a key that it does not know, the driver ignores them all and joins the default socket.
-        if let Some((key, _)) = memif.arguments().find(|(key, _)| !MEMIF_KEYS.contains(key)) {
-            return Err(usage!("memif has no `{key}`. It takes {}", MEMIF_KEYS.join(", ")));
+        let is_known = |key| MEMIF_KEYS.split(", ").any(|known| known == key);
+        if let Some((key, _)) = memif.arguments().find(|&(key, _)| !is_known(key)) {
+            return Err(usage!("memif has no `{key}`. It takes {MEMIF_KEYS}"));
         }
         if memif.argument("role").is_some_and(|role| !["server", "client"].contains(&role)) {
             return Err(usage!("memif's `role` is `server` or `client`"));
         }
-        if memif.argument("socket").is_some_and(|socket| !socket.starts_with('/')) {
+        if memif_socket.is_some_and(|socket| !socket.starts_with('/')) {
             return Err(usage!("memif's `socket` must begin with a slash, even if it is abstract"));
         }
         // After one frame that takes two slots, the driver of 22.11 joins later frames together.
@@ -256,15 +239,6 @@ impl FromStr for Device {
             ))
         } else {
             Ok(Self::Interface(name.into()))
-        }
-    }
-}
-
-impl fmt::Display for Device {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Pci(device) | Self::Virtual(device) => f.write_str(device.as_str()),
-            Self::Interface(name) => f.write_str(name),
         }
     }
 }

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use control::Cells;
 use dataplane::bridge::{Location, Station};
-use dataplane::carrier::segment::{self, FabricConfig, NodeId, wire};
+use dataplane::carrier::segment::{FabricConfig, NodeId, Retransmission, wire};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
+use smart_default::SmartDefault;
 
 use super::port::{MAX_MTU, Name};
 use super::values::{BitRate, Bounded, Period};
@@ -19,43 +20,28 @@ const MAX_FABRIC_PORTS: usize = 256;
 /// A longer list is given in the terms by its digest.
 const MAX_LISTED_BYTES: usize = 250;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Retransmission {
-    Selective,
-    GoBackN,
-}
-
-#[derive(Clone, Debug, Deserialize, Serialize)]
+#[derive(Clone, Debug, SmartDefault, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields, expecting = "a [fabric] table")]
 pub struct FabricSettings {
+    #[default(Name("osmosis".into()))]
     name: Name,
     arbiter: Option<Name>,
+    #[default(Bounded(4094))]
     control_vlan: VlanNumber,
+    #[default(Bounded(4093))]
     data_vlan: VlanNumber,
+    #[default(BitRate(10_000_000_000))]
     link_rate: BitRate,
+    #[default(Bounded(1500))]
     mtu: Bounded<{ wire::MIN_MTU }, MAX_MTU>,
+    #[default(Retransmission::Selective)]
     retransmission: Retransmission,
+    #[default(Bounded(2048))]
     window: Bounded<256, 32_768>,
+    #[default(Period(Duration::from_micros(100)))]
     time_to_wait: Period<0>,
+    #[default(Period(Duration::from_millis(400)))]
     dead_after: Period<10>,
-}
-
-impl Default for FabricSettings {
-    fn default() -> Self {
-        Self {
-            name: Name("osmosis".into()),
-            arbiter: None,
-            control_vlan: Bounded(4094),
-            data_vlan: Bounded(4093),
-            link_rate: BitRate(10_000_000_000),
-            mtu: Bounded(1500),
-            retransmission: Retransmission::Selective,
-            window: Bounded(2048),
-            time_to_wait: Period(Duration::from_micros(100)),
-            dead_after: Period(Duration::from_millis(400)),
-        }
-    }
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -115,19 +101,17 @@ impl Config {
             return Err(usage!("two nodes are named `{name}`. Give each its own name"));
         }
         let fabric = self.fabric.get_or_insert_default();
-        if fabric.control_vlan == fabric.data_vlan {
+        let vlan = fabric.data_vlan;
+        if vlan == fabric.control_vlan {
             return Err(usage!(
-                "`control_vlan` and `data_vlan` are both {}. Give each its own",
-                fabric.data_vlan
+                "`control_vlan` and `data_vlan` are both {vlan}. Give each its own"
             ));
         }
         let arbiter = fabric.arbiter.get_or_insert_with(|| self.nodes[0].name.clone()).clone();
         self.find_node(&arbiter.0).map_err(|error| error.about("`arbiter`"))?;
         for port in &self.ports {
-            let node = port
-                .node
-                .as_ref()
-                .ok_or_else(|| usage!("{port}: in a fabric, it needs a `node`"))?;
+            let missing = || usage!("{port}: in a fabric, it needs a `node`");
+            let node = port.node.as_ref().ok_or_else(missing)?;
             self.find_node(&node.0).map_err(|error| error.about(port))?;
         }
         let fabric = self.fabric_config(self.fabric.as_ref().expect("it was inserted"))?;
@@ -156,15 +140,11 @@ impl Config {
         let uplink = host.ports.pop().expect("it was put last");
         let others = self.nodes.iter().enumerate().filter(|(index, _)| *index != me.index());
         let stations = others.flat_map(|(index, other)| {
-            self.ports_of(other)
-                .flat_map(move |port| port.static_stations(Location::Node(NodeId::new(index))))
+            let location = Location::Node(NodeId::new(index));
+            self.ports_of(other).flat_map(move |port| port.static_stations(location))
         });
-        host.membership = Some(Membership {
-            fabric: self.fabric_config(settings)?,
-            me,
-            uplink,
-            stations: stations.collect(),
-        });
+        let (fabric, stations) = (self.fabric_config(settings)?, stations.collect());
+        host.membership = Some(Membership { fabric, me, uplink, stations });
         Ok(host)
     }
 
@@ -186,10 +166,7 @@ impl Config {
             data_vlan: settings.data_vlan.0 as u16,
             mtu: settings.mtu.0,
             bits_per_second: settings.link_rate.0,
-            retransmission: match settings.retransmission {
-                Retransmission::Selective => segment::Retransmission::Selective,
-                Retransmission::GoBackN => segment::Retransmission::GoBackN,
-            },
+            retransmission: settings.retransmission,
             window: Cells(settings.window.0 as u32),
             speculation: self.arbiter.speculation,
             time_to_wait: settings.time_to_wait.0,

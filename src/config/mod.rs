@@ -18,6 +18,7 @@ use std::time::Duration;
 
 use dataplane::crossbar::{AdapterConfig, BURST};
 use serde::{Deserialize, Serialize};
+use smart_default::SmartDefault;
 
 pub use self::arbiter::{
     AgeLimit, Algorithm, ArbiterCore, ArbiterSettings, Iterations, StageAlgorithm, StageFilter,
@@ -31,23 +32,28 @@ pub use self::network::{
     Arbitration, Buffer, Credits, LinkFlowControl, NetworkMembership, live_obstacle,
 };
 use self::network::{LinkSettings, NetworkSettings};
-pub use self::port::{DEFAULT_MTU, MAX_MTU, Overflow, PortSettings, WhenSlow};
+pub use self::port::{DEFAULT_MTU, MAX_MTU, PortSettings, WhenSlow};
 pub use self::values::{BitRate, Bounded, Cpu, MetricsAddress, Period, SocketPath};
 use crate::error::{Result, usage};
 
 const MAX_MEBIBYTES: usize = 1;
 
 /// A whole file.
-#[derive(Clone, Debug, Deserialize, Serialize)]
+#[derive(Clone, Debug, SmartDefault, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     pub metrics: MetricsAddress,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub socket: Option<SocketPath>,
+    #[default(Idle::Sleep)]
     pub idle: Idle,
+    #[default(Bounded(2))]
     spare_ports: Bounded<0, 31>,
+    #[default(Period(Duration::from_millis(500)))]
     pub stall_timeout: Period<1>,
+    #[default(Period(Duration::from_millis(100)))]
     pub flood_patience: Period<1>,
+    #[default(Bounded(1024))]
     pub queue_frames: Bounded<{ 2 * BURST }, 65_536>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub workers: Vec<Cpu>,
@@ -82,35 +88,16 @@ pub enum Idle {
     Poll,
 }
 
-impl Default for Config {
-    fn default() -> Self {
-        Self {
-            metrics: MetricsAddress::default(),
-            socket: None,
-            idle: Idle::Sleep,
-            spare_ports: Bounded(2),
-            stall_timeout: Period(Duration::from_millis(500)),
-            flood_patience: Period(Duration::from_millis(100)),
-            queue_frames: Bounded(1024),
-            workers: Vec::new(),
-            arbiter: ArbiterSettings::default(),
-            bridge: BridgeSettings::default(),
-            fabric: None,
-            nodes: Vec::new(),
-            ports: Vec::new(),
-            network: None,
-            links: Vec::new(),
-            membership: None,
-            network_membership: None,
-            directory: None,
-        }
-    }
-}
-
 impl Config {
     /// Reads a file, checking each value by itself. Call [`settle`](Self::settle) next.
     pub fn load(path: &Path) -> Result<Self> {
         Ok(Self { directory: path.parent().map(Into::into), ..file::parse(path, MAX_MEBIBYTES)? })
+    }
+
+    /// Reads a file, and settles it as it stands.
+    pub fn load_settled(path: &Path) -> Result<Self> {
+        let mut config = Self::load(path)?;
+        config.settle().map_err(|error| error.about(path.display())).map(|()| config)
     }
 
     /// Gives each port its name and MTU, and checks the values against each other.
@@ -170,25 +157,20 @@ impl Config {
 
     /// Places on the crossbar for ports that are added later. A fabric's and a network's are fixed.
     pub fn spare_ports(&self) -> usize {
-        if self.is_fabric() || self.is_network() {
-            0
-        } else {
-            self.spare_ports.0.min(dpdk::MAX_PORTS.saturating_sub(self.ports.len()))
-        }
+        let room = dpdk::MAX_PORTS.saturating_sub(self.ports.len());
+        if self.is_fabric() || self.is_network() { 0 } else { self.spare_ports.0.min(room) }
     }
 
     pub fn is_fabric(&self) -> bool {
-        self.fabric.is_some()
-            || !self.nodes.is_empty()
-            || self.ports.iter().any(|port| port.node.is_some())
+        let names_a_node = self.ports.iter().any(|port| port.node.is_some());
+        self.fabric.is_some() || !self.nodes.is_empty() || names_a_node
     }
 
     /// The ports, and then the uplink or the links.
     pub fn devices(&self) -> impl Iterator<Item = &PortSettings> {
         let uplink = self.membership.as_ref().map(|member| &member.uplink);
-        self.ports.iter().chain(uplink).chain(
-            self.network_membership.iter().flat_map(|network_membership| &network_membership.links),
-        )
+        let links = self.network_membership.iter().flat_map(|member| &member.links);
+        self.ports.iter().chain(uplink).chain(links)
     }
 
     pub fn adapters(&self) -> AdapterConfig {

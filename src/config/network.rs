@@ -11,6 +11,7 @@ use dataplane::bridge::Location;
 use dataplane::carrier::routed::{self, LinkConfig, NetworkConfig, wire};
 use dataplane::frame::ethernet::{self, MAX_FRAME};
 use serde::{Deserialize, Serialize};
+use smart_default::SmartDefault;
 
 use super::port::{DEFAULT_MTU, MAX_MTU, MIN_MTU};
 use super::topology::Design;
@@ -75,59 +76,33 @@ impl From<Arbitration> for routed::Arbitration {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, derive_more::Display, derive_more::FromStr)]
 struct RoutingName(Routing);
 
 as_text!(RoutingName, "a routing in quotes, such as \"min\"");
 
-impl FromStr for RoutingName {
-    type Err = String;
-
-    fn from_str(text: &str) -> std::result::Result<Self, String> {
-        text.parse().map(Self)
-    }
-}
-
-impl std::fmt::Display for RoutingName {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
-#[derive(Clone, Debug, Deserialize, Serialize)]
+#[derive(Clone, Debug, SmartDefault, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields, expecting = "a [network] table")]
 pub struct NetworkSettings {
     topology: Option<String>,
     switch: Option<Bounded<0, { MAX_SWITCHES as usize - 1 }>>,
     routing: Option<RoutingName>,
+    #[default(true)]
     srp: bool,
     arbitration: Arbitration,
+    #[default(Bounded(DEFAULT_MTU))]
     mtu: Bounded<MIN_MTU, MAX_NETWORK_MTU>,
+    #[default(BitRate(10_000_000_000))]
     link_rate: BitRate,
     flow_control: LinkFlowControl,
+    #[default(Bounded(64))]
     credits: Credits,
+    #[default(Bounded(256))]
     buffer: Buffer,
+    #[default(Period(Duration::from_micros(500)))]
     time_to_wait: Period<0>,
+    #[default(Period(Duration::from_millis(300)))]
     dead_after: Period<10>,
-}
-
-impl Default for NetworkSettings {
-    fn default() -> Self {
-        Self {
-            topology: None,
-            switch: None,
-            routing: None,
-            srp: true,
-            arbitration: Arbitration::default(),
-            mtu: Bounded(DEFAULT_MTU),
-            link_rate: BitRate(10_000_000_000),
-            flow_control: LinkFlowControl::default(),
-            credits: Bounded(64),
-            buffer: Bounded(256),
-            time_to_wait: Period(Duration::from_micros(500)),
-            dead_after: Period(Duration::from_millis(300)),
-        }
-    }
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -172,9 +147,8 @@ fn terms(topology: &Topology, routing: Routing, settings: &NetworkSettings) -> u
     digest.update(format!("{routing} {} {}", settings.srp, settings.mtu).as_bytes());
     for switch in topology.switches() {
         let neighbours = topology.links(switch).iter().map(|far| far.switch.0);
-        neighbours
-            .chain([topology.endpoints_of(switch).end])
-            .for_each(|word| digest.update(&word.to_be_bytes()));
+        let words = neighbours.chain([topology.endpoints_of(switch).end]);
+        words.for_each(|word| digest.update(&word.to_be_bytes()));
     }
     digest.finalize()
 }
@@ -199,22 +173,16 @@ impl Config {
         if me.index() >= switches {
             return Err(usage!("`switch` is {me}, and those of {shape} are 0 to {}", switches - 1));
         }
-        let wanted = (topology.links(me).len(), topology.endpoints_of(me).len());
-        if wanted != (self.links.len(), self.ports.len()) {
+        let (links, ports) = (topology.links(me).len(), topology.endpoints_of(me).len());
+        let (has_links, has_ports) = (self.links.len(), self.ports.len());
+        if (links, ports) != (has_links, has_ports) {
             return Err(usage!(
-                "switch {me} of {shape} needs {} [[link]] and {} [[port]] tables, and has {} and {}",
-                wanted.0,
-                wanted.1,
-                self.links.len(),
-                self.ports.len()
+                "switch {me} of {shape} needs {links} [[link]] and {ports} [[port]] tables, and has {has_links} and {has_ports}"
             ));
         }
-        let routing = Routing::choose(
-            settings.routing.map(|name| name.0),
-            shape,
-            !topology.circuits().is_empty(),
-        )
-        .map_err(|problem| usage!("{problem}"))?;
+        let wanted = settings.routing.map(|name| name.0);
+        let routing = Routing::choose(wanted, shape, !topology.circuits().is_empty());
+        let routing = routing.map_err(|problem| usage!("{problem}"))?;
         settings.routing = Some(RoutingName(routing));
         if settings.credits.0 > settings.buffer.0 {
             return Err(usage!(
@@ -261,6 +229,7 @@ impl Config {
     }
 
     fn network_config(&self, settings: &NetworkSettings, routing: Routing) -> NetworkConfig {
+        let packet_nanos = TYPICAL_BITS * 1_000_000_000 / settings.link_rate.0;
         NetworkConfig {
             routing,
             arbitration: settings.arbitration.into(),
@@ -268,9 +237,7 @@ impl Config {
                 flow_control: settings.flow_control.into(),
                 credits: settings.credits.0 as u8,
                 buffer: settings.buffer.0 as u16,
-                packet_time: Duration::from_nanos(
-                    TYPICAL_BITS * 1_000_000_000 / settings.link_rate.0,
-                ),
+                packet_time: Duration::from_nanos(packet_nanos),
                 dead_after: settings.dead_after.0,
             },
             srp: settings.srp,

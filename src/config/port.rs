@@ -1,6 +1,5 @@
 //! A `[[port]]` table.
 
-use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -8,9 +7,11 @@ use dataplane::bridge::{Location, PortRules, Station, Tagging};
 use dataplane::crossbar::WhenFull;
 use dataplane::crossbar::flow_control::{Cable, FlowControl};
 use dataplane::frame::ethernet::{self, HEADER, MAX_FRAME, Priorities};
+use derive_more::Display;
 use itertools::Itertools;
 use linux::Interface;
 use serde::{Deserialize, Serialize};
+use smart_default::SmartDefault;
 
 use super::Device;
 use super::values::{BitRate, Bounded, as_text};
@@ -29,23 +30,6 @@ const MAX_QUEUES: usize = 16;
 /// Beyond the first of each port. With the ports, they leave the crossbar an input for remote ports.
 const MAX_FURTHER_QUEUES: usize = 31;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Overflow {
-    #[default]
-    Pause,
-    Drop,
-}
-
-impl From<Overflow> for WhenFull {
-    fn from(overflow: Overflow) -> Self {
-        match overflow {
-            Overflow::Pause => Self::Pause,
-            Overflow::Drop => Self::Drop,
-        }
-    }
-}
-
 /// What a reader that falls behind may do to those who send to it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -55,23 +39,18 @@ pub enum WhenSlow {
     Drop,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Pausing {
-    Off,
-    Pause,
-    Pfc,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+/// A port is displayed as messages refer to it.
+#[derive(Clone, Debug, SmartDefault, Display, PartialEq, Eq, Deserialize, Serialize)]
+#[display("port {} ({})", self.name(), device.name())]
 #[serde(deny_unknown_fields, expecting = "a [[port]] table")]
 pub struct PortSettings {
     name: Option<Name>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) node: Option<Name>,
+    #[default(Device::Interface(String::new()))]
     pub device: Device,
     #[serde(default)]
-    pub when_full: Overflow,
+    pub when_full: WhenFull,
     #[serde(default)]
     pub when_slow: WhenSlow,
     mtu: Option<Bounded<MIN_MTU, MAX_MTU>>,
@@ -91,7 +70,7 @@ pub struct PortSettings {
     static_addresses: Vec<StaticAddress>,
     #[serde(skip_serializing_if = "Option::is_none")]
     storm_limit: Option<Bounded<1, 100_000_000>>,
-    flow_control: Option<Pausing>,
+    flow_control: Option<FlowControl>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub speed: Option<BitRate>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -111,26 +90,7 @@ impl PortSettings {
     }
 
     pub fn new(device: Device) -> Self {
-        Self {
-            name: None,
-            node: None,
-            device,
-            when_full: Overflow::default(),
-            when_slow: WhenSlow::default(),
-            mtu: None,
-            follows_mtu: false,
-            is_inner: false,
-            vlan: None,
-            trunk: None,
-            native: None,
-            static_addresses: Vec::new(),
-            storm_limit: None,
-            flow_control: None,
-            speed: None,
-            cable_metres: None,
-            queues: None,
-            descriptors: None,
-        }
+        Self { device, ..Self::default() }
     }
 
     /// Any NIC, for working out what one needs.
@@ -149,15 +109,9 @@ impl PortSettings {
 
     /// An uplink or a link, which its own protocol keeps from overflowing.
     pub(super) fn inner(name: String, device: Device, mtu: usize) -> Self {
-        let (name, flow_control) = (Some(Name(name)), Some(Pausing::Off));
-        Self {
-            name,
-            mtu: Some(Bounded(mtu)),
-            is_inner: true,
-            flow_control,
-            queues: Some(Bounded(1)),
-            ..Self::new(device)
-        }
+        let (name, flow_control) = (Some(Name(name)), Some(FlowControl::Off));
+        let port = Self { name, is_inner: true, flow_control, ..Self::new(device) };
+        port.with_sizes(Bounded(mtu), Bounded(1))
     }
 
     pub fn name(&self) -> &str {
@@ -190,10 +144,8 @@ impl PortSettings {
 
     /// Receive queues.
     pub fn queues(&self) -> usize {
-        self.queues.map_or_else(
-            || self.device.own_queues().unwrap_or(1).clamp(1, MAX_QUEUES),
-            |queues| queues.0,
-        )
+        let own = || self.device.own_queues().unwrap_or(1).clamp(1, MAX_QUEUES);
+        self.queues.map_or_else(own, |queues| queues.0)
     }
 
     /// In each of the device's rings.
@@ -202,21 +154,13 @@ impl PortSettings {
     }
 
     /// A NIC has no other way to hold its sender.
-    pub fn pausing(&self) -> Pausing {
-        let is_wanted = matches!(self.device, Device::Pci(_)) && self.when_full == Overflow::Pause;
-        self.flow_control.unwrap_or(if is_wanted { Pausing::Pause } else { Pausing::Off })
-    }
-
     pub fn flow_control(&self) -> FlowControl {
-        match self.pausing() {
-            Pausing::Off => FlowControl::Off,
-            Pausing::Pause => FlowControl::Pause,
-            Pausing::Pfc => FlowControl::Pfc,
-        }
+        let is_wanted = matches!(self.device, Device::Pci(_)) && self.when_full == WhenFull::Pause;
+        self.flow_control.unwrap_or(if is_wanted { FlowControl::Pause } else { FlowControl::Off })
     }
 
     pub fn has_pauses(&self) -> bool {
-        self.pausing() != Pausing::Off
+        self.flow_control() != FlowControl::Off
     }
 
     /// `reported` is the speed that the link says it has.
@@ -231,14 +175,10 @@ impl PortSettings {
     }
 
     pub fn tagging(&self) -> Tagging {
-        match (&self.trunk, self.vlan) {
-            (Some(ranges), _) => Tagging::Trunk(
-                ranges.iter().flat_map(VlanRange::vlans).unique().collect(),
-                self.native.map(vlan),
-            ),
-            (None, Some(number)) => Tagging::Access(vlan(number)),
-            (None, None) => Tagging::Transparent,
-        }
+        let untrunked = self.vlan.map_or(Tagging::Transparent, |it| Tagging::Access(vlan(it)));
+        let Some(ranges) = &self.trunk else { return untrunked };
+        let tagged = ranges.iter().flat_map(VlanRange::vlans).unique();
+        Tagging::Trunk(tagged.collect(), self.native.map(vlan))
     }
 
     /// Its VLANs in a few words.
@@ -267,7 +207,7 @@ impl PortSettings {
     /// Whether a device that was started for `other` serves these settings as it is.
     pub fn starts_like(&self, other: &Self) -> bool {
         let start = |port: &Self| {
-            let pausing = matches!(port.device, Device::Pci(_)).then(|| port.pausing());
+            let pausing = matches!(port.device, Device::Pci(_)).then(|| port.flow_control());
             (port.device.clone(), port.requested_mtu(), port.queues(), port.descriptors(), pausing)
         };
         start(self) == start(other)
@@ -287,7 +227,8 @@ impl PortSettings {
             };
             self.mtu = Some(Bounded(own.unwrap_or(DEFAULT_MTU).clamp(MIN_MTU, MAX_MTU)));
         }
-        (self.flow_control, self.queues) = (Some(self.pausing()), Some(Bounded(self.queues())));
+        (self.flow_control, self.queues) =
+            (Some(self.flow_control()), Some(Bounded(self.queues())));
         match (self.vlan, &self.trunk, self.native) {
             (Some(_), Some(_), _) => {
                 Err(usage!("it has both `vlan` and `trunk`. A trunk's untagged VLAN is `native`"))
@@ -305,13 +246,6 @@ impl PortSettings {
             }
             _ => self.device.check(self.max_frame(), self.queues()),
         }
-    }
-}
-
-/// How messages refer to a port.
-impl fmt::Display for PortSettings {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "port {} ({})", self.name(), self.device.name())
     }
 }
 
@@ -347,7 +281,7 @@ pub(super) fn settle_host(ports: &mut [PortSettings]) -> Result<()> {
     Ok(())
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Display)]
 pub struct Name(pub String);
 
 as_text!(Name, "a name in quotes");
@@ -356,18 +290,10 @@ impl FromStr for Name {
     type Err = String;
 
     fn from_str(text: &str) -> std::result::Result<Self, String> {
-        if text.trim().is_empty()
-            || text.chars().count() > MAX_NAME_CHARS
-            || text.contains(char::is_control)
-        {
+        let is_printable = !text.trim().is_empty() && !text.contains(char::is_control);
+        if !is_printable || text.chars().count() > MAX_NAME_CHARS {
             return Err(format!("a name is 1 to {MAX_NAME_CHARS} printable characters"));
         }
         Ok(Self(text.into()))
-    }
-}
-
-impl fmt::Display for Name {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&self.0)
     }
 }

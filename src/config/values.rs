@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
+use derive_more::Display;
 use serde::de::{self, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
@@ -42,8 +43,27 @@ impl<T> Visitor<'_> for Text<T> {
     }
 }
 
+/// The same for a value that may also be written as a whole number.
+pub(super) struct NumberOrText<T>(pub Text<T>);
+
+impl<T> Visitor<'_> for NumberOrText<T> {
+    type Value = T;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        Visitor::expecting(&self.0, f)
+    }
+
+    fn visit_i64<E: de::Error>(self, number: i64) -> Result<T, E> {
+        self.0.visit_str(&number.to_string())
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<T, E> {
+        self.0.visit_str(text)
+    }
+}
+
 /// A whole number from `MIN` to `MAX`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, Serialize)]
 pub struct Bounded<const MIN: usize, const MAX: usize>(pub usize);
 
 /// A CPU, as the kernel numbers them.
@@ -55,12 +75,6 @@ impl<const MIN: usize, const MAX: usize> FromStr for Bounded<MIN, MAX> {
     fn from_str(text: &str) -> Result<Self, String> {
         let number = text.trim().parse().ok().filter(|number| (MIN..=MAX).contains(number));
         number.map(Self).ok_or_else(|| format!("expected a whole number from {MIN} to {MAX}"))
-    }
-}
-
-impl<const MIN: usize, const MAX: usize> fmt::Display for Bounded<MIN, MAX> {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.0.fmt(f)
     }
 }
 
@@ -83,7 +97,8 @@ impl<'de, const MIN: usize, const MAX: usize> Deserialize<'de> for Bounded<MIN, 
 }
 
 /// A duration from `MIN_MILLIS` to a week.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Display)]
+#[display("{}", humantime::format_duration(*_0))]
 pub struct Period<const MIN_MILLIS: u64>(pub Duration);
 
 as_text!(Period<MIN_MILLIS>, "a duration in quotes, such as \"500ms\"", const MIN_MILLIS: u64);
@@ -101,14 +116,9 @@ impl<const MIN_MILLIS: u64> FromStr for Period<MIN_MILLIS> {
     }
 }
 
-impl<const MIN_MILLIS: u64> fmt::Display for Period<MIN_MILLIS> {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        humantime::format_duration(self.0).fmt(f)
-    }
-}
-
 /// Where `/metrics` is served, if anywhere.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Display)]
+#[display("{}", _0.map_or("off".into(), |address| address.to_string()))]
 pub struct MetricsAddress(pub Option<SocketAddr>);
 
 as_text!(MetricsAddress, "an address in quotes, such as \"127.0.0.1:9464\", or \"off\"");
@@ -133,17 +143,9 @@ impl FromStr for MetricsAddress {
     }
 }
 
-impl fmt::Display for MetricsAddress {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self.0 {
-            Some(address) => address.fmt(f),
-            None => f.write_str("off"),
-        }
-    }
-}
-
 /// Where the switch's socket is, if it has one.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Display)]
+#[display("{}", _0.as_deref().unwrap_or("off".as_ref()).display())]
 pub struct SocketPath(pub Option<PathBuf>);
 
 as_text!(SocketPath, "a path in quotes, or \"off\"");
@@ -161,15 +163,6 @@ impl FromStr for SocketPath {
             _ => Err(format!(
                 "a socket's path is 1 to {MAX_BYTES} bytes of printable text, or `off`"
             )),
-        }
-    }
-}
-
-impl fmt::Display for SocketPath {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match &self.0 {
-            Some(path) => path.display().fmt(f),
-            None => f.write_str("off"),
         }
     }
 }
@@ -192,14 +185,9 @@ impl FromStr for BitRate {
             Some(("G" | "g", "b/s" | "bit/s" | "bps" | "bit")) => 1e9,
             _ => f64::NAN,
         };
-        let rate = number
-            .trim()
-            .parse()
-            .ok()
-            .map(|number: f64| number * scale)
-            .filter(|rate| (1e7..=8e11).contains(rate));
-        rate.map(|rate| Self(rate.round() as u64))
-            .ok_or_else(|| "expected a rate from \"10Mb/s\" to \"800Gb/s\"".into())
+        let rate = number.trim().parse().unwrap_or(f64::NAN) * scale;
+        let rate = (1e7..=8e11).contains(&rate).then(|| Self(rate.round() as u64));
+        rate.ok_or_else(|| "expected a rate from \"10Mb/s\" to \"800Gb/s\"".into())
     }
 }
 

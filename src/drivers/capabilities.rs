@@ -6,12 +6,12 @@ use std::ffi::CStr;
 
 use dataplane::crossbar::flow_control::FlowControl;
 use dataplane::frame::ethernet::MIN_FRAME;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::config::Device;
 
 /// How a port really makes its sender wait.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum HoldsBy {
     /// It is left unread, and the sender finds a shared ring full.

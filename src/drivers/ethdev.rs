@@ -122,11 +122,9 @@ impl Port {
         let (numa_node, pool) = pools.nearest(port);
         let recordings = Recordings::open(port, pool)?;
         let rx_queues = if recordings.inputs.is_empty() { port.queues() } else { 1 };
-        if rx_queues > limits.rx_queues.max(1).into() {
-            return Err(usage!(
-                "its driver has at most {} receive queues. Lower `queues`",
-                limits.rx_queues
-            ));
+        let most = limits.rx_queues;
+        if rx_queues > most.max(1).into() {
+            return Err(usage!("its driver has at most {most} receive queues. Lower `queues`"));
         }
         let capabilities = Capabilities::of(&limits.driver, &port.device);
         let is_pci = matches!(port.device, Device::Pci(_));
@@ -181,13 +179,12 @@ impl DpdkLink {
         self.set_pauses(port);
         self.open_filters(port)?;
         self.facts.interrupts = rx.iter().all(|queue| queue.interrupt().is_some());
+        let Self { pool, own_address, capabilities: Capabilities { min_frame, .. }, .. } = *self;
         let writer =
-            DpdkWriter::new(tx, urgent, self.pool, self.capabilities.min_frame, self.own_address);
+            DpdkWriter { queue: tx, urgent, pool, min_frame, own_address, was_full: false };
         let receiver = |queue| Receiver::Dpdk { queue, can_wait: !self.is_pci };
-        Ok(Ends {
-            receivers: rx.into_iter().map(receiver).collect(),
-            transmitter: Transmitter::Dpdk(writer),
-        })
+        let receivers = rx.into_iter().map(receiver).collect();
+        Ok(Ends { receivers, transmitter: Transmitter::Dpdk(writer) })
     }
 
     /// A port that its device filters is still of use, as an uplink is, so this only warns.

@@ -96,15 +96,13 @@ impl Attachment {
             "osmosis/interface/{}",
             self.interface.found.index
         ));
-        self.claim =
-            Some(name.and_then(|name| UnixDatagram::bind_addr(&name)).map_err(|error| {
-                match error.kind() {
-                    ErrorKind::AddrInUse => failure!(
-                        "it is a port already, of this switch or of another. Remove it there first"
-                    ),
-                    _ => failure!("cannot claim it: {error}"),
-                }
-            })?);
+        let claim = name.and_then(|name| UnixDatagram::bind_addr(&name));
+        self.claim = Some(claim.map_err(|error| match error.kind() {
+            ErrorKind::AddrInUse => failure!(
+                "it is a port already, of this switch or of another. Remove it there first"
+            ),
+            _ => failure!("cannot claim it: {error}"),
+        })?);
         Ok(())
     }
 
@@ -213,12 +211,8 @@ struct InterfaceLink {
 
 impl Link for InterfaceLink {
     fn facts(&self) -> Facts {
-        Facts {
-            driver: "linux".into(),
-            interrupts: true,
-            numa_node: self.numa_node,
-            ..Facts::default()
-        }
+        let (driver, numa_node) = ("linux".into(), self.numa_node);
+        Facts { driver, interrupts: true, numa_node, ..Facts::default() }
     }
 
     fn capabilities(&self) -> Capabilities {
@@ -335,11 +329,8 @@ impl InterfaceReader {
                 None => (DropReason::Oversized, bytes),
                 Some(packet) => match Finisher::new(packet, Offloads { checksum, segment_size }) {
                     Ok(finisher) => {
-                        return Some(Unfinished {
-                            bytes,
-                            finisher,
-                            frames: 0..finisher.frames(packet),
-                        });
+                        let frames = 0..finisher.frames(packet);
+                        return Some(Unfinished { bytes, finisher, frames });
                     }
                     Err(reason) => (reason, bytes),
                 },

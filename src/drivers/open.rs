@@ -40,11 +40,9 @@ impl<'a> CheckedPorts<'a> {
     /// Every device is probed before any port starts.
     pub fn start(mut self, pools: &Pools, may_sleep: bool) -> Result<Vec<Port>> {
         self.0.iter_mut().try_for_each(|(port, device)| device.probe(port, pools.eal))?;
-        let devices = self.0.into_iter();
-        devices
-            .map(|(port, device)| {
-                device.start(port, pools, may_sleep).map_err(|error| error.about(port))
-            })
-            .collect()
+        let start = |(port, device): (_, Box<dyn Prepared>)| {
+            device.start(port, pools, may_sleep).map_err(|error| error.about(port))
+        };
+        self.0.into_iter().map(start).collect()
     }
 }

@@ -17,13 +17,8 @@ pub struct Pools {
 impl Pools {
     pub fn new(eal: Eal, config: &Config, size: Footprint) -> Result<Self> {
         let make = |node: Option<NumaNode>| {
-            Pool::new(
-                eal,
-                size.buffers.try_into().unwrap_or(u32::MAX),
-                size.room,
-                node.map(|node| node.0),
-            )
-            .map(|pool| (node, pool))
+            let buffers = size.buffers.try_into().unwrap_or(u32::MAX);
+            Pool::new(eal, buffers, size.room, node.map(|node| node.0)).map(|pool| (node, pool))
         };
         let local = |node| {
             let warn = |_| {

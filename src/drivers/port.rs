@@ -128,7 +128,7 @@ impl Transmitter {
 
     /// As [`transmit`](Self::transmit), for frames that are in no ledger and are not short.
     #[inline]
-    pub fn transmit_unbooked(&mut self, poller: &Poller, queue: &mut VecDeque<Mbuf>) {
+    pub fn transmit_uncounted(&mut self, poller: &Poller, queue: &mut VecDeque<Mbuf>) {
         if let Self::Dpdk(writer) = self {
             while writer.queue.transmit(poller, queue, OFFER as u16) == OFFER {}
         } else {
@@ -144,11 +144,8 @@ impl Transmitter {
             Self::Dpdk(DpdkWriter { queue, urgent, pool, .. }) => {
                 let frame = pool.alloc(bytes.len(), |frame| frame.copy_from_slice(bytes));
                 let queue = urgent.as_mut().unwrap_or(queue);
-                if frame.is_some_and(|frame| queue.send(poller, frame)) {
-                    Sent::Yes
-                } else {
-                    Sent::NotNow
-                }
+                let is_sent = frame.is_some_and(|frame| queue.send(poller, frame));
+                if is_sent { Sent::Yes } else { Sent::NotNow }
             }
             Self::Own(writer) => writer.send(bytes),
         }
@@ -183,7 +180,7 @@ fn transmit_copies(
         for frame in queue.drain(..taken) {
             let first = recorder.note_offer(std::slice::from_ref(&frame));
             recorder.count_sent(port, first, 1);
-            recorder.witness(port, Event::Sent, frame.as_ref());
+            recorder.capture(port, Event::Sent, frame.as_ref());
         }
         match next {
             Sent::Yes => {}
@@ -196,25 +193,16 @@ fn transmit_copies(
 }
 
 pub struct DpdkWriter {
-    queue: TxQueue,
-    urgent: Option<TxQueue>,
-    pool: Pool,
-    min_frame: usize,
-    own_address: Option<[u8; 6]>,
-    was_full: bool,
+    pub queue: TxQueue,
+    /// A second queue, for the switch's own frames.
+    pub urgent: Option<TxQueue>,
+    pub pool: Pool,
+    pub min_frame: usize,
+    pub own_address: Option<[u8; 6]>,
+    pub was_full: bool,
 }
 
 impl DpdkWriter {
-    pub fn new(
-        queue: TxQueue,
-        urgent: Option<TxQueue>,
-        pool: Pool,
-        min_frame: usize,
-        own_address: Option<[u8; 6]>,
-    ) -> Self {
-        Self { queue, urgent, pool, min_frame, own_address, was_full: false }
-    }
-
     #[inline]
     fn transmit(
         &mut self,
@@ -265,9 +253,8 @@ fn transmit_captured(
 ) -> usize {
     let kept: [_; OFFER] = std::array::from_fn(|index| queue.get(index).map(Mbuf::share));
     let taken = device.transmit(poller, queue, offer as u16);
-    kept[..taken]
-        .iter()
-        .flatten()
-        .for_each(|frame| recorder.witness(port, Event::Sent, frame.as_ref()));
+    for frame in kept[..taken].iter().flatten() {
+        recorder.capture(port, Event::Sent, frame.as_ref());
+    }
     taken
 }

@@ -53,16 +53,8 @@ impl fmt::Display for Table {
             let set = |((cell, width), &is_text)| {
                 if is_text { format!("{cell:<0$}", width) } else { format!("{cell:>0$}", width) }
             };
-            writeln!(
-                f,
-                "{}",
-                row.iter()
-                    .zip(widths.iter().copied())
-                    .zip(&self.is_text)
-                    .map(set)
-                    .join("  ")
-                    .trim_end()
-            )?;
+            let cells = row.iter().zip(widths.iter().copied()).zip(&self.is_text);
+            writeln!(f, "{}", cells.map(set).join("  ").trim_end())?;
         }
         Ok(())
     }
@@ -83,9 +75,8 @@ pub fn csv(rows: &[Map<String, Value>]) -> Vec<u8> {
     let keys = rows.iter().flat_map(Map::keys).unique().collect_vec();
     rows.iter().take(1).for_each(|_| writer.write_record(&keys).expect(fits));
     for row in rows {
-        writer
-            .write_record(keys.iter().map(|&key| row.get(key).map(field).unwrap_or_default()))
-            .expect(fits);
+        let fields = keys.iter().map(|&key| row.get(key).map(field).unwrap_or_default());
+        writer.write_record(fields).expect(fits);
     }
     writer.into_inner().expect("memory takes any text")
 }

@@ -7,18 +7,18 @@ use control::{Arbiter, ArbiterConfig, Grant, Notice, PerPort};
 use crossbeam::utils::CachePadded;
 use dataplane::crossbar::AdapterConfig;
 
-use super::layout::{Home, Layout};
+use super::layout::{Layout, Owner};
 use super::ring::{Inbox, Outbox, ring};
 
 /// Slots run so far. Only the arbiter writes it.
 pub type SlotCounter = Arc<CachePadded<AtomicU64>>;
 
 /// The arbiter, with rings to and from each worker that is on another thread.
-pub struct Hub {
+pub struct LiveArbiter {
     arbiter: Arbiter,
-    homes: PerPort<Home>,
+    owners: PerPort<Owner>,
     notices: Vec<Inbox<Notice>>,
-    /// By worker. The one that hosts the hub has none.
+    /// By worker. The one that hosts the arbiter has none.
     grants: Vec<Option<Outbox<Grant>>>,
     slots: SlotCounter,
 }
@@ -29,16 +29,12 @@ pub fn max_notices(config: &AdapterConfig) -> usize {
     config.ports * (config.ingress_frames() + 3 * config.egress_cells.0 as usize)
 }
 
-impl Hub {
-    pub fn new(config: ArbiterConfig, layout: &Layout, workers: usize, slots: SlotCounter) -> Self {
-        let grants = (0..workers).map(|_| None).collect();
+impl LiveArbiter {
+    pub fn new(config: ArbiterConfig, layout: &Layout, slots: SlotCounter) -> Self {
+        let grants = (0..layout.workers).map(|_| None).collect();
         let mut arbiter = Arbiter::new(config);
-        layout
-            .queues
-            .iter()
-            .filter(|queues| queues.len() > 1)
-            .for_each(|&queues| arbiter.join(queues));
-        Self { arbiter, homes: layout.homes.clone(), notices: Vec::new(), grants, slots }
+        layout.queues.iter().filter(|it| it.len() > 1).for_each(|&queues| arbiter.join(queues));
+        Self { arbiter, owners: layout.owners.clone(), notices: Vec::new(), grants, slots }
     }
 
     /// Connects a worker on another thread.
@@ -65,7 +61,7 @@ impl Hub {
         while !self.arbiter.is_idle() {
             slots += 1;
             self.arbiter.run_slot(|grant| {
-                match &mut self.grants[self.homes[grant.input].worker()] {
+                match &mut self.grants[self.owners[grant.input].worker()] {
                     Some(outbox) => outbox.send(grant),
                     None => grant_to_host(grant),
                 }
@@ -79,7 +75,7 @@ impl Hub {
 
 /// A worker's way to the arbiter.
 pub enum ArbiterLink {
-    Inline(Box<Hub>),
+    Inline(Box<LiveArbiter>),
     Remote { notices: Outbox<Notice>, grants: Inbox<Grant> },
 }
 
@@ -87,7 +83,7 @@ impl ArbiterLink {
     #[inline]
     pub fn tell(&mut self, notice: Notice) {
         match self {
-            Self::Inline(hub) => hub.arbiter.handle(notice),
+            Self::Inline(live) => live.arbiter.handle(notice),
             Self::Remote { notices, .. } => notices.send(notice),
         }
     }
@@ -104,7 +100,7 @@ impl ArbiterLink {
     pub fn poll_grants(&mut self, into: &mut Vec<Grant>) -> bool {
         self.flush();
         match self {
-            Self::Inline(hub) => hub.turn(|grant| into.push(grant)),
+            Self::Inline(live) => live.turn(|grant| into.push(grant)),
             Self::Remote { grants, .. } => grants.receive(|grant| into.push(grant)),
         }
     }

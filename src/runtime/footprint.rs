@@ -11,7 +11,7 @@ use super::arbiter::max_notices;
 use super::uplink::fabric::UPLINK_QUEUE;
 use super::uplink::network::LINK_QUEUE;
 use super::uplink::{Outbound, UplinkMessage};
-use super::wiring::{Mail, max_mail};
+use super::wiring::{Message, max_messages};
 use crate::config::{Config, MAX_MTU, Membership, NetworkMembership, PortSettings};
 use crate::error::{Result, usage};
 use crate::host::{Footprint, Megabytes};
@@ -80,7 +80,7 @@ pub fn footprint(config: &Config, extra_buffers: usize) -> Footprint {
     let room = config.devices().map(room_for).max().unwrap_or(MIN_ROOM as u16);
 
     let queues = (in_queues + adapters.outputs * adapters.egress_trains()) * QUEUE_ENTRY_BYTES;
-    let mail = workers * (workers - 1) * max_mail(&adapters, workers) * size_of::<Mail>();
+    let rings = workers * (workers - 1) * max_messages(&adapters, workers) * size_of::<Message>();
     let notices =
         workers * (max_notices(&adapters) + 2 * adapters.max_grants()) * size_of::<Notice>();
     let table = AddressTable::bytes_for(config.bridge.addresses.0);
@@ -90,7 +90,7 @@ pub fn footprint(config: &Config, extra_buffers: usize) -> Footprint {
         room,
         max_mtu: (usize::from(room) - CHECK_SEQUENCE - ethernet::max_frame(0)).min(MAX_MTU),
         dpdk: Megabytes::covering(buffers * Pool::bytes_per_buffer(room)) + DPDK_OVERHEAD,
-        heap: Megabytes::covering(queues + mail + notices + table + streams) + PROGRAM,
+        heap: Megabytes::covering(queues + rings + notices + table + streams) + PROGRAM,
     }
 }
 

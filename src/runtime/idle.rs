@@ -72,12 +72,8 @@ impl Idler {
     /// only lasts its full time.
     pub fn wake_on(&self, interrupt: BorrowedFd) {
         if self.wakeup.is_some() {
-            _ = epoll::add(
-                &self.interrupts,
-                interrupt,
-                epoll::EventData::new_u64(0),
-                epoll::EventFlags::IN | epoll::EventFlags::ET,
-            );
+            let flags = epoll::EventFlags::IN | epoll::EventFlags::ET;
+            _ = epoll::add(&self.interrupts, interrupt, epoll::EventData::new_u64(0), flags);
         }
     }
 

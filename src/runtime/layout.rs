@@ -10,12 +10,12 @@ use crate::config::Config;
 
 /// The worker that has an input, and the input's place among that worker's.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Home {
+pub struct Owner {
     worker: u8,
     place: u8,
 }
 
-impl Home {
+impl Owner {
     #[inline]
     pub fn worker(self) -> usize {
         self.worker.into()
@@ -30,7 +30,8 @@ impl Home {
 #[derive(Clone, Debug)]
 pub struct Layout {
     pub adapters: AdapterConfig,
-    pub homes: PerPort<Home>,
+    pub workers: usize,
+    pub owners: PerPort<Owner>,
     /// By output, its receive queues.
     pub queues: PerPort<PortSet>,
     /// The number of a fabric's uplink, or of a network's first link.
@@ -48,12 +49,12 @@ impl Layout {
         let inputs =
             firsts.chain(further).chain(std::iter::repeat_n((None, 0), adapters.remote_inputs));
         let first_cable = adapters.outputs + usize::from(config.network_membership.is_some());
-        let mut layout =
-            Self { adapters, homes: PerPort::default(), queues: PerPort::default(), first_cable };
+        let (owners, queues) = Default::default();
+        let mut layout = Self { adapters, workers, owners, queues, first_cable };
         let mut places = vec![0; workers];
         for (input, (port, turn)) in inputs.enumerate() {
             let (input, worker) = (PortId::new(input), turn % workers);
-            layout.homes[input] = Home { worker: worker as u8, place: places[worker] };
+            layout.owners[input] = Owner { worker: worker as u8, place: places[worker] };
             places[worker] += 1;
             port.into_iter().for_each(|port| layout.queues[PortId::new(port)].insert(input));
         }
@@ -83,13 +84,12 @@ impl Layout {
     pub fn inputs(&self) -> impl Iterator<Item = (PortId, PortId)> {
         let port_of =
             |input| self.outputs().into_iter().find(|&port| self.queues[port].contains(input));
-        PortSet::first(self.adapters.ports)
-            .into_iter()
-            .filter_map(move |input| Some((input, port_of(input)?)))
+        let inputs = PortSet::first(self.adapters.ports).into_iter();
+        inputs.filter_map(move |input| Some((input, port_of(input)?)))
     }
 
     /// A worker's, in the order of their places.
     pub fn inputs_of(&self, worker: usize) -> impl Iterator<Item = (PortId, PortId)> {
-        self.inputs().filter(move |&(input, _)| self.homes[input].worker() == worker)
+        self.inputs().filter(move |&(input, _)| self.owners[input].worker() == worker)
     }
 }

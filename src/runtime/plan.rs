@@ -8,16 +8,16 @@ use dataplane::crossbar::{AdapterConfig, WhenFull};
 use dataplane::engine::{Plan, PortPlan};
 
 use super::layout::Layout;
-use crate::config::{Config, Device, Overflow, PortSettings, WhenSlow};
+use crate::config::{Config, Device, PortSettings, WhenSlow};
 use crate::drivers::interface::BACKLOG_BYTES;
+use crate::drivers::link::Condition;
 use crate::drivers::{Carrier, HoldsBy};
 
 /// A port that is to carry frames.
 pub struct OpenPort<'a> {
     pub id: PortId,
     pub settings: &'a PortSettings,
-    pub carrier: Carrier,
-    pub holds_by: HoldsBy,
+    pub condition: Condition,
     /// What it sends, which is nothing if its device would discard that.
     pub flow_control: FlowControl,
 }
@@ -26,8 +26,9 @@ impl OpenPort<'_> {
     /// One that cannot hold its sender is always read. It keeps the burst that would have waited
     /// in its device, and in the part of a lane that one VOQ does not get.
     fn plan(&self, config: &Config) -> PortPlan {
-        let Self { settings, carrier, holds_by, flow_control, .. } = *self;
-        let wants_to_hold = settings.when_full == Overflow::Pause;
+        let Self { settings, condition: Condition { carrier, holds_by, .. }, flow_control, .. } =
+            *self;
+        let wants_to_hold = settings.when_full == WhenFull::Pause;
         let frames =
             |count: usize| count * Cells::covering(settings.max_frame() as u32).bytes() as usize;
         let in_device = match settings.device {
@@ -62,10 +63,6 @@ pub fn plan<'a>(
         lossy.set(port.id, port.settings.when_slow == WhenSlow::Drop);
     }
     let (stall_timeout, flood_patience) = (config.stall_timeout.0, config.flood_patience.0);
-    Plan {
-        policy: Arc::new(policy),
-        adapters: AdapterConfig { stall_timeout, flood_patience, ..layout.adapters },
-        ports: plans,
-        lossy,
-    }
+    let adapters = AdapterConfig { stall_timeout, flood_patience, ..layout.adapters };
+    Plan { policy: Arc::new(policy), adapters, ports: plans, lossy }
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use control::{Cells, Lane, Lanes, PerPort, PortId, PortSet};
+use control::{Cells, Counts, Lane, Lanes, PerPort, PortSet};
 use crossbeam::utils::CachePadded;
 use crossbeam_queue::ArrayQueue;
 use dataplane::bridge::Flap;
@@ -51,7 +51,7 @@ pub struct Report {
     pub is_receiving: bool,
     /// The latest.
     pub flap: Option<Flap>,
-    pub cells: [u64; Mode::ALL.len()],
+    pub cells: Counts<{ Mode::ALL.len() }>,
     pub latency: Latency,
     /// From the worker that has the uplink.
     pub fabric: Option<Counters>,
@@ -60,12 +60,11 @@ pub struct Report {
 
 impl Report {
     pub(super) fn add(&mut self, other: &Self) {
-        for port in PortSet::first(control::MAX_PORTS) {
+        let ports = PortSet::first(control::MAX_PORTS);
+        for port in ports {
             self.ledger[port] += other.ledger[port];
             self.queued[port] += other.queued[port];
-            for output in
-                PortSet::first(control::MAX_PORTS).into_iter().filter(|_| other.queued[port] > 0)
-            {
+            for output in ports.into_iter().filter(|_| other.queued[port] > 0) {
                 let lanes = self.voqs[port][output].iter_mut().zip(other.voqs[port][output]);
                 lanes.for_each(|(mine, theirs)| *mine += theirs);
             }
@@ -75,7 +74,7 @@ impl Report {
         other.owned.into_iter().for_each(|port| self.outputs[port] = other.outputs[port]);
         self.is_receiving |= other.is_receiving;
         self.flap = self.flap.into_iter().chain(other.flap).max_by_key(|flap| flap.at);
-        self.cells.iter_mut().zip(other.cells).for_each(|(mine, theirs)| *mine += theirs);
+        self.cells += other.cells;
         self.latency += other.latency;
         self.fabric = self.fabric.take().or_else(|| other.fabric.clone());
         self.network = self.network.take().or_else(|| other.network.clone());
@@ -89,10 +88,9 @@ impl Report {
 
     /// All ports' accounts together.
     pub fn total(&self) -> Account {
-        (0..control::MAX_PORTS).fold(Account::default(), |mut total, port| {
-            total += self.ledger[PortId::new(port)];
-            total
-        })
+        let mut total = Account::default();
+        self.ledger.iter().for_each(|&account| total += account);
+        total
     }
 }
 
@@ -106,11 +104,8 @@ pub struct ReportExchange {
 
 impl ReportExchange {
     pub fn new() -> Arc<Self> {
-        Arc::new(Self {
-            wanted: CachePadded::default(),
-            answer: ArrayQueue::new(1),
-            latest: Mutex::default(),
-        })
+        let (wanted, latest) = Default::default();
+        Arc::new(Self { wanted, answer: ArrayQueue::new(1), latest })
     }
 
     /// Called by the worker.

@@ -7,16 +7,15 @@ use control::topology::FarEnd;
 use control::{PortId, Slots};
 use dataplane::bridge::Location;
 use dataplane::carrier::segment::{NodeId, PeerStatus};
-use dataplane::crossbar::Account;
+use dataplane::crossbar::{Account, WhenFull};
 use dataplane::protocols::Loop;
 use dpdk::Losses;
 
 use super::Report;
 use super::uplink::network::{LinkReport, Trouble};
-use crate::config::{BitRate, Config, NetworkMembership, Overflow, PortSettings, WhenSlow};
-use crate::drivers::Carrier;
-use crate::drivers::HoldsBy;
+use crate::config::{BitRate, Config, NetworkMembership, PortSettings, WhenSlow};
 use crate::drivers::link::Facts;
+use crate::drivers::{Carrier, HoldsBy};
 
 const REMOVED: &str = "(removed)";
 
@@ -37,7 +36,7 @@ pub struct Status {
     pub threads: Vec<(String, bool)>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct PortStatus {
     pub id: PortId,
     pub settings: Arc<PortSettings>,
@@ -89,29 +88,11 @@ impl LinkView<'_> {
 
 impl PortStatus {
     /// All other switches of a network, which have a link while any of `links` has.
-    pub(super) fn for_network(
-        id: PortId,
-        network_membership: &NetworkMembership,
-        links: &[Self],
-    ) -> Self {
-        let (facts, link_changes, is_stalled, blocked_by, losses) = Default::default();
+    pub(super) fn for_network(id: PortId, member: &NetworkMembership, links: &[Self]) -> Self {
         let carrier =
             if links.iter().any(Self::has_link) { Carrier::Up(None) } else { Carrier::Down };
-        let settings = Arc::new(network_membership.gateway.clone());
-        Self {
-            id,
-            settings,
-            facts,
-            carrier,
-            holds_by: HoldsBy::Backpressure,
-            ignores_pauses: false,
-            interface_mtu: None,
-            link_changes,
-            is_enabled: true,
-            is_stalled,
-            blocked_by,
-            losses,
-        }
+        let (settings, holds_by) = (Arc::new(member.gateway.clone()), HoldsBy::Backpressure);
+        Self { id, settings, carrier, holds_by, is_enabled: true, ..Self::default() }
     }
 
     pub fn name(&self) -> &str {
@@ -124,7 +105,7 @@ impl PortStatus {
 
     /// Whether it makes its sender wait when its queues are full.
     pub fn is_lossless(&self) -> bool {
-        self.holds_by != HoldsBy::Nothing && self.settings.when_full == Overflow::Pause
+        self.holds_by != HoldsBy::Nothing && self.settings.when_full == WhenFull::Pause
     }
 
     /// As the link reports it.
@@ -140,24 +121,15 @@ impl PortStatus {
     /// The device's own counters, each with its name and its meaning.
     pub fn device_losses(&self) -> [(&'static str, u64, &'static str); 5] {
         let Losses { ring_full, rx_errors, no_buffer, tx_errors, link_down } = self.losses;
+        let unheld = "lost before the switch saw it: the sender was not held in time";
+        let damaged = "arrived damaged or too long; check the cable and `mtu`";
+        let discarded = "counted as sent, and discarded by a device that had just lost its link";
         [
-            (
-                "device_ring_full",
-                ring_full,
-                "lost before the switch saw it: the sender was not held in time",
-            ),
-            (
-                "device_rx_error",
-                rx_errors,
-                "arrived damaged or too long; check the cable and `mtu`",
-            ),
+            ("device_ring_full", ring_full, unheld),
+            ("device_rx_error", rx_errors, damaged),
             ("device_no_buffer", no_buffer, "the device found no free buffer"),
             ("device_tx_error", tx_errors, "the device could not send it"),
-            (
-                "device_link_down",
-                link_down,
-                "counted as sent, and discarded by a device that had just lost its link",
-            ),
+            ("device_link_down", link_down, discarded),
         ]
     }
 }
@@ -226,13 +198,9 @@ impl Status {
     /// In a network.
     pub fn links(&self) -> impl Iterator<Item = LinkView<'_>> {
         self.links.iter().enumerate().filter_map(|(index, port)| {
-            let (NetworkMembership { topology, me, .. }, network) =
-                self.config.network_membership.as_ref().zip(self.report.network.as_ref())?;
-            Some(LinkView {
-                port,
-                far: topology.links(*me)[index],
-                report: network.links[PortId::new(index)],
-            })
+            let NetworkMembership { topology, me, .. } = self.config.network_membership.as_ref()?;
+            let report = self.report.network.as_ref()?.links[PortId::new(index)];
+            Some(LinkView { port, far: topology.links(*me)[index], report })
         })
     }
 

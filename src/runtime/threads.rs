@@ -12,85 +12,85 @@ use crossbeam_queue::ArrayQueue;
 use dpdk::Eal;
 
 use super::Report;
-use super::arbiter::Hub;
+use super::arbiter::LiveArbiter;
 use super::idle::{Idler, Wakeup};
 use super::report::{ReportExchange, gather};
 use super::worker::Worker;
 use crate::clock::Clock;
 use crate::config::Cpu;
 use crate::error::{Error, Result, failure};
-use crate::host::pin;
+use crate::host::{pin, spawn};
 
 /// A thread that has not begun a pass for this long has hung.
 const LONGEST_PASS: Duration = Duration::from_secs(2);
-/// Whoever has work for the arbiter wakes it, so this only keeps its pulse.
+/// Whoever has work for the arbiter wakes it, so this only shows that it has not hung.
 const ARBITERS_SLEEP: Duration = Duration::from_millis(10);
 
 type WorkerCommand = Box<dyn FnOnce(&mut Worker) + Send>;
 
 /// What a thread shares with [`Threads`].
 #[derive(Default)]
-struct Post {
+struct Flags {
     stop: CachePadded<AtomicBool>,
     /// When its latest pass began.
-    pulse: CachePadded<AtomicU64>,
+    last_pass: CachePadded<AtomicU64>,
 }
 
-impl Post {
+impl Flags {
     /// The time, unless the thread is to stop.
     #[inline]
     fn next_pass(&self, clock: Clock) -> Option<Instant> {
         let now = clock.now();
-        self.pulse.store(now.as_nanos(), Ordering::Relaxed);
+        self.last_pass.store(now.as_nanos(), Ordering::Relaxed);
         (!self.stop.load(Ordering::Relaxed)).then_some(now)
     }
 }
 
-struct Member {
-    post: Arc<Post>,
-    thread: JoinHandle<Option<Worker>>,
+struct Thread {
+    flags: Arc<Flags>,
+    handle: JoinHandle<Option<Worker>>,
 }
 
 /// Dropping it stops the threads at once.
 pub struct Threads {
     clock: Clock,
     wakeup: Arc<Wakeup>,
-    members: Vec<Member>,
+    threads: Vec<Thread>,
     /// By worker.
     commands: Vec<Arc<ArrayQueue<WorkerCommand>>>,
     exchanges: Vec<Arc<ReportExchange>>,
 }
 
-fn dead() -> Error {
-    failure!("a polling thread has died. This is a bug; please report it")
-}
-
 impl Threads {
     pub fn new(clock: Clock, wakeup: Arc<Wakeup>) -> Self {
-        Self { clock, wakeup, members: Vec::new(), commands: Vec::new(), exchanges: Vec::new() }
+        Self { clock, wakeup, threads: Vec::new(), commands: Vec::new(), exchanges: Vec::new() }
     }
 
     /// Returns once `body` has dropped the sender that it is given, or has sent why it cannot run.
     fn spawn(
         &mut self,
         name: String,
-        body: impl FnOnce(&Post, channel::Sender<Error>) -> Option<Worker> + Send + 'static,
+        body: impl FnOnce(&Flags, channel::Sender<Error>) -> Option<Worker> + Send + 'static,
     ) -> Result<()> {
-        let (post, (started, outcome)) = (Arc::new(Post::default()), channel::bounded(1));
-        let theirs = post.clone();
-        let thread = thread::Builder::new().name(name).spawn(move || body(&theirs, started));
-        let thread = thread.map_err(|error| failure!("cannot start a thread: {error}"))?;
-        self.members.push(Member { post, thread });
+        let (flags, (started, outcome)) = (Arc::new(Flags::default()), channel::bounded(1));
+        let theirs = flags.clone();
+        let handle = spawn(&name, move || body(&theirs, started))?;
+        self.threads.push(Thread { flags, handle });
         outcome.recv().map_or(Ok(()), Err)
     }
 
-    pub fn start_arbiter(&mut self, mut hub: Hub, cpu: Cpu, mut idler: Idler) -> Result<()> {
+    pub fn start_arbiter(
+        &mut self,
+        mut live: LiveArbiter,
+        cpu: Cpu,
+        mut idler: Idler,
+    ) -> Result<()> {
         let clock = self.clock;
-        self.spawn("arbiter".into(), move |post, started| {
+        self.spawn("arbiter".into(), move |flags, started| {
             pin(cpu).map_err(|error| started.send(error)).ok()?;
             drop(started);
-            while let Some(now) = post.next_pass(clock) {
-                if idler.after_pass(hub.turn(|_| unreachable!("every worker has a ring")), now) {
+            while let Some(now) = flags.next_pass(clock) {
+                if idler.after_pass(live.turn(|_| unreachable!("every worker has a ring")), now) {
                     idler.sleep(ARBITERS_SLEEP);
                 }
             }
@@ -103,12 +103,12 @@ impl Threads {
             (self.clock, Arc::new(ArrayQueue::<WorkerCommand>::new(1)), ReportExchange::new());
         self.commands.push(commands.clone());
         self.exchanges.push(exchange.clone());
-        self.spawn(format!("worker{}", self.exchanges.len() - 1), move |post, started| {
+        self.spawn(format!("worker{}", self.exchanges.len() - 1), move |flags, started| {
             let enter =
                 |()| eal.enter().map_err(|error| failure!("DPDK refused a thread. {error}"));
             let poller = pin(cpu).and_then(enter).map_err(|error| started.send(error)).ok()?;
             drop(started);
-            while let Some(now) = post.next_pass(clock) {
+            while let Some(now) = flags.next_pass(clock) {
                 poller.between_bursts();
                 worker.set_time(now);
                 exchange.answer(|| worker.report());
@@ -135,12 +135,12 @@ impl Threads {
     where
         E: FnOnce(&mut Worker) -> R + Send + 'static,
     {
-        let post = |(index, commands): (usize, &Arc<ArrayQueue<WorkerCommand>>)| {
+        let send = |(index, commands): (usize, &Arc<ArrayQueue<WorkerCommand>>)| {
             let (command, (reply, answer)) = (command_for(index), channel::bounded(1));
             commands.force_push(Box::new(move |worker| _ = reply.try_send(command(worker))));
             answer
         };
-        let answers: Vec<_> = self.commands.iter().enumerate().map(post).collect();
+        let answers: Vec<_> = self.commands.iter().enumerate().map(send).collect();
         self.wakeup.nudge();
         // Polled, so that a worker never has to wake this thread.
         let wait = |answer: channel::Receiver<R>| loop {
@@ -154,11 +154,10 @@ impl Threads {
     }
 
     pub fn check(&self) -> Result<()> {
-        if self.members.iter().any(|member| member.thread.is_finished()) {
-            Err(dead())
-        } else {
-            Ok(())
+        if self.threads.iter().any(|thread| thread.handle.is_finished()) {
+            return Err(failure!("a polling thread has died. This is a bug; please report it"));
         }
+        Ok(())
     }
 
     pub fn report(&self) -> Report {
@@ -166,20 +165,18 @@ impl Threads {
     }
 
     /// Each thread's name, and whether it still makes passes.
-    pub fn pulses(&self) -> Vec<(String, bool)> {
-        let pulse = |member: &Member| {
-            let silence = self
-                .clock
-                .now()
-                .since(Instant::from_nanos(member.post.pulse.load(Ordering::Relaxed)));
-            (member.thread.thread().name().unwrap_or_default().into(), silence < LONGEST_PASS)
+    pub fn liveness(&self) -> Vec<(String, bool)> {
+        let state = |thread: &Thread| {
+            let began = Instant::from_nanos(thread.flags.last_pass.load(Ordering::Relaxed));
+            let silence = self.clock.now().since(began);
+            (thread.handle.thread().name().unwrap_or_default().into(), silence < LONGEST_PASS)
         };
-        self.members.iter().map(pulse).collect()
+        self.threads.iter().map(state).collect()
     }
 
     pub fn stop(&mut self) -> Vec<Worker> {
-        self.members.iter().for_each(|member| member.post.stop.store(true, Ordering::Relaxed));
-        self.members.drain(..).filter_map(|member| member.thread.join().ok()?).collect()
+        self.threads.iter().for_each(|thread| thread.flags.stop.store(true, Ordering::Relaxed));
+        self.threads.drain(..).filter_map(|thread| thread.handle.join().ok()?).collect()
     }
 }
 

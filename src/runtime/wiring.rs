@@ -7,63 +7,59 @@ use dataplane::engine::Wiring;
 use dpdk::Mbuf;
 
 use super::arbiter::ArbiterLink;
-use super::layout::{Home, Layout};
+use super::layout::{Layout, Owner};
 use super::ring::{Inbox, Outbox, ring};
 
 /// Worker to worker.
-pub enum Mail {
+pub enum Message {
     /// Belongs to the next train.
     Frame(Mbuf),
     Train(Train),
     Credit(Credit),
 }
 
-/// The most mail on its way from one worker to another: what fits the one's egress queues, and a
+/// The most messages on their way from one worker to another: what fits the one's egress queues, and a
 /// credit for each speculative train in the other's.
-pub fn max_mail(config: &AdapterConfig, workers: usize) -> usize {
+pub fn max_messages(config: &AdapterConfig, workers: usize) -> usize {
     config.outputs.div_ceil(workers).max(1) * (config.egress_frames() + 2 * config.egress_trains())
 }
 
-struct Mailbox {
-    inbox: Inbox<Mail>,
+struct Incoming {
+    inbox: Inbox<Message>,
     /// Frames whose train has not arrived yet.
     frames: Vec<Mbuf>,
 }
 
 pub struct Mesh {
-    homes: PerPort<Home>,
+    owners: PerPort<Owner>,
     arbiter: ArbiterLink,
     /// This worker's outputs, by place.
     pub outputs: Vec<Egress<Mbuf>>,
     /// By worker. This one has none.
-    outboxes: Vec<Option<Outbox<Mail>>>,
-    mailboxes: Vec<Mailbox>,
+    outboxes: Vec<Option<Outbox<Message>>>,
+    incoming: Vec<Incoming>,
 }
 
 impl Mesh {
     /// Joins every worker to every other. `links` has each one's way to the arbiter.
     pub fn join(layout: &Layout, links: Vec<ArbiterLink>) -> Vec<Self> {
-        let Layout { adapters: config, homes, .. } = layout;
+        let Layout { adapters: config, owners, .. } = layout;
         let workers = links.len();
         let unjoined = |(worker, arbiter)| {
-            let ports =
-                (0..config.outputs).map(PortId::new).filter(|&port| homes[port].worker() == worker);
+            let ports = (0..config.outputs)
+                .map(PortId::new)
+                .filter(|&port| owners[port].worker() == worker);
             let outputs = ports.map(|port| Egress::new(port, config)).collect();
-            Self {
-                homes: homes.clone(),
-                arbiter,
-                outputs,
-                outboxes: Vec::new(),
-                mailboxes: Vec::new(),
-            }
+            let (outboxes, incoming) = Default::default();
+            Self { owners: owners.clone(), arbiter, outputs, outboxes, incoming }
         };
         let mut mesh: Vec<_> = links.into_iter().enumerate().map(unjoined).collect();
         for from in 0..workers {
             for to in 0..workers {
                 let outbox = (from != to).then(|| {
-                    let (outbox, inbox) = ring(max_mail(config, workers));
+                    let (outbox, inbox) = ring(max_messages(config, workers));
                     let frames = Vec::with_capacity(config.egress_frames());
-                    mesh[to].mailboxes.push(Mailbox { inbox, frames });
+                    mesh[to].incoming.push(Incoming { inbox, frames });
                     outbox
                 });
                 mesh[from].outboxes.push(outbox);
@@ -91,24 +87,24 @@ impl Wiring<Mbuf> for Mesh {
 
     #[inline]
     fn is_alone(&self) -> bool {
-        self.mailboxes.is_empty() && matches!(self.arbiter, ArbiterLink::Inline(_))
+        self.incoming.is_empty() && matches!(self.arbiter, ArbiterLink::Inline(_))
     }
 
     #[inline]
     fn place(&self, port: PortId) -> usize {
-        self.homes[port].place()
+        self.owners[port].place()
     }
 
     #[inline]
-    fn collect_mail(&mut self, mut credit: impl FnMut(usize, Credit)) -> bool {
+    fn receive_messages(&mut self, mut credit: impl FnMut(usize, Credit)) -> bool {
         let mut was_busy = false;
-        for Mailbox { inbox, frames } in &mut self.mailboxes {
-            was_busy |= inbox.receive(|mail| match mail {
-                Mail::Frame(frame) => frames.push(frame),
-                Mail::Train(train) => {
-                    self.outputs[self.homes[train.output].place()].accept(train, frames.drain(..))
+        for Incoming { inbox, frames } in &mut self.incoming {
+            was_busy |= inbox.receive(|message| match message {
+                Message::Frame(frame) => frames.push(frame),
+                Message::Train(train) => {
+                    self.outputs[self.owners[train.output].place()].accept(train, frames.drain(..))
                 }
-                Mail::Credit(lent) => credit(self.homes[lent.input].place(), lent),
+                Message::Credit(lent) => credit(self.owners[lent.input].place(), lent),
             });
         }
         was_busy
@@ -117,10 +113,10 @@ impl Wiring<Mbuf> for Mesh {
     #[inline]
     fn return_room(&mut self, place: usize, mut credit: impl FnMut(usize, Credit)) {
         let lend = |lent: Credit| {
-            let home = self.homes[lent.input];
-            match &mut self.outboxes[home.worker()] {
-                Some(outbox) => outbox.send(Mail::Credit(lent)),
-                None => credit(home.place(), lent),
+            let owner = self.owners[lent.input];
+            match &mut self.outboxes[owner.worker()] {
+                Some(outbox) => outbox.send(Message::Credit(lent)),
+                None => credit(owner.place(), lent),
             }
         };
         self.outputs[place].poll_room(lend, |notice| self.arbiter.tell(notice));
@@ -141,12 +137,12 @@ impl Crossbar<Mbuf> for Mesh {
 
     #[inline]
     fn cross(&mut self, train: Train, frames: impl Iterator<Item = Mbuf>) {
-        let home = self.homes[train.output];
-        match &mut self.outboxes[home.worker()] {
-            None => self.outputs[home.place()].accept(train, frames),
+        let owner = self.owners[train.output];
+        match &mut self.outboxes[owner.worker()] {
+            None => self.outputs[owner.place()].accept(train, frames),
             Some(outbox) => {
-                frames.for_each(|frame| outbox.send(Mail::Frame(frame)));
-                outbox.send(Mail::Train(train));
+                frames.for_each(|frame| outbox.send(Message::Frame(frame)));
+                outbox.send(Message::Train(train));
             }
         }
     }

@@ -45,12 +45,14 @@ struct Batch {
     backlog: u64,
 }
 
+#[derive(smart_default::SmartDefault)]
 pub struct Meter {
     run: Slots,
     /// The first is the warm-up.
     batches: Vec<Batch>,
     current: Batch,
     ends_at: Slots,
+    #[default(Histogram::new(3).expect("the precision is valid"))]
     waits: Histogram<u64>,
 }
 
@@ -58,8 +60,7 @@ impl Meter {
     /// `run` is at least twice the batches.
     pub fn new(run: Slots) -> Self {
         let waits = Histogram::new_with_max(run.0, 3).expect("the bounds are valid");
-        let (batches, current) = Default::default();
-        Self { run, batches, current, ends_at: Slots(run.0 / 2), waits }
+        Self { run, ends_at: Slots(run.0 / 2), waits, ..Self::default() }
     }
 
     #[inline]
@@ -115,10 +116,8 @@ fn estimate(batches: impl Iterator<Item = (u64, u64)>) -> Option<Estimate> {
     let (above, below) = terms.iter().copied().reduce(|a, b| (a.0 + b.0, a.1 + b.1))?;
     let (mean, count) = (above / below, terms.len() as f64);
     let squares: f64 = terms.iter().map(|(above, below)| (above / below - mean).powi(2)).sum();
-    let margin = terms
-        .len()
-        .checked_sub(2)
-        .map(|index| STUDENT[index] * (squares / (count - 1.0) / count).sqrt());
+    let factor = terms.len().checked_sub(2).map(|index| STUDENT[index]);
+    let margin = factor.map(|factor| factor * (squares / (count - 1.0) / count).sqrt());
     Some(Estimate { mean, margin })
 }
 

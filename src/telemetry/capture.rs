@@ -52,7 +52,7 @@ impl Event {
 pub struct Filter {
     pub ports: PortSet,
     pub kinds: Vec<Kind>,
-    pub most_bytes: u16,
+    pub max_bytes: u16,
 }
 
 /// A worker's end.
@@ -73,7 +73,7 @@ impl CaptureWriter {
         let (mut ring, mut reader) = HeapRb::new(RING_BYTES).split();
         // So that the worker meets no page fault.
         reader.skip(ring.push_slice(&vec![0; RING_BYTES]));
-        let record = Vec::with_capacity(HEADER + usize::from(filter.most_bytes));
+        let record = Vec::with_capacity(HEADER + usize::from(filter.max_bytes));
         (Self { id, filter, missed: 0, ring, record }, CaptureReader(reader))
     }
 
@@ -82,7 +82,7 @@ impl CaptureWriter {
         if !self.filter.ports.contains(port) || !self.filter.kinds.contains(&kind) {
             return;
         }
-        let kept = &frame[..frame.len().min(self.filter.most_bytes.into())];
+        let kept = &frame[..frame.len().min(self.filter.max_bytes.into())];
         if self.ring.vacant_len() < HEADER + kept.len() {
             return self.missed += 1;
         }

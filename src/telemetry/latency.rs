@@ -1,16 +1,17 @@
 //! How long frames spend in the switch.
 
-use std::ops::AddAssign;
 use std::time::Duration;
+
+use control::Counts;
 
 /// The first bucket ends at 256 ns, and each later one at twice the one before, up to 1.07 s.
 const FIRST_BOUND_LOG2: u32 = 8;
 const BOUNDS: usize = 23;
 
 /// A histogram that is cheap to fill and to copy.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, derive_more::AddAssign)]
 pub struct Latency {
-    frames: [u64; BOUNDS + 1],
+    frames: Counts<{ BOUNDS + 1 }>,
     nanos: u128,
 }
 
@@ -34,13 +35,6 @@ impl Latency {
 
     pub fn total_seconds(&self) -> f64 {
         self.nanos as f64 / 1e9
-    }
-}
-
-impl AddAssign for Latency {
-    fn add_assign(&mut self, other: Self) {
-        self.frames.iter_mut().zip(other.frames).for_each(|(mine, theirs)| *mine += theirs);
-        self.nanos += other.nanos;
     }
 }
 

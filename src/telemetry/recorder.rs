@@ -67,7 +67,7 @@ impl Recorder {
     }
 
     #[inline]
-    pub fn witness(&mut self, port: PortId, event: Event, frame: &[u8]) {
+    pub fn capture(&mut self, port: PortId, event: Event, frame: &[u8]) {
         self.captures.iter_mut().for_each(|capture| capture.record(self.now, port, event, frame));
     }
 
@@ -108,6 +108,6 @@ impl FrameStore for Recorder {
 
     fn discard(&mut self, port: PortId, reason: DropReason, frame: &[u8]) {
         self.ledger[port].record_drops(reason, 1);
-        self.witness(port, Event::Dropped(reason), frame);
+        self.capture(port, Event::Dropped(reason), frame);
     }
 }

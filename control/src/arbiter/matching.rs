@@ -70,7 +70,7 @@ impl Matching {
     /// Adds an edge between two free ports.
     #[inline]
     pub fn insert(&mut self, input: PortId, output: PortId) {
-        debug_assert!(!self.inputs.contains(input) && !self.outputs.contains(output));
+        assert!(!self.inputs.contains(input) && !self.outputs.contains(output));
         self.inputs.insert(input);
         self.outputs.insert(output);
         self.output_of[input] = output;

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use control::{Cells, Lane};
+use serde::{Deserialize, Serialize};
 
 use crate::frame::ethernet::MIN_FRAME;
 
@@ -17,7 +18,8 @@ pub(crate) const MIN_SPECULATION_CREDIT: Cells = Cells(8);
 pub(crate) const MAX_FRAMES_PER_CELL: usize = 1 + Cells::BYTES as usize / MIN_FRAME;
 
 /// What an input does when its budget is spent.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum WhenFull {
     /// Takes no more frames, so the sender waits.
     #[default]
@@ -69,24 +71,16 @@ impl AdapterConfig {
     /// For an input that stands for a remote port. Its frames have waited in their node's sink, so it needs only a few trains.
     #[must_use]
     pub fn for_remote_inputs(self) -> Self {
-        Self {
-            queue_frames: self.queue_frames.min(256),
-            lossy_frames: self.lossy_frames.min(256),
-            ..self
-        }
+        let [queue_frames, lossy_frames] =
+            [self.queue_frames, self.lossy_frames].map(|it| it.min(256));
+        Self { queue_frames, lossy_frames, ..self }
     }
 
     /// For the adapter that holds a port's frames for other nodes, whose outputs those are.
     #[must_use]
     pub fn for_nodes(self, nodes: usize) -> Self {
-        Self {
-            ports: nodes,
-            outputs: nodes,
-            remote_inputs: 0,
-            lossy_frames: 0,
-            egress_cells: Cells::ZERO,
-            ..self
-        }
+        let (remote_inputs, lossy_frames, egress_cells) = Default::default();
+        Self { ports: nodes, outputs: nodes, remote_inputs, lossy_frames, egress_cells, ..self }
     }
 
     /// Flooded copies that one input may hold for one output.
@@ -97,18 +91,13 @@ impl AdapterConfig {
     /// Egress space lent to each input in advance.
     pub fn speculation_credit(&self) -> Cells {
         let share = self.egress_cells.0 / (2 * self.other_ports() as u32);
-        if self.speculation {
-            Cells(share.clamp(MIN_SPECULATION_CREDIT.0, 32))
-        } else {
-            Cells::ZERO
-        }
+        Cells(if self.speculation { share.clamp(MIN_SPECULATION_CREDIT.0, 32) } else { 0 })
     }
 
     /// The most frames that one input holds.
     pub fn ingress_frames(&self) -> usize {
-        Lane::COUNT * self.queue_frames
-            + self.lossy_frames
-            + self.flood_outputs() * self.flood_frames()
+        let copies = self.flood_outputs() * self.flood_frames();
+        Lane::COUNT * self.queue_frames + self.lossy_frames + copies
     }
 
     /// The most trains that are on their way to one output or in its queue.

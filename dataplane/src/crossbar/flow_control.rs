@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use control::{Instant, Lane, Lanes};
+use serde::{Deserialize, Serialize};
 
 use super::BURST;
 use crate::frame::ethernet::{Address, FRAMING, MIN_FRAME, Priorities};
@@ -22,7 +23,8 @@ const RESPONSE: Duration = Duration::from_micros(8);
 const FRAMES_UNSEEN: usize = 5 * BURST;
 
 /// What a port sends when its queues fill. Unless it is off, it obeys both kinds.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum FlowControl {
     /// Nothing. The port is only left unread.
     #[default]
@@ -63,9 +65,8 @@ impl Cable {
     }
 
     fn time_for(&self, quanta: u16) -> Duration {
-        Duration::from_nanos(
-            u64::from(quanta) * BITS_PER_QUANTUM * 1_000_000_000 / self.bits_per_second,
-        )
+        let bits = u64::from(quanta) * BITS_PER_QUANTUM;
+        Duration::from_nanos(bits * 1_000_000_000 / self.bits_per_second)
     }
 }
 
@@ -82,9 +83,8 @@ impl PauseFrame {
             (true, MAC_CONTROL, PAUSE) => Some(Self([Some(word(2)?); PRIORITIES])),
             (true, MAC_CONTROL, PFC) => {
                 let (named, _last) = (word(2)?, word(2 + PRIORITIES)?);
-                Some(Self(std::array::from_fn(|priority| {
-                    word(3 + priority).filter(|_| named >> priority & 1 == 1)
-                })))
+                let quanta = |priority| word(3 + priority).filter(|_| named >> priority & 1 == 1);
+                Some(Self(std::array::from_fn(quanta)))
             }
             _ => None,
         }
@@ -153,24 +153,18 @@ impl Pauses {
         }
     }
 
-    /// Stops the sender's lanes that are under `pressure`, and lets the others go. `send` says
-    /// whether the port took the frame. Returns whether it needs another call without pressure.
-    pub fn poll(
-        &mut self,
-        now: Instant,
-        pressure: Lanes,
-        send: impl FnOnce(&[u8]) -> bool,
-    ) -> bool {
+    /// Stops the sender's lanes that are `full`, and lets the others go. `send` says
+    /// whether the port took the frame. Returns whether it needs another call even if no lane is full.
+    pub fn poll(&mut self, now: Instant, full: Lanes, send: impl FnOnce(&[u8]) -> bool) -> bool {
         self.count(now);
         let (holding, to_tell) = match self.cable.flow_control {
-            FlowControl::Off => (pressure, Lanes::NONE),
-            FlowControl::Pause if pressure != Lanes::NONE => (Lanes::ALL, Lanes::ALL),
-            FlowControl::Pause | FlowControl::Pfc => (pressure, pressure),
+            FlowControl::Off => (full, Lanes::NONE),
+            FlowControl::Pause if full != Lanes::NONE => (Lanes::ALL, Lanes::ALL),
+            FlowControl::Pause | FlowControl::Pfc => (full, full),
         };
         self.holding = holding;
-        if (to_tell != self.told || (to_tell != Lanes::NONE && self.renew_at <= now))
-            && send(&self.frame(to_tell))
-        {
+        let is_due = to_tell != self.told || (to_tell != Lanes::NONE && self.renew_at <= now);
+        if is_due && send(&self.frame(to_tell)) {
             // Early enough that one may be lost, or a worker late.
             (self.told, self.renew_at) = (to_tell, now + self.cable.time_for(u16::MAX / 4));
             self.sent.frames += 1;
@@ -188,10 +182,8 @@ impl Pauses {
         } else {
             words[..3].copy_from_slice(&[MAC_CONTROL, PAUSE, quanta(Lane::Low)]);
         }
-        let mut bytes = DESTINATION
-            .into_iter()
-            .chain(self.source.octets())
-            .chain(words.into_iter().flat_map(u16::to_be_bytes));
+        let words = words.into_iter().flat_map(u16::to_be_bytes);
+        let mut bytes = DESTINATION.into_iter().chain(self.source.octets()).chain(words);
         std::array::from_fn(|_| bytes.next().unwrap_or(0))
     }
 }

@@ -57,9 +57,8 @@ impl<T> Ingress<T> {
         when_full: WhenFull,
         config: &AdapterConfig,
     ) -> Self {
-        let most = |output| {
-            if outputs.contains(output) { config.speculation_credit() } else { Cells::ZERO }
-        };
+        let credit = config.speculation_credit();
+        let most = |output| if outputs.contains(output) { credit } else { Cells::ZERO };
         Self {
             express: PerPort::from_fn(|output| Express::new(most(output))),
             outputs,
@@ -74,7 +73,7 @@ impl<T> Ingress<T> {
             room: [config.queue_frames, config.queue_frames, config.lossy_frames, 0],
             flood: FloodBudget::new(config),
             unannounced: Default::default(),
-            credit: PerPort::from_fn(|_| config.speculation_credit()),
+            credit: PerPort::from_fn(|_| credit),
             crossed: Default::default(),
         }
     }
@@ -221,7 +220,10 @@ impl<T> Ingress<T> {
     pub fn enqueue(&mut self, output: PortId, lane: Lane, item: T, len: usize) -> Result<(), T> {
         let charge = self.charge(output, lane);
         if !self.has_room(output, lane, charge) || self.overflow.waiting(lane).contains(output) {
-            return self.enqueue_in_reserve(output, lane, item, len);
+            // Lossy outputs share a budget, which others can use up. Each has its budget for flooded
+            // copies to fall back on.
+            let is_lossy = charge == Charge::Lossy;
+            return if is_lossy { self.push_copy(output, lane, item, len) } else { Err(item) };
         }
         if lane == Lane::Low && self.may_open_express(output, charge) {
             self.express[output].open(self.credit[output]);
@@ -232,23 +234,6 @@ impl<T> Ingress<T> {
             self.push(output, lane, item, len, charge);
         }
         Ok(())
-    }
-
-    /// Lossy outputs share a budget, which others can use up. Each also has its budget for flooded
-    /// copies to itself.
-    #[inline(never)]
-    fn enqueue_in_reserve(
-        &mut self,
-        output: PortId,
-        lane: Lane,
-        item: T,
-        len: usize,
-    ) -> Result<(), T> {
-        if self.is_lossy(output) {
-            self.enqueue_as_copy(output, lane, item, len)
-        } else {
-            Err(item)
-        }
     }
 
     /// Where items are dropped, it must be too short to break the rule for that.
@@ -351,17 +336,12 @@ impl<T> Ingress<T> {
     ) -> Result<(), T> {
         match self.is_lossy(output) {
             true => self.enqueue(output, lane, item, len),
-            false => self.enqueue_as_copy(output, lane, item, len),
+            false => self.push_copy(output, lane, item, len),
         }
     }
 
-    fn enqueue_as_copy(
-        &mut self,
-        output: PortId,
-        lane: Lane,
-        item: T,
-        len: usize,
-    ) -> Result<(), T> {
+    #[inline(never)]
+    fn push_copy(&mut self, output: PortId, lane: Lane, item: T, len: usize) -> Result<(), T> {
         if self.overflow.waiting(lane).contains(output) || !self.flood.charge(output) {
             return Err(item);
         }
@@ -417,16 +397,19 @@ impl<T> Ingress<T> {
                 if is_express && self.send_express(output, crossbar) {
                     continue;
                 }
-                let voq = self.voqs.get(output, lane);
+                let (input, voq) = (self.port, self.voqs.get(output, lane));
                 let cells = voq.unrequested();
                 if cells == Cells::ZERO {
                     // They fit in the last cell requested.
                 } else if voq.requested == Cells::ZERO && cells <= self.credit[output] {
                     self.credit[output] -= cells;
-                    self.send(output, lane, cells, Mode::Speculative, crossbar);
+                    self.send(
+                        Train { input, output, lane, mode: Mode::Speculative, cells },
+                        crossbar,
+                    );
                 } else {
                     voq.requested += cells;
-                    crossbar.request(Request { input: self.port, output, lane, cells });
+                    crossbar.request(Request { input, output, lane, cells });
                 }
             }
         }
@@ -435,8 +418,9 @@ impl<T> Ingress<T> {
     /// Sends the granted train.
     #[inline]
     pub fn handle_grant(&mut self, grant: Grant, crossbar: &mut impl Crossbar<T>) {
-        self.voqs.get(grant.output, grant.lane).requested -= grant.cells;
-        self.send(grant.output, grant.lane, grant.cells, Mode::Granted, crossbar);
+        let (input, Grant { output, lane, cells, .. }) = (self.port, grant);
+        self.voqs.get(output, lane).requested -= cells;
+        self.send(Train { input, output, lane, mode: Mode::Granted, cells }, crossbar);
     }
 
     /// Takes back speculation credit.
@@ -446,16 +430,8 @@ impl<T> Ingress<T> {
     }
 
     #[inline]
-    fn send(
-        &mut self,
-        output: PortId,
-        lane: Lane,
-        cells: Cells,
-        mode: Mode,
-        crossbar: &mut impl Crossbar<T>,
-    ) {
-        let train = Train { input: self.port, output, lane, mode, cells };
-        let mut release = self.voqs.release(output, lane, cells);
+    fn send(&mut self, train: Train, crossbar: &mut impl Crossbar<T>) {
+        let mut release = self.voqs.release(train.output, train.lane, train.cells);
         crossbar.cross(train, &mut release);
         let items = release.items;
         self.book(train, items);

@@ -1,8 +1,7 @@
 //! Every frame taken in, and each extra copy of it, is sent, dropped for a reason, or queued.
 
-use std::ops::AddAssign;
-
-use control::PerPort;
+use control::{Counts, PerPort};
+use derive_more::AddAssign;
 
 use crate::frame::DropReason;
 
@@ -10,7 +9,7 @@ use crate::frame::DropReason;
 pub type Ledger = PerPort<Account>;
 
 /// One port's counters.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, AddAssign)]
 pub struct Account {
     /// Frames taken from the port.
     pub rx_frames: u64,
@@ -26,7 +25,7 @@ pub struct Account {
     pub ecn_marks: u64,
     /// Times that an address came to the port from elsewhere.
     pub address_moves: u64,
-    dropped: [u64; DropReason::ALL.len()],
+    dropped: Counts<{ DropReason::ALL.len() }>,
 }
 
 impl Account {
@@ -56,20 +55,5 @@ impl Account {
     /// Frames in less frames out. Summed over all ports, it is the number still queued.
     pub fn balance(&self) -> i64 {
         (self.rx_frames + self.flood_copies) as i64 - (self.tx_frames + self.all_dropped()) as i64
-    }
-}
-
-impl AddAssign for Account {
-    fn add_assign(&mut self, other: Self) {
-        self.rx_frames += other.rx_frames;
-        self.rx_bytes += other.rx_bytes;
-        self.flood_copies += other.flood_copies;
-        self.tx_frames += other.tx_frames;
-        self.tx_bytes += other.tx_bytes;
-        self.ecn_marks += other.ecn_marks;
-        self.address_moves += other.address_moves;
-        for (mine, theirs) in self.dropped.iter_mut().zip(other.dropped) {
-            *mine += theirs;
-        }
     }
 }

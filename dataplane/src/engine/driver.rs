@@ -89,11 +89,11 @@ pub trait Wiring<F>: Crossbar<F> {
 
     /// Queues the trains that have come from elsewhere, and hands each credit to `credit` with its
     /// input's place. Says whether anything came.
-    fn collect_mail(&mut self, _credit: impl FnMut(usize, Credit)) -> bool {
+    fn receive_messages(&mut self, _credit: impl FnMut(usize, Credit)) -> bool {
         false
     }
 
-    /// Gives back the room that an output has freed. `credit` is as for `collect_mail`.
+    /// Gives back the room that an output has freed. `credit` is as for `receive_messages`.
     fn return_room(&mut self, place: usize, credit: impl FnMut(usize, Credit));
 
     /// Lets other threads see what has been sent.
@@ -106,7 +106,7 @@ pub trait Wiring<F>: Crossbar<F> {
 }
 
 /// Where an [`Uplink`] puts the frames that have come from other switches.
-pub struct Landing<'a, S: FrameStore> {
+pub struct RemoteInputs<'a, S: FrameStore> {
     /// The time of the pass.
     pub now: Instant,
     /// What the frames are counted under.
@@ -127,7 +127,7 @@ pub trait Uplink<D: Driver>: Crossbar<D::Frame> {
     fn unreachable(&self) -> PortSet;
 
     /// Reads its cables, and forwards what has landed. Says whether other threads had sent anything.
-    fn receive(&mut self, context: &mut D::Context<'_>, landing: Landing<D::Store>) -> bool;
+    fn receive(&mut self, context: &mut D::Context<'_>, remote: RemoteInputs<D::Store>) -> bool;
 
     /// Fills the empty `permits` with those for this engine's ports.
     fn poll_permits(&mut self, now: Instant, permits: &mut Vec<Permit>);

@@ -1,7 +1,7 @@
 //! Between a bridge and a network: each port of the bridge is an endpoint.
 //!
 //! To a port's adapter the network is one more crossbar, with one output. What crosses that waits
-//! in a small dock until the port's endpoint has room, so a full endpoint holds its port.
+//! in a small queue until the port's endpoint has room, so a full endpoint holds its port.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -15,12 +15,12 @@ use crate::crossbar::{AdapterConfig, BURST, Crossbar, Egress, Ingress, Permit, T
 
 /// The adapters' one output.
 const NETWORK: PortId = PortId::new(0);
-const DOCK_CELLS: Cells = Cells(64);
+const QUEUE_CELLS: Cells = Cells(64);
 /// Packets that an endpoint sends, or is sent, in one pass.
 const PASS: usize = 8 * BURST;
 
 #[derive(Debug)]
-struct Dock<F> {
+struct EndpointQueue<F> {
     endpoint: Endpoint,
     queue: Egress<F>,
     requested: Cells,
@@ -38,13 +38,13 @@ pub struct Gateway<F> {
     own: std::ops::Range<u32>,
     everyone: Span,
     /// By receive queue.
-    docks: Vec<Dock<F>>,
+    queues: Vec<EndpointQueue<F>>,
 }
 
-fn dock_config(local: &AdapterConfig) -> AdapterConfig {
+fn queue_config(local: &AdapterConfig) -> AdapterConfig {
     AdapterConfig {
-        egress_cells: DOCK_CELLS,
-        slot_cells: DOCK_CELLS,
+        egress_cells: QUEUE_CELLS,
+        slot_cells: QUEUE_CELLS,
         stall_timeout: Duration::MAX,
         ..local.for_nodes(2)
     }
@@ -53,17 +53,17 @@ fn dock_config(local: &AdapterConfig) -> AdapterConfig {
 impl<F> Gateway<F> {
     /// The adapter that holds the frames of the receive queue `input` for the network.
     pub fn adapter(input: PortId, local: &AdapterConfig) -> Ingress<F> {
-        Ingress::towards(PortSet::first(1), input, WhenFull::Pause, &dock_config(local))
+        Ingress::towards(PortSet::first(1), input, WhenFull::Pause, &queue_config(local))
     }
 
-    /// The most frames that one receive queue has in its adapter and its dock.
+    /// The most frames that one receive queue has in its adapter and its endpoint queue.
     pub fn max_outbound(local: &AdapterConfig) -> usize {
-        dock_config(local).ingress_frames() + dock_config(local).egress_frames()
+        queue_config(local).ingress_frames() + queue_config(local).egress_frames()
     }
 
     /// The most permits that can be on their way to one adapter.
     pub fn max_permits(local: &AdapterConfig) -> usize {
-        dock_config(local).egress_trains()
+        queue_config(local).egress_trains()
     }
 
     /// `ports` has each receive queue's port.
@@ -73,25 +73,27 @@ impl<F> Gateway<F> {
         local: &AdapterConfig,
     ) -> Self {
         let (own, all) = router.endpoints();
-        let dock = |port: PortId| Dock {
+        let entry = |port: PortId| EndpointQueue {
             endpoint: Endpoint(own.start + port.index() as u32),
-            queue: Egress::new(NETWORK, &dock_config(local)),
+            queue: Egress::new(NETWORK, &queue_config(local)),
             requested: Cells::ZERO,
-            room: DOCK_CELLS,
+            room: QUEUE_CELLS,
         };
         let everyone = Span { first: Endpoint(0), last: Endpoint(all as u32 - 1) };
-        Self { docks: ports.map(dock).collect(), router, own, everyone }
+        Self { queues: ports.map(entry).collect(), router, own, everyone }
     }
 
     /// Frames from the ports that no other endpoint has acknowledged yet.
     pub fn leaving(&self) -> usize {
-        self.router.leaving() + self.docks.iter().map(|dock| dock.queue.queued()).sum::<usize>()
+        self.router.leaving() + self.queues.iter().map(|entry| entry.queue.queued()).sum::<usize>()
     }
 
-    /// Lets the adapters fill their docks.
+    /// Lets the adapters fill their endpoint queues.
     #[inline]
     pub fn poll_permits(&mut self, permits: &mut Vec<Permit>) {
-        for (input, Dock { queue, requested, room, .. }) in self.docks.iter_mut().enumerate() {
+        for (input, EndpointQueue { queue, requested, room, .. }) in
+            self.queues.iter_mut().enumerate()
+        {
             let freed = |notice| {
                 if let Notice::Freed(freed) = notice {
                     *room += freed.cells;
@@ -101,13 +103,8 @@ impl<F> Gateway<F> {
             let cells = (*requested).min(*room);
             if cells > Cells::ZERO {
                 (*requested, *room) = (*requested - cells, *room - cells);
-                let input = PortId::new(input);
-                permits.push(Permit::Grant(Grant {
-                    input,
-                    output: NETWORK,
-                    lane: Lane::Low,
-                    cells,
-                }));
+                let (input, lane) = (PortId::new(input), Lane::Low);
+                permits.push(Permit::Grant(Grant { input, output: NETWORK, lane, cells }));
             }
         }
     }
@@ -138,13 +135,13 @@ impl<F> Gateway<F> {
 }
 
 impl<F: AsRef<[u8]>> Gateway<F> {
-    /// Moves packets from the docks to the endpoints, and between those and the router. Says
+    /// Moves packets from the endpoint queues to the endpoints, and between those and the router. Says
     /// whether any moved.
     #[inline]
     pub fn exchange(&mut self, now: Instant, bridge: &Bridge) -> bool {
         let (router, mut moved) = (&mut self.router, 0);
         router.handle_time(now);
-        for Dock { endpoint, queue, .. } in &mut self.docks {
+        for EndpointQueue { endpoint, queue, .. } in &mut self.queues {
             queue.transmit(now, Lanes::NONE, |frames| {
                 while Self::load(router, now, *endpoint, self.everyone, bridge, frames) {}
             });
@@ -190,11 +187,11 @@ impl<F: AsRef<[u8]>> Gateway<F> {
 impl<F> Crossbar<F> for Gateway<F> {
     #[inline]
     fn request(&mut self, request: Request) {
-        self.docks[request.input.index()].requested += request.cells;
+        self.queues[request.input.index()].requested += request.cells;
     }
 
     #[inline]
     fn cross(&mut self, train: Train, frames: impl Iterator<Item = F>) {
-        self.docks[train.input.index()].queue.accept(train, frames);
+        self.queues[train.input.index()].queue.accept(train, frames);
     }
 }

@@ -12,7 +12,7 @@ mod transmit;
 
 use control::{Grant, Instant, Lanes, PortId, PortSet};
 
-pub use self::driver::{Driver, Landing, Uplink, Wiring};
+pub use self::driver::{Driver, RemoteInputs, Uplink, Wiring};
 pub use self::gateway::Gateway;
 pub use self::plan::{Plan, PortPlan};
 pub use self::signals::Signals;
@@ -153,13 +153,13 @@ impl<D: Driver> Engine<D> {
         }
         let exchanged = self.exchange(context, now);
         let granted = self.send_granted(now);
-        let mailed = self.collect_mail();
+        let messaged = self.receive_messages();
         self.wiring.flush();
         self.send_own_frames(context, now);
         let transmitted = self.transmit(context, now);
         self.wiring.flush();
         let sent = self.uplink.as_mut().is_some_and(|uplink| uplink.transmit(context, now));
-        self.was_busy = received || exchanged || granted || mailed || transmitted || sent;
+        self.was_busy = received || exchanged || granted || messaged || transmitted || sent;
     }
 
     /// Whether anything moved in the last pass.
@@ -183,7 +183,7 @@ impl<D: Driver> Engine<D> {
         let (inputs, stalled) = (&mut self.remote_inputs[..], self.signals.stalled.get());
         let (port, bridge, store) = (self.uplink_port, &mut self.bridge, self.driver.store());
         let mut was_busy =
-            uplink.receive(context, Landing { now, port, inputs, stalled, bridge, store });
+            uplink.receive(context, RemoteInputs { now, port, inputs, stalled, bridge, store });
         self.remote_inputs.iter_mut().for_each(|input| input.announce(&mut self.wiring));
         uplink.poll_permits(now, &mut self.permits);
         was_busy |= !self.permits.is_empty();
@@ -215,8 +215,8 @@ impl<D: Driver> Engine<D> {
 
     /// Takes the trains and credits that have come from other engines, and says whether there were any.
     #[inline]
-    pub fn collect_mail(&mut self) -> bool {
-        self.wiring.collect_mail(|place, credit| {
+    pub fn receive_messages(&mut self) -> bool {
+        self.wiring.receive_messages(|place, credit| {
             input(&mut self.inputs, &mut self.remote_inputs, place).handle_credit(credit)
         })
     }

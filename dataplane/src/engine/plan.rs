@@ -40,6 +40,7 @@ impl<D: Driver> Engine<D> {
     /// Takes a new plan between passes, and returns the policy that it had.
     pub fn follow(&mut self, plan: &Plan) -> Arc<Policy> {
         for input in &mut self.inputs {
+            input.ingress.set_lossy_outputs(plan.lossy);
             let Some(port) = plan.ports[input.port] else { continue };
             for ingress in input.remote.iter_mut().chain([&mut input.ingress]) {
                 ingress.configure(port.when_full, &plan.adapters);
@@ -47,21 +48,16 @@ impl<D: Driver> Engine<D> {
             }
             input.headroom = port.sends_pauses.then(|| port.cable.headroom());
         }
-        self.remote_inputs
-            .iter_mut()
-            .for_each(|remote_input| remote_input.configure(WhenFull::Pause, &plan.adapters));
-        for ingress in
-            self.inputs.iter_mut().map(|input| &mut input.ingress).chain(&mut self.remote_inputs)
-        {
+        for ingress in &mut self.remote_inputs {
+            ingress.configure(WhenFull::Pause, &plan.adapters);
             ingress.set_lossy_outputs(plan.lossy);
         }
         for (output, egress) in self.outputs.iter_mut().zip(self.wiring.outputs_mut()) {
             let (before, now) = (output.plan, plan.ports[output.port]);
             output.plan = now;
             egress.configure(&plan.adapters);
-            if before.map(|port| port.has_link) != now.map(|port| port.has_link)
-                && now.is_none_or(|port| port.has_link)
-            {
+            let [had_link, has_link] = [before, now].map(|plan| plan.map(|port| port.has_link));
+            if had_link != has_link && has_link != Some(false) {
                 egress.reset_reader();
                 self.signals.stalled.set(output.port, false);
             }

@@ -37,7 +37,7 @@ impl<D: Driver> Engine<D> {
             self.next_input = if place + 1 < places { place + 1 } else { 0 };
             let Some(input) = self.inputs.get_mut(place) else { break };
             if !input.is_silent(context, &mut self.burst, &mut self.driver) {
-                frames += self.receive_at(place, context, now);
+                frames += self.poll(place, context, now);
             }
             if frames >= enough {
                 break;
@@ -53,12 +53,7 @@ impl<D: Driver> Engine<D> {
     /// Forwards what the input at `place` has, as far as it has room, and returns how many frames that was.
     /// The engine may have read the first of them already.
     #[inline(never)]
-    pub fn receive_at(
-        &mut self,
-        place: usize,
-        context: &mut D::Context<'_>,
-        now: Instant,
-    ) -> usize {
+    pub fn poll(&mut self, place: usize, context: &mut D::Context<'_>, now: Instant) -> usize {
         let input = &mut self.inputs[place];
         let Input { port, receiver: Some(receiver), ingress, remote, allowance, .. } = input else {
             return 0;
@@ -86,15 +81,8 @@ impl<D: Driver> Engine<D> {
             *allowance -= self.driver.admit(port, &mut self.burst) as isize;
             // What is not IP has no hash, so pauses come by the first queue, whose place is the output's.
             let obey = |pause| obey(self.outputs.get_mut(place), &mut self.pausing, now, pause);
-            let origin = Origin::Port(port, remote.as_mut());
-            self.bridge.forward_burst(
-                now,
-                &mut self.burst,
-                origin,
-                ingress,
-                self.driver.store(),
-                obey,
-            );
+            let (origin, store) = (Origin::Port(port, remote.as_mut()), self.driver.store());
+            self.bridge.forward_burst(now, &mut self.burst, origin, ingress, store, obey);
             if received < BURST {
                 break;
             }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use control::{Arbiter, Cells, Grant, Instant, Notice, PortId, PortSet, Request};
 use dataplane::crossbar::{Credit, Crossbar, Egress, Ledger, Permit, Train};
-use dataplane::engine::{Driver, Landing, Uplink, Wiring};
+use dataplane::engine::{Driver, RemoteInputs, Uplink, Wiring};
 
 use crate::model::{Frame, Setup};
 
@@ -123,7 +123,7 @@ impl Wiring<Frame> for Wires {
         !into.is_empty()
     }
 
-    fn collect_mail(&mut self, mut credit: impl FnMut(usize, Credit)) -> bool {
+    fn receive_messages(&mut self, mut credit: impl FnMut(usize, Credit)) -> bool {
         let before = self.credits.len() + self.trains.len();
         let mut arrives = || self.rng.f32() >= self.delay;
         while let Some(lent) = self.credits.pop_front_if(|_| arrives()) {
@@ -161,7 +161,7 @@ impl Uplink<Hosts> for NoUplink {
         match *self {}
     }
 
-    fn receive(&mut self, _: &mut Readers, _: Landing<Ledger>) -> bool {
+    fn receive(&mut self, _: &mut Readers, _: RemoteInputs<Ledger>) -> bool {
         match *self {}
     }
 

@@ -179,7 +179,7 @@ impl Model {
         }
         *receiver = Some(Some(Vec::from_iter(burst)));
         let mut readers = Readers { appetite: &mut |_| 0, delivered: &mut self.delivered };
-        self.engine.receive_at(port, &mut readers, self.now);
+        self.engine.poll(port, &mut readers, self.now);
         // A burst that the engine did not take is withdrawn.
         self.engine.inputs[port].receiver.replace(None).flatten().is_none()
     }

@@ -8,28 +8,33 @@ use prometheus::proto::{
 
 use crate::telemetry::Latency;
 
+/// Lists metrics by name. Each doc comment is the help text, and each value holds the samples.
+macro_rules! families {
+    ($(#[doc = $help:literal] $name:ident: $samples:expr,)*) => {
+        vec![$(super::family::series(stringify!($name), $help.trim_start(), $samples)),*]
+    };
+}
+pub(super) use families;
+
 /// A count, a truth or a time in seconds.
-pub struct Reading(f64);
+#[derive(derive_more::From)]
+pub enum Reading {
+    Count(u64),
+    Truth(bool),
+    Time(Duration),
+}
 
-impl From<u64> for Reading {
-    fn from(count: u64) -> Self {
-        Self(count as f64)
+impl Reading {
+    fn value(self) -> f64 {
+        match self {
+            Self::Count(count) => count as f64,
+            Self::Truth(is_so) => is_so.into(),
+            Self::Time(time) => time.as_secs_f64(),
+        }
     }
 }
 
-impl From<bool> for Reading {
-    fn from(is_so: bool) -> Self {
-        Self(is_so.into())
-    }
-}
-
-impl From<Duration> for Reading {
-    fn from(time: Duration) -> Self {
-        Self(time.as_secs_f64())
-    }
-}
-
-type Labels<'a> = Vec<(&'static str, &'a str)>;
+pub type Labels<'a> = Vec<(&'static str, &'a str)>;
 
 fn family(name: &str, help: &str, kind: MetricType, metrics: Vec<Metric>) -> MetricFamily {
     let mut family = MetricFamily::default();
@@ -57,11 +62,11 @@ pub fn series<'a, R: Into<Reading>>(
         let mut metric = Metric::from_label(labels.into_iter().map(label).collect());
         if kind == MetricType::COUNTER {
             let mut counter = Counter::default();
-            counter.set_value(value.into().0);
+            counter.set_value(value.into().value());
             metric.set_counter(counter);
         } else {
             let mut gauge = Gauge::default();
-            gauge.set_value(value.into().0);
+            gauge.set_value(value.into().value());
             metric.set_gauge(gauge);
         }
         metric
@@ -85,6 +90,15 @@ pub fn histogram(name: &str, help: &str, latency: &Latency) -> MetricFamily {
     family(name, help, MetricType::HISTOGRAM, vec![metric])
 }
 
-pub fn single(name: &str, help: &str, value: u64) -> MetricFamily {
-    series(name, help, [(Vec::new(), value)])
+/// The one sample of a metric that has no labels.
+pub fn single(value: u64) -> [(Labels<'static>, u64); 1] {
+    [(Vec::new(), value)]
+}
+
+/// A sample for each value of one label.
+pub fn by<'a, R>(
+    label: &'static str,
+    samples: impl IntoIterator<Item = (&'a str, R)>,
+) -> Vec<(Labels<'a>, R)> {
+    samples.into_iter().map(|(value, reading)| (vec![(label, value)], reading)).collect()
 }

@@ -40,10 +40,9 @@ impl MetricsServer {
 
 fn render(switch: &Handle, page: Page) -> Result<String> {
     let status = switch.with(Switch::status)?;
+    let metrics = || TextEncoder::new().encode_to_string(&families::of(&status));
     match (page, status.hung_threads().join(", ")) {
-        (Page::Metrics, _) => TextEncoder::new()
-            .encode_to_string(&families::of(&status))
-            .map_err(|error| failure!("{error}")),
+        (Page::Metrics, _) => metrics().map_err(|error| failure!("{error}")),
         (Page::Health, hung) if hung.is_empty() => Ok("ok\n".into()),
         (Page::Health, hung) => Err(failure!("not polling: {hung}")),
     }

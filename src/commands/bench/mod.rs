@@ -16,8 +16,7 @@ use super::signals;
 use crate::config::{
     BitRate, Bounded, Config, Cpu, DEFAULT_MTU, Device, MAX_MTU, Period, PortSettings,
 };
-use crate::drivers::CheckedPorts;
-use crate::drivers::Pools;
+use crate::drivers::{CheckedPorts, Pools};
 use crate::error::{Result, failure, usage};
 use crate::host::{Cpus, pin, start_dpdk};
 use crate::runtime::footprint;
@@ -110,20 +109,14 @@ impl Arguments {
             _ => self.test.iter().sorted().dedup().collect(),
         };
         if let Some(&&test) = tests.iter().find(|test| test.min_ports() > ports) {
-            let least = test.min_ports();
-            return Err(usage!(
-                "`{}` needs {least} devices, each on a port of the switch",
-                name(test)
-            ));
+            let (least, test) = (test.min_ports(), name(test));
+            return Err(usage!("`{test}` needs {least} devices, each on a port of the switch"));
         }
         let sizes = |test| match test {
             Test::Learning => vec![Size::LEAST],
             _ => self.size.iter().copied().sorted().dedup().collect(),
         };
-        Ok(tests
-            .into_iter()
-            .flat_map(|&test| sizes(test).into_iter().map(move |size| (test, size)))
-            .collect())
+        Ok(tests.into_iter().flat_map(|&test| std::iter::repeat(test).zip(sizes(test))).collect())
     }
 
     fn longest_payload(&self) -> usize {
@@ -148,18 +141,14 @@ impl Arguments {
     fn settings(&self) -> Result<Config> {
         let mtu = self.mtu();
         let port = |(index, device): (usize, &Device)| {
+            // Buffers are sized by the MTU, and must hold a whole slot of an interface's ring.
+            let slot = (mtu + interface::SLOT_OVERHEAD).min(MAX_MTU);
             let (device, mtu) = match device {
-                // Buffers are sized by the MTU, and must hold a whole slot.
-                Device::Interface(name) => (
-                    interface::driver(index, name, mtu)?,
-                    (mtu + interface::SLOT_OVERHEAD).min(MAX_MTU),
-                ),
+                Device::Interface(name) => (interface::driver(index, name, mtu)?, slot),
                 other => (other.clone(), mtu),
             };
             // A memif client chooses its queues, and they hold no buffers.
-            let memif = device.of_driver("net_memif");
-            let is_client = memif.is_some_and(|memif| memif.argument("role") != Some("server"));
-            let queues = if is_client { 1 } else { self.queues.0 };
+            let queues = if device.is_memif_client() { 1 } else { self.queues.0 };
             Ok(PortSettings::new(device).with_sizes(Bounded(mtu), Bounded(queues)))
         };
         if let Some(twin) = self.devices.iter().duplicates_by(|device| device.name()).next() {
@@ -184,17 +173,11 @@ impl Arguments {
         let (mtu, rx_queues) = (self.mtu() as u16, self.queues.0 as u16);
         let mut drivers = self.devices.iter().cartesian_product(["net_memif", "net_virtio_user"]);
         let has_client = drivers.any(|(device, driver)| device.of_driver(driver).is_some());
-        let hint = if has_client {
-            "A memif or vhost-user client needs its switch running first. "
-        } else {
-            ""
-        };
-        Tester::new(
-            eal,
-            PortConfig { mtu, rx_queues, ..PortConfig::plain(pool) },
-            ports.probe(eal)?,
-        )
-        .map_err(|error| failure!("a device did not start. {hint}{error}"))
+        let hint = "A memif or vhost-user client needs its switch running first. ";
+        let hint = if has_client { hint } else { "" };
+        let shape = PortConfig { mtu, rx_queues, ..PortConfig::plain(pool) };
+        let tester = Tester::new(eal, shape, ports.probe(eal)?);
+        tester.map_err(|error| failure!("a device did not start. {hint}{error}"))
     }
 
     fn slow_reader(&self) -> Pace {

@@ -8,6 +8,7 @@ use crate::commands::forms::{Outlets, name, row};
 use crate::error::Result;
 use crate::output::plot::{Axis, Plot, Series};
 use crate::output::table::Table;
+
 use crate::sim::Estimate;
 use crate::traffic::{Bench, Limit, Load, Trial};
 
@@ -86,12 +87,7 @@ fn bystander(bench: &mut Bench) -> Result<(Value, Value)> {
 }
 
 impl Finding {
-    pub fn measure(
-        bench: &mut Bench,
-        test: Test,
-        size: Size,
-        arguments: &Arguments,
-    ) -> Result<Self> {
+    pub fn measure(bench: &mut Bench, test: Test, size: Size, flags: &Arguments) -> Result<Self> {
         let (fields, counts) = match test {
             Test::Throughput => throughput(bench, bench.pairs(), size)?,
             Test::Mesh => throughput(bench, bench.mesh(), size)?,
@@ -104,14 +100,14 @@ impl Finding {
             }
             Test::BackToBack => {
                 let (most, (frames, trial)) =
-                    (arguments.burst.0 as u64, bench.back_to_back(arguments.burst.0 as u64)?);
+                    (flags.burst.0 as u64, bench.back_to_back(flags.burst.0 as u64)?);
                 let limit = if frames == most { trial.limit() } else { Limit::Loss };
                 (json!({ "burst_frames": frames, "limit": limit }), counts(&trial))
             }
             Test::Learning => {
-                let found = bench.learning(arguments.addresses.0 as u32)?;
+                let found = bench.learning(flags.addresses.0 as u32)?;
                 let fields = json!({
-                    "addresses": arguments.addresses.0,
+                    "addresses": flags.addresses.0,
                     "learnt": found.learnt,
                     "addresses_per_second": figure(found.rate) as u64,
                     "learnt_at_that_rate": found.learnt_at_rate,
@@ -145,32 +141,25 @@ fn plot(
     curves: &[(Test, &str, &str)],
 ) -> Plot {
     let series = |(&(test, field, label), is_imix): (&(Test, &str, &str), bool)| {
-        let own = findings
-            .iter()
-            .filter(|found| found.test == test && (found.size == Size::Imix) == is_imix);
+        let is_own = |found: &&Finding| found.test == test && (found.size == Size::Imix) == is_imix;
         let point = |found: &Finding| {
-            Some((
-                found.size.mean(),
-                Estimate { mean: found.fields[field].as_f64()?, margin: None },
-            ))
+            let mean = found.fields[field].as_f64()?;
+            Some((found.size.mean(), Estimate { mean, margin: None }))
         };
+        let points = findings.iter().filter(is_own).filter_map(point).collect_vec();
         let name = format!("{label}{}", if is_imix { ", IMIX" } else { "" });
-        Some(Series { name, points: own.filter_map(point).collect() })
-            .filter(|series| !series.points.is_empty())
+        (!points.is_empty()).then_some(Series { name, points })
     };
     let series = curves.iter().cartesian_product([false, true]).filter_map(series).collect();
     Plot { title: title.into(), x: ("frame size, bytes", Axis::Linear), y, series }
 }
 
 fn svg(findings: &[Finding]) -> String {
+    let beside_overload = "to a port that shares a sender with an overloaded one";
     let rates = [
         (Test::Throughput, "mpps", "between pairs, with no loss"),
         (Test::Mesh, "mpps", "full mesh, with no loss"),
-        (
-            Test::Congestion,
-            "uncongested_mpps",
-            "to a port that shares a sender with an overloaded one",
-        ),
+        (Test::Congestion, "uncongested_mpps", beside_overload),
         (Test::Bystander, "mpps", "one way, beside an overloaded port"),
     ];
     let latencies = [

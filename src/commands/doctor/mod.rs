@@ -5,11 +5,13 @@ mod checks;
 use std::path::PathBuf;
 
 use itertools::Itertools;
+use serde_json::json;
 
-use self::checks::{Verdict, examine};
+use self::checks::{Finding, Verdict, examine};
 use super::print;
 use crate::config::Config;
 use crate::error::{Result, failure};
+use crate::output::table::plain;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -27,19 +29,12 @@ pub struct Arguments {
 pub fn doctor(arguments: &Arguments) -> Result<()> {
     let load = |path| Config::load(path)?.for_host(arguments.node.as_deref());
     let findings = examine(arguments.config.as_deref().map(load).transpose()?.as_ref());
-    let lines = findings.iter().map(|finding| {
-        let cure = finding.cure.as_ref().map_or(String::new(), |cure| format!("\n{:9}{cure}", ""));
-        match arguments.json {
-            true => serde_json::json!(finding).to_string(),
-            false => format!(
-                "{:8} {}: {}{cure}",
-                crate::output::table::plain(&serde_json::json!(finding.verdict)),
-                finding.check,
-                finding.detail
-            ),
-        }
+    let mut lines = findings.iter().map(|finding @ Finding { verdict, check, detail, cure }| {
+        let cure = cure.as_ref().map_or(String::new(), |cure| format!("\n{:9}{cure}", ""));
+        let text = format!("{:8} {check}: {detail}{cure}", plain(&json!(verdict)));
+        if arguments.json { json!(finding).to_string() } else { text }
     });
-    print({ lines }.join("\n"))?;
+    print(lines.join("\n"))?;
     match findings.iter().filter(|finding| finding.verdict == Verdict::Failed).count() {
         0 => Ok(()),
         failed => Err(failure!("the switch would not start: {failed} of the checks failed")),

@@ -36,13 +36,8 @@ fn in_vlan(vlan: Vlan) -> String {
 impl Journal {
     pub fn new(first: Status) -> Self {
         first.ports.iter().for_each(|port| log_port(None, &first, port));
-        Self {
-            before: first.without_peers(),
-            ports: PerPort::default(),
-            is_table_full: false,
-            flap: None,
-            mismatches: HashSet::new(),
-        }
+        let (ports, is_table_full, flap, mismatches) = Default::default();
+        Self { before: first.without_peers(), ports, is_table_full, flap, mismatches }
     }
 
     pub fn log(&mut self, now: Status) {
@@ -64,9 +59,7 @@ impl Journal {
                 None => self.ports[port.id] = PortJournal::default(),
             }
         }
-        for thread in
-            now.hung_threads().filter(|thread| !self.before.hung_threads().contains(thread))
-        {
+        for thread in now.hung_threads().filter(|it| !self.before.hung_threads().contains(it)) {
             warn!("{thread} has stopped polling. Check what else runs on its CPU");
         }
         self.log_flap(&now);
@@ -98,13 +91,10 @@ impl Journal {
             return;
         };
         self.flap = Some((flap, Instant::now()));
-        warn!(
-            "address {}{} flaps between {} and {}. Look for a loop, or two hosts with one address",
-            station.address,
-            in_vlan(station.vlan),
-            now.describe(from),
-            now.describe(station.location)
-        );
+        let (address, vlan) = (station.address, in_vlan(station.vlan));
+        let [from, to] = [from, station.location].map(|location| now.describe(location));
+        let cure = "Look for a loop, or two hosts with one address";
+        warn!("address {address}{vlan} flaps between {from} and {to}. {cure}");
     }
 
     /// `announcement` came from the network, so none of it is printed raw.

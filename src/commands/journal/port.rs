@@ -3,12 +3,13 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
+use dataplane::crossbar::WhenFull;
 use dataplane::frame::DropReason;
 use dataplane::protocols::Loop;
 use tracing::{info, warn};
 
 use super::in_vlan;
-use crate::config::{MAX_MTU, Overflow};
+use crate::config::MAX_MTU;
 use crate::drivers::HoldsBy;
 use crate::runtime::{PortStatus, Status};
 
@@ -50,17 +51,11 @@ impl PortJournal {
         {
             let last = self.last_drops.insert(why.name(), Instant::now());
             if last.is_none_or(|last| last.elapsed() >= CALM_AFTER_DROPS) {
-                let outputs = Some(now.backlogged_outputs(port.id))
-                    .filter(|outputs| why == DropReason::QueueFull && !outputs.is_empty());
-                let whose = outputs.map_or(String::new(), |outputs| {
-                    format!(" for port {}", outputs.join(" and port "))
-                });
-                warn!(
-                    "port {}: dropping frames{whose} as {}: {}",
-                    port.name(),
-                    why.name(),
-                    why.explanation()
-                );
+                let outputs = now.backlogged_outputs(port.id).join(" and port ");
+                let is_known = why == DropReason::QueueFull && !outputs.is_empty();
+                let whose = if is_known { format!(" for port {outputs}") } else { String::new() };
+                let (name, reason, meaning) = (port.name(), why.name(), why.explanation());
+                warn!("port {name}: dropping frames{whose} as {reason}: {meaning}");
             }
         }
     }
@@ -68,25 +63,17 @@ impl PortJournal {
     fn log_hold(&mut self, before: &Status, now: &Status, port: &PortStatus) {
         let (name, held_before, held) =
             (port.name(), before.held_for(port.id), now.held_for(port.id));
+        let is_over = |hold: &mut Hold| hold.last_seen.elapsed() >= CALM_AFTER_HOLD;
         if held > held_before && port.is_lossless() {
-            let hold = self.hold.get_or_insert(Hold {
-                held_before,
-                last_seen: Instant::now(),
-                is_logged: false,
-            });
-            hold.last_seen = Instant::now();
-            let holders = now.held_by(port.id);
-            if !hold.is_logged
-                && held.saturating_sub(hold.held_before) >= NOTABLE_HOLD
-                && !holders.is_empty()
-            {
+            let (last_seen, holders) = (Instant::now(), now.held_by(port.id));
+            let hold = self.hold.get_or_insert(Hold { held_before, last_seen, is_logged: false });
+            hold.last_seen = last_seen;
+            let is_notable = held.saturating_sub(hold.held_before) >= NOTABLE_HOLD;
+            if !hold.is_logged && is_notable && !holders.is_empty() {
                 hold.is_logged = true;
                 info!("port {name}: its sender is held by port {}", holders.join(" and port "));
             }
-        } else if let Some(hold) =
-            self.hold.take_if(|hold| hold.last_seen.elapsed() >= CALM_AFTER_HOLD)
-            && hold.is_logged
-        {
+        } else if self.hold.take_if(is_over).is_some_and(|hold| hold.is_logged) {
             info!("port {name}: its sender is no longer held");
         }
     }
@@ -95,7 +82,7 @@ impl PortJournal {
 fn log_holding(port: &PortStatus) {
     let name = port.name();
     let means = match port.holds_by {
-        _ if port.settings.when_full == Overflow::Drop => Err("it has `when_full = \"drop\"`"),
+        _ if port.settings.when_full == WhenFull::Drop => Err("it has `when_full = \"drop\"`"),
         HoldsBy::Ring => Ok("leaving its ring unread"),
         HoldsBy::Backpressure => Ok("backpressure"),
         HoldsBy::Pause => Ok("PAUSE"),
@@ -141,14 +128,11 @@ fn log_mtu(was: Option<&PortStatus>, port: &PortStatus) {
 }
 
 fn log_link_advice(status: &Status, port: &PortStatus) {
-    let (name, least) = (
-        port.name(),
-        port.settings.cable(port.speed(), status.config.bridge.high()).min_queue_frames(),
-    );
+    let (name, config) = (port.name(), &status.config);
+    let least = port.settings.cable(port.speed(), config.bridge.high()).min_queue_frames();
     if !port.has_link() && port.settings.device.is_memif_client() {
         info!("port {name}: waiting for its server. To be the server, give it `role=server`");
-    } else if port.has_link() && port.settings.has_pauses() && least > status.config.queue_frames.0
-    {
+    } else if port.has_link() && port.settings.has_pauses() && least > config.queue_frames.0 {
         warn!(
             "port {name}: at this speed its sender may not be paused in time. Make `queue_frames` at least {least}"
         );
@@ -182,15 +166,10 @@ pub fn log_port(was: Option<&PortStatus>, now: &Status, port: &PortStatus) {
     }
     match (was.and_then(|was| was.blocked_by), port.blocked_by) {
         (None, Some(Loop { partner, vlan })) => {
-            let end = if partner == port.id {
-                "itself".into()
-            } else {
-                format!("port {}", now.port_name(partner))
-            };
-            warn!(
-                "port {name}: blocked, because of a loop to {end}{}. It opens when the loop is gone",
-                in_vlan(vlan)
-            );
+            let (other, vlan) = (format!("port {}", now.port_name(partner)), in_vlan(vlan));
+            let end = if partner == port.id { "itself" } else { &other };
+            let until = "It opens when the loop is gone";
+            warn!("port {name}: blocked, because of a loop to {end}{vlan}. {until}");
         }
         (Some(_), None) => info!("port {name}: no longer blocked"),
         _ => {}

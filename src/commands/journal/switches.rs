@@ -9,12 +9,10 @@ use crate::runtime::Status;
 pub fn log_fabric_changes(before: &Status, now: &Status) {
     for ((_, was), (name, peer)) in before.peers().zip(now.peers()) {
         let has_ended = peer.sessions_ended > was.sessions_ended;
+        let is_news = (has_ended && was.is_up) || peer.session_end != was.session_end;
         if peer.is_refused {
             // That has been logged with the differences, and explains all else.
-        } else if let Some(session_end) = peer
-            .session_end
-            .filter(|_| (has_ended && was.is_up) || peer.session_end != was.session_end)
-        {
+        } else if let Some(session_end) = peer.session_end.filter(|_| is_news) {
             warn!("node {name}: lost, because {}", session_end.explanation());
         } else if peer.is_unreachable && !was.is_unreachable {
             warn!(

@@ -4,22 +4,20 @@ use std::path::PathBuf;
 
 use itertools::Itertools;
 use serde_json::{Map, Value, json};
+use tracing::warn;
 
 use super::commands;
-use super::results::{columns, counted, if_settled, point, wait_against_load};
+use super::results::{columns, counted, curve, if_settled, wait_against_load, words};
 use super::scenarios::{Flags, Requests, Variant};
-use super::sweep::run_all;
+use super::sweep::{LISTS_HELP, run_all};
 use crate::commands::forms::{Forms, name, row};
 use crate::error::Result;
-use crate::output::plot::{Plot, Series};
+use crate::output::plot::Plot;
 use crate::output::table::Table;
 use crate::sim::crossbar::{Delays, MAX_BACKLOG, Outcome, Pattern, Scenario};
 
 #[derive(clap::Args)]
-#[command(
-    allow_negative_numbers = true,
-    after_help = "A flag that shows `,...` takes a list, and every combination is run."
-)]
+#[command(allow_negative_numbers = true, after_help = LISTS_HELP)]
 pub struct Arguments {
     #[command(flatten)]
     flags: Flags,
@@ -50,40 +48,20 @@ pub fn simulate(arguments: &Arguments) -> Result<()> {
         outcome: scenario.run(progress),
     });
     if runs.iter().any(|run| run.outcome.slots < run.scenario.slots) {
-        tracing::warn!(
-            "overloaded runs were shortened, to keep their queues within {MAX_BACKLOG} cells"
-        );
+        warn!("overloaded runs were shortened, to keep their queues within {MAX_BACKLOG} cells");
     }
 
     let rows: Vec<_> = runs.iter().map(|run| fields(run, flags)).collect();
     outlets.write(&rows, table(&runs, &variants, flags), || plot(&runs, &variants, flags).svg())?;
-    commands_file
-        .zip(runs[0].outcome.optics.as_ref())
-        .map_or(Ok(()), |(file, optics)| commands::write(&file, optics))
+    let optics = commands_file.zip(runs[0].outcome.optics.as_ref());
+    optics.map_or(Ok(()), |(file, optics)| commands::write(&file, optics))
 }
 
-/// The words for what a variant is run under, as against what it is.
-const CONDITIONS: [fn(&Variant) -> Option<String>; 2] = [
-    |variant| Some(format!("{} traffic", name(variant.traffic))),
-    |Variant { delays, .. }| {
-        let Delays { control_up, control_down, data_up, data_down, .. } = delays;
-        let text = format!(
-            "control {}+{}, data {}+{}",
-            control_up.0, control_down.0, data_up.0, data_down.0
-        );
-        (delays.total().0 > 0).then_some(text)
-    },
-];
-
-/// Those of a variant's conditions that `all` share, or those that they do not.
-fn conditions(
-    variant: &Variant,
-    all: &[Variant],
-    are_shared: bool,
-) -> impl Iterator<Item = String> {
-    let chosen =
-        CONDITIONS.iter().filter(move |words| all.iter().map(words).all_equal() == are_shared);
-    chosen.filter_map(|words| words(variant))
+/// Words for what a variant is run under, as against what it is.
+fn conditions(Variant { traffic, delays, .. }: &Variant) -> [Option<String>; 2] {
+    let Delays { control_up, control_down, data_up, data_down, .. } = delays;
+    let text = format!("control {control_up}+{control_down}, data {data_up}+{data_down}");
+    [Some(format!("{} traffic", name(*traffic))), (delays.total().0 > 0).then_some(text)]
 }
 
 fn label(variant: &Variant, all: &[Variant]) -> String {
@@ -93,21 +71,15 @@ fn label(variant: &Variant, all: &[Variant]) -> String {
         variant.iterations.map(|iterations| counted(iterations.0, "iteration")),
         variant.filter.map(name),
         (variant.requests == Requests::Absolute).then(|| "absolute requests".into()),
-        variant
-            .receivers
-            .map(|receivers| format!("speculation, {}", counted(receivers.0, "receiver"))),
+        variant.receivers.map(|count| format!("speculation, {}", counted(count.0, "receiver"))),
     ];
-    settings.into_iter().flatten().chain(conditions(variant, all, false)).join(", ")
+    settings.into_iter().flatten().chain(words(variant, all, conditions, false)).join(", ")
 }
 
 fn title(variants: &[Variant], flags: &Flags) -> String {
-    let size = format!(
-        "{} ports, {} slots of {}",
-        flags.ports,
-        flags.slots,
-        counted(flags.slot_cells.0, "cell")
-    );
-    std::iter::once(size).chain(conditions(&variants[0], variants, true)).join(", ")
+    let cells = counted(flags.crossbar.slot_cells.0, "cell");
+    let size = format!("{} ports, {} slots of {cells}", flags.ports, flags.slots);
+    std::iter::once(size).chain(words(&variants[0], variants, conditions, true)).join(", ")
 }
 
 fn fields(Run { variant, scenario, outcome }: &Run, flags: &Flags) -> Map<String, Value> {
@@ -118,7 +90,7 @@ fn fields(Run { variant, scenario, outcome }: &Run, flags: &Flags) -> Map<String
         "ports": scenario.arbiter.ports,
         "algorithm": name(variant.algorithm),
         "stages": variant.stages,
-        "stage_algorithm": variant.stages.map(|_| flags.stage_algorithm),
+        "stage_algorithm": variant.stages.map(|_| flags.arbiter.stage_algorithm),
         "iterations": variant.iterations,
         "filter": variant.filter,
         "age_limit": scenario.arbiter.age_limit.map(|limit| limit.0),
@@ -169,10 +141,9 @@ fn table(runs: &[Run], variants: &[Variant], flags: &Flags) -> String {
 }
 
 fn plot(runs: &[Run], variants: &[Variant], flags: &Flags) -> Plot {
-    let point = |run: &Run| point(run.scenario.traffic.load, &run.outcome.measured);
-    let series = runs.chunk_by(|a, b| a.variant == b.variant).map(|runs| Series {
-        name: label(&runs[0].variant, variants),
-        points: runs.iter().filter_map(point).collect(),
+    let series = runs.chunk_by(|a, b| a.variant == b.variant).map(|runs| {
+        let points = runs.iter().map(|run| (run.scenario.traffic.load, &run.outcome.measured));
+        curve(label(&runs[0].variant, variants), points)
     });
     wait_against_load(title(variants, flags), series.collect())
 }

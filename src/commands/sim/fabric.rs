@@ -21,10 +21,7 @@ const LONGEST_RUN: Duration = Duration::from_secs(600);
 const FAULT_BITS_PER_SECOND: f64 = 8e6;
 
 fn chance(text: &str) -> std::result::Result<f64, &'static str> {
-    text.parse()
-        .ok()
-        .filter(|chance| (0.0..=0.5).contains(chance))
-        .ok_or("expected a probability from 0 to 0.5")
+    sweep::number_in(0.0..=0.5, text).ok_or("expected a probability from 0 to 0.5")
 }
 
 #[derive(clap::Args)]
@@ -88,13 +85,9 @@ pub struct Arguments {
 
 impl Arguments {
     fn nodes(&self) -> Result<Vec<Config>> {
-        let mut config = Config::load(&self.config)?;
-        config.settle().map_err(|error| error.about(self.config.display()))?;
+        let (config, path) = (Config::load_settled(&self.config)?, self.config.display());
         if !config.is_fabric() {
-            return Err(usage!(
-                "{}: it has no [[node]] tables, so there is no fabric",
-                self.config.display()
-            ));
+            return Err(usage!("{path}: it has no [[node]] tables, so there is no fabric"));
         }
         config.all_nodes()
     }
@@ -156,12 +149,8 @@ impl Arguments {
 }
 
 fn longest_frame(nodes: &[Config]) -> usize {
-    nodes
-        .iter()
-        .flat_map(|node| &node.ports)
-        .map(PortSettings::max_frame)
-        .min()
-        .unwrap_or(MAX_FRAME)
+    let ports = nodes.iter().flat_map(|node| &node.ports);
+    ports.map(PortSettings::max_frame).min().unwrap_or(MAX_FRAME)
 }
 
 pub fn simulate(arguments: &Arguments) -> Result<()> {
@@ -169,29 +158,22 @@ pub fn simulate(arguments: &Arguments) -> Result<()> {
     arguments.check(&nodes)?;
     let seeds: Vec<_> =
         (0..arguments.runs.0 as u64).map(|run| arguments.seed.wrapping_add(run)).collect();
-    let runs = run_all(&seeds, seeds.len() as u64, usize::MAX, |&seed, progress| {
+    let outcomes = run_all(&seeds, seeds.len() as u64, usize::MAX, |&seed, progress| {
         let outcome = arguments.scenario(&nodes, seed).run();
         progress(1);
-        fields(seed, &outcome)
+        (seed, outcome)
     });
-    print(if arguments.json { runs.iter().join("\n") } else { summary(&runs) })?;
-    let mut failed = runs.iter().filter(|run| run["violations"] != json!([]));
-    failed.next().map_or(Ok(()), |run| {
-        let what =
-            run["violations"].as_array().into_iter().flatten().filter_map(Value::as_str).join("; ");
-        Err(failure!(
-            "{} of {} runs broke a promise. With --seed {}: {what}",
-            1 + failed.count(),
-            runs.len(),
-            run["seed"]
-        ))
-    })
+    let runs = outcomes.iter().map(|(seed, outcome)| fields(*seed, outcome)).collect_vec();
+    let failed =
+        outcomes.iter().filter(|(_, run)| !run.verdict.violations.is_empty()).collect_vec();
+    print(if arguments.json { runs.iter().join("\n") } else { summary(&runs, failed.len()) })?;
+    let Some((seed, first)) = failed.first() else { return Ok(()) };
+    let (failed, all, what) = (failed.len(), runs.len(), first.verdict.violations.join("; "));
+    Err(failure!("{failed} of {all} runs broke a promise. With --seed {seed}: {what}"))
 }
 
-fn fields(
-    seed: u64,
-    Outcome { verdict, counters, overflows, longest_queue_bytes }: &Outcome,
-) -> Value {
+fn fields(seed: u64, outcome: &Outcome) -> Value {
+    let Outcome { verdict, counters, overflows, longest_queue_bytes } = outcome;
     let sum = |count: fn(&Counters) -> u64| counters.iter().map(count).sum::<u64>();
     let [median, p99] = verdict.latency.map(|time| time.as_nanos() as f64 / 1e3);
     json!({
@@ -222,12 +204,10 @@ fn fields(
 }
 
 /// Each figure, or over several runs its least, median and greatest.
-fn summary(runs: &[Value]) -> String {
-    let mut table = Table::new(if runs.len() == 1 {
-        &["figure", "value"]
-    } else {
-        &["figure", "least", "median", "most"]
-    });
+fn summary(runs: &[Value], failed: usize) -> String {
+    let heading: &[_] =
+        if runs.len() == 1 { &["figure", "value"] } else { &["figure", "least", "median", "most"] };
+    let mut table = Table::new(heading);
     let keys = runs[0].as_object().into_iter().flat_map(|fields| fields.keys());
     for key in keys.filter(|key| !matches!(key.as_str(), "seed" | "violations")) {
         let values: Vec<_> =
@@ -237,12 +217,8 @@ fn summary(runs: &[Value]) -> String {
         let shown = places.map(|place| {
             values.get(place).map_or("none".into(), |value| format!("{value:.digits$}"))
         });
-        table.row([key.replace('_', " ")].into_iter().chain(shown).take(if runs.len() == 1 {
-            2
-        } else {
-            4
-        }));
+        table.row([key.replace('_', " ")].into_iter().chain(shown).take(heading.len()));
     }
-    let kept = runs.iter().filter(|run| run["violations"] == json!([])).count();
+    let kept = runs.len() - failed;
     format!("{table}\nRuns that kept every promise and drained: {kept} of {}.", runs.len())
 }

@@ -4,7 +4,7 @@ use dataplane::carrier::routed::{FlowControl, LinkConfig};
 use itertools::{Itertools, iproduct};
 use serde_json::{Map, Value, json};
 
-use super::sweep::{MAX_RUNS, run_all, seed};
+use super::sweep::{LISTS_HELP, number_in, rising, run_all, seed, within_limit};
 use crate::commands::forms::{Forms, name, row};
 use crate::config::Bounded;
 use crate::error::{Result, usage};
@@ -23,33 +23,23 @@ enum Holding {
 
 fn metres(text: &str) -> std::result::Result<f64, &'static str> {
     let text = text.trim();
-    let (number, scale) = text
-        .strip_suffix("km")
-        .map_or((text.strip_suffix('m').unwrap_or(text), 1.0), |number| (number, 1e3));
+    let in_metres = (text.strip_suffix('m').unwrap_or(text), 1.0);
+    let (number, scale) = text.strip_suffix("km").map_or(in_metres, |number| (number, 1e3));
     let metres = number.trim().parse().ok().map(|number: f64| number * scale);
-    metres
-        .filter(|metres| (0.1..=MAX_METRES).contains(metres))
-        .ok_or("expected a distance from 0.1m to 100km")
+    let metres = metres.filter(|metres| (0.1..=MAX_METRES).contains(metres));
+    metres.ok_or("expected a distance from 0.1m to 100km")
 }
 
 fn error_rate(text: &str) -> std::result::Result<f64, &'static str> {
-    let rate =
-        text.trim().parse().ok().filter(|&rate| rate == 0.0 || (1e-30..=0.1).contains(&rate));
+    let rate = number_in(0.0..=0.0, text).or(number_in(1e-30..=0.1, text));
     rate.ok_or("expected 0, or a rate from 1e-30 to 0.1")
 }
 
 #[derive(clap::Args)]
-#[command(
-    allow_negative_numbers = true,
-    after_help = "A flag that shows `,...` takes a list, and every combination is run."
-)]
+#[command(allow_negative_numbers = true, after_help = LISTS_HELP)]
 pub struct Arguments {
-    #[arg(
-        long,
-        value_name = "NAME,...",
-        value_delimiter = ',',
-        default_value = "cell,ds-link,fibre"
-    )]
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
+    #[arg(default_value = "cell,ds-link,fibre")]
     code: Vec<Code>,
     /// The line's length, in m or km
     #[arg(long, value_name = "LENGTH,...", value_delimiter = ',', default_value = "10m,2km", value_parser = metres)]
@@ -77,8 +67,6 @@ type Run = (Scenario, Outcome);
 
 impl Arguments {
     fn scenarios(&self) -> Result<Vec<Scenario>> {
-        let sorted =
-            |list: &[f64]| list.iter().copied().sorted_by(f64::total_cmp).dedup().collect_vec();
         let holdings =
             self.flow_control.iter().unique().map(Some).pad_using(1, |_| None).collect_vec();
         let scenario = |(&code, holding, metres, error_rate): (&Code, Option<&Holding>, _, _)| {
@@ -96,53 +84,31 @@ impl Arguments {
                     LinkConfig::MAX_CREDITS
                 ));
             }
-            Ok(Scenario {
-                code,
-                flow_control,
-                buffer,
-                metres,
-                error_rate,
-                ticks: self.slots.0 as u64,
-                seed: self.seed,
-            })
+            let (ticks, seed) = (self.slots.0 as u64, self.seed);
+            Ok(Scenario { code, flow_control, buffer, metres, error_rate, ticks, seed })
         };
-        let all = iproduct!(
-            self.code.iter().unique(),
-            holdings,
-            sorted(&self.distance),
-            sorted(&self.ber)
-        );
-        let scenarios: Vec<_> = all.take(MAX_RUNS + 1).map(scenario).try_collect()?;
-        match scenarios.len() {
-            ..=MAX_RUNS => Ok(scenarios),
-            _ => Err(usage!("the sweep is over the limit of {MAX_RUNS} runs. Give fewer values")),
-        }
+        let (codes, distances) = (self.code.iter().unique(), rising(&self.distance));
+        let runs = within_limit(iproduct!(codes, holdings, distances, rising(&self.ber)))?;
+        runs.into_iter().map(scenario).collect()
     }
 }
 
 pub fn simulate(arguments: &Arguments) -> Result<()> {
     let scenarios = arguments.scenarios()?;
-    let curves = scenarios
-        .iter()
-        .map(|scenario| (label(scenario), scenario.error_rate.to_bits()))
-        .unique()
-        .count();
-    let outlets = arguments.forms.check(curves)?;
+    let curves = scenarios.iter().map(|scenario| (label(scenario), scenario.error_rate.to_bits()));
+    let outlets = arguments.forms.check(curves.unique().count())?;
     let runs = run_all(&scenarios, scenarios.len() as u64, usize::MAX, |&scenario, progress| {
         let outcome = scenario.run();
         progress(1);
         (scenario, outcome)
     });
-    outlets
-        .write(&runs.iter().map(fields).collect_vec(), table(&runs), || Plot::stack(&plots(&runs)))
+    let rows = runs.iter().map(fields).collect_vec();
+    outlets.write(&rows, table(&runs), || Plot::stack(&plots(&runs)))
 }
 
 fn holding(scenario: &Scenario) -> String {
-    name(if scenario.flow_control == FlowControl::Credits {
-        Holding::Credits
-    } else {
-        Holding::XonXoff
-    })
+    let has_credits = scenario.flow_control == FlowControl::Credits;
+    name(if has_credits { Holding::Credits } else { Holding::XonXoff })
 }
 
 fn label(scenario: &Scenario) -> String {
@@ -158,10 +124,6 @@ fn goodput((scenario, outcome): &Run) -> [f64; 2] {
 
 fn bytes(scenario: &Scenario, packets: u16) -> u32 {
     u32::from(packets) * scenario.code.format().buffer_bytes
-}
-
-fn best(rate: Rate) -> f64 {
-    rate.sampled.unwrap_or(rate.calculated)
 }
 
 fn fields(run @ (scenario, outcome): &Run) -> Map<String, Value> {
@@ -190,27 +152,22 @@ fn fields(run @ (scenario, outcome): &Run) -> Map<String, Value> {
 }
 
 fn table(runs: &[Run]) -> String {
-    let rate = |rate: Rate| {
-        format!(
-            "{:.2e} {}",
-            best(rate),
-            if rate.sampled.is_some() { "sampled" } else { "calculated" }
-        )
+    let rate = |Rate { sampled, calculated }| {
+        sampled.map_or(format!("{calculated:.2e} calculated"), |rate| format!("{rate:.2e} sampled"))
     };
     let mut table = Table::new(&[
         "link", "metres", "BER", "goodput", "Mb/s", "buffer", "needed", "refused", "residual",
     ]);
     for run @ (scenario, outcome) in runs {
+        let in_bytes = |packets| bytes(scenario, packets).to_string();
         table.row([
             label(scenario),
             scenario.metres.to_string(),
             format!("{:e}", scenario.error_rate),
             if outcome.came_up { format!("{:.4}", goodput(run)[0]) } else { "never up".into() },
             format!("{:.1}", goodput(run)[1]),
-            bytes(scenario, outcome.buffer).to_string(),
-            outcome
-                .buffer_needed
-                .map_or("too much".into(), |packets| bytes(scenario, packets).to_string()),
+            in_bytes(outcome.buffer),
+            outcome.buffer_needed.map_or("too much".into(), in_bytes),
             rate(outcome.refused),
             rate(outcome.residual),
         ]);
@@ -226,10 +183,8 @@ fn plots(runs: &[Run]) -> [Plot; 3] {
         let series = |wanted: String| {
             let points =
                 runs.iter().filter(|run| name(&run.0).as_ref() == Some(&wanted)).filter_map(point);
-            Series {
-                points: points.map(|(x, mean)| (x, Estimate { mean, margin: None })).collect(),
-                name: wanted,
-            }
+            let points = points.map(|(x, mean)| (x, Estimate { mean, margin: None })).collect();
+            Series { points, name: wanted }
         };
         runs.iter().filter_map(|run| name(&run.0)).unique().map(series).collect()
     };
@@ -250,9 +205,7 @@ fn plots(runs: &[Run]) -> [Plot; 3] {
             y: ("bytes", Axis::Decades(1.0)),
             series: curves(
                 &|scenario| (scenario.error_rate == first.error_rate).then(|| label(scenario)),
-                &|(scenario, outcome)| {
-                    Some((scenario.metres, bytes(scenario, outcome.buffer_needed?).into()))
-                },
+                &|(run, outcome)| Some((run.metres, bytes(run, outcome.buffer_needed?).into())),
             ),
         },
         Plot {
@@ -261,10 +214,7 @@ fn plots(runs: &[Run]) -> [Plot; 3] {
             y: ("for each cell or token", Axis::Decades(1e-99)),
             series: curves(
                 &|scenario| (scenario.metres == first.metres).then(|| label(scenario)),
-                &|(scenario, outcome)| {
-                    (scenario.error_rate > 0.0)
-                        .then_some((scenario.error_rate, outcome.residual.calculated))
-                },
+                &|run| Some((run.0.error_rate, run.1.residual.calculated)).filter(|at| at.0 > 0.0),
             ),
         },
     ]

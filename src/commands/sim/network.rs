@@ -1,23 +1,20 @@
 //! `osmosis sim network`: running the scenarios, and their results.
 
 use control::topology::Course;
-use itertools::Itertools;
+use itertools::{Itertools, chain};
 use serde_json::{Map, Value, json};
 
 use super::network_flags::{Flags, Variant};
-use super::results::{columns, counted, point, wait_against_load};
-use super::sweep::run_all;
+use super::results::{columns, counted, curve, wait_against_load, words};
+use super::sweep::{LISTS_HELP, run_all};
 use crate::commands::forms::{Forms, name, row};
 use crate::error::{Result, failure};
-use crate::output::plot::{Plot, Series};
+use crate::output::plot::Plot;
 use crate::output::table::{Table, plain};
 use crate::sim::network::{Outcome, Pattern, SLOT, Scenario};
 
 #[derive(clap::Args)]
-#[command(
-    allow_negative_numbers = true,
-    after_help = "A flag that shows `,...` takes a list, and every combination is run."
-)]
+#[command(allow_negative_numbers = true, after_help = LISTS_HELP)]
 pub struct Arguments {
     #[command(flatten)]
     flags: Flags,
@@ -36,60 +33,41 @@ pub fn simulate(Arguments { flags, forms }: &Arguments) -> Result<()> {
     let variants: Vec<_> = scenarios.iter().map(|(variant, _)| *variant).dedup().collect();
     let outlets = forms.check(variants.len())?;
     let slots = scenarios.iter().map(|(_, scenario)| u64::from(scenario.slots)).sum();
-    let outcomes =
-        run_all(&scenarios, slots, at_once, |(_, scenario), progress| scenario.run(progress));
-    let runs = scenarios.iter().zip(outcomes);
-    let runs: Vec<_> = runs
-        .map(|((variant, scenario), outcome)| Run { variant: *variant, scenario, outcome })
-        .collect();
-
+    let runs = run_all(&scenarios, slots, at_once, |(variant, scenario), progress| Run {
+        variant: *variant,
+        scenario,
+        outcome: scenario.run(progress),
+    });
     let rows: Vec<_> = runs.iter().map(|run| fields(run, flags)).collect();
     outlets.write(&rows, table(&runs, &rows, &variants), || plot(&runs, &variants).svg())?;
     let is_broken = |Run { outcome, .. }: &&Run| {
         outcome.disordered + outcome.overflows > 0 || outcome.is_drained == Some(false)
     };
-    runs.iter().find(is_broken).map_or(Ok(()), |run| {
-        Err(failure!(
-            "{} at load {}: packets were out of order, overflowed a buffer or were never delivered. --json says which",
-            words(&run.variant).join(", "),
-            run.scenario.traffic.load
-        ))
-    })
+    let Some(Run { variant, scenario, .. }) = runs.iter().find(is_broken) else { return Ok(()) };
+    let (settings, load) =
+        (settings(variant).into_iter().flatten().join(", "), scenario.traffic.load);
+    Err(failure!(
+        "{}, {settings} at load {load}: packets were out of order, overflowed a buffer or were never delivered. --json says which",
+        variant.routing
+    ))
 }
 
-fn words(&Variant { routing, srp, arbitration, traffic }: &Variant) -> [String; 4] {
-    [
-        routing.to_string(),
-        format!("SRP {}", name(srp)),
-        format!("{} first", name(arbitration)),
-        format!("{} traffic", name(traffic)),
-    ]
+fn settings(&Variant { srp, arbitration, traffic, .. }: &Variant) -> [Option<String>; 3] {
+    let (srp, arbitration, traffic) = (name(srp), name(arbitration), name(traffic));
+    [format!("SRP {srp}"), format!("{arbitration} first"), format!("{traffic} traffic")].map(Some)
 }
 
-/// Those of a variant's words that `all` share, or the routing and those that they do not.
-fn chosen_words(variant: &Variant, all: &[Variant], are_shared: bool) -> String {
-    let is_shared =
-        |place: usize| place > 0 && all.iter().map(|other| words(other)[place].clone()).all_equal();
-    let words = words(variant).into_iter().enumerate();
-    words.filter(|(place, _)| is_shared(*place) == are_shared).map(|(_, word)| word).join(", ")
+fn label(variant: &Variant, all: &[Variant]) -> String {
+    chain([variant.routing.to_string()], words(variant, all, settings, false)).join(", ")
 }
 
 fn title(runs: &[Run], variants: &[Variant]) -> String {
     let Scenario { topology, slots, .. } = runs[0].scenario;
-    let size = format!(
-        "{}, {}, {slots} slots",
-        topology.shape(),
-        counted(topology.endpoints(), "endpoint")
-    );
-    let circuits = Some(topology.circuits().len()).filter(|&circuits| circuits > 0);
-    [
-        size,
-        circuits.map(|circuits| counted(circuits, "circuit")).unwrap_or_default(),
-        chosen_words(&variants[0], variants, true),
-    ]
-    .iter()
-    .filter(|part| !part.is_empty())
-    .join(", ")
+    let (endpoints, circuits) =
+        (counted(topology.endpoints(), "endpoint"), topology.circuits().len());
+    let size = format!("{}, {endpoints}, {slots} slots", topology.shape());
+    let circuits = (circuits > 0).then(|| counted(circuits, "circuit"));
+    chain!([size], circuits, words(&variants[0], variants, settings, true)).join(", ")
 }
 
 fn fields(Run { variant, scenario, outcome }: &Run, flags: &Flags) -> Map<String, Value> {
@@ -170,17 +148,15 @@ fn table(runs: &[Run], rows: &[Map<String, Value>], variants: &[Variant]) -> Str
         rows.iter().any(|row| !row[*key].is_null() && row[*key].as_f64() != Some(0.0))
     };
     let (keys, headings): (Vec<_>, Vec<_>) = extras.into_iter().filter(is_telling).unzip();
-    let mut table = Table::new(
-        &[&["routing", "load", "throughput", "wait, slots", "p99"], &headings[..]].concat(),
-    );
+    let usual = ["routing", "load", "throughput", "wait, slots", "p99"];
+    let mut table = Table::new(&[&usual, &headings[..]].concat());
     for (Run { variant, scenario, outcome }, row) in runs.iter().zip(rows) {
         let extra = |key: &&str| match &row[*key] {
             number if number.is_f64() => format!("{:.3}", number.as_f64().unwrap_or_default()),
             other => plain(other),
         };
-        let first = [chosen_words(variant, variants, false), scenario.traffic.load.to_string()];
-        table
-            .row(first.into_iter().chain(columns(&outcome.measured)).chain(keys.iter().map(extra)));
+        let first = [label(variant, variants), scenario.traffic.load.to_string()];
+        table.row(chain!(first, columns(&outcome.measured), keys.iter().map(extra)));
     }
     let has_hotspot = variants.iter().any(|variant| variant.traffic == Pattern::Hotspot);
     let note =
@@ -189,12 +165,9 @@ fn table(runs: &[Run], rows: &[Map<String, Value>], variants: &[Variant]) -> Str
 }
 
 fn plot(runs: &[Run], variants: &[Variant]) -> Plot {
-    let series = runs.chunk_by(|a, b| a.variant == b.variant).map(|runs| Series {
-        name: chosen_words(&runs[0].variant, variants, false),
-        points: runs
-            .iter()
-            .filter_map(|run| point(run.scenario.traffic.load, &run.outcome.measured))
-            .collect(),
+    let series = runs.chunk_by(|a, b| a.variant == b.variant).map(|runs| {
+        let points = runs.iter().map(|run| (run.scenario.traffic.load, &run.outcome.measured));
+        curve(label(&runs[0].variant, variants), points)
     });
     wait_against_load(title(runs, variants), series.collect())
 }

@@ -12,7 +12,7 @@ use dataplane::carrier::routed::{LinkConfig, NetworkConfig};
 use itertools::{Itertools, iproduct};
 
 use super::scenarios::Toggle;
-use super::sweep::{Loads, MAX_RUNS, fraction, seed};
+use super::sweep::{Loads, fraction, rising, seed, within_limit};
 use crate::config::jobs::Jobs;
 use crate::config::topology::Design;
 use crate::config::{Arbitration, Bounded, Buffer, Credits, LinkFlowControl, Period};
@@ -171,12 +171,8 @@ impl Flags {
         [self.link_delay.0 as u32, long.0 as u32]
     }
 
-    fn longest_delay(&self, shape: &Shape) -> u32 {
-        self.delays(shape).into_iter().fold(0, u32::max)
-    }
-
     fn config(&self, variant: Variant, shape: &Shape, switch_time: u32) -> NetworkConfig {
-        let round_trip = 2 * self.longest_delay(shape);
+        let round_trip = 2 * self.delays(shape).into_iter().fold(0, u32::max);
         let dead_after = DEAD_ROUND_TRIPS * round_trip.max(8);
         let may_fail = !self.fail.is_empty() || self.loss > 0.0 || switch_time > 0;
         NetworkConfig {
@@ -223,10 +219,8 @@ impl Flags {
                 "an endpoint holds {room} packets, so no --message is longer. Raise --endpoint-packets"
             ));
         } else if self.sources.is_some_and(|sources| sources.0 >= endpoints) {
-            return Err(usage!(
-                "--sources: there are only {} endpoints besides the hotspot",
-                endpoints - 1
-            ));
+            let others = endpoints - 1;
+            return Err(usage!("--sources: there are only {others} endpoints besides the hotspot"));
         } else if self.fanout.is_some_and(|fanout| fanout.0 > endpoints) {
             return Err(usage!("--fanout: there are only {endpoints} endpoints"));
         }
@@ -270,51 +264,24 @@ impl Flags {
         let (switch_time, is_planned) =
             (self.switch_time(&design)?, !design.circuits().is_empty() || !self.jobs.is_empty());
         let wanted = self.routing.iter().copied().map(Some).pad_using(1, |_| None);
-        let choose = |wanted| {
-            Routing::choose(wanted, &design.shape, is_planned)
-                .map_err(|problem| usage!("{problem}"))
+        let routings = wanted.map(|wanted| Routing::choose(wanted, &design.shape, is_planned));
+        let routings: Vec<_> = routings.try_collect().map_err(|problem| usage!("{problem}"))?;
+        let loads = rising(self.load.iter().flat_map(|loads| &loads.0));
+        let variants = iproduct!(&self.traffic, routings, &self.srp, &self.arbitration);
+        let variant = |(&traffic, routing, &srp, &arbitration)| Variant {
+            routing,
+            srp,
+            arbitration,
+            traffic,
         };
-        let routings: Vec<_> = wanted.map(choose).try_collect()?;
-        let loads = self
-            .load
-            .iter()
-            .flat_map(|loads| loads.0.clone())
-            .sorted_by(f64::total_cmp)
-            .dedup()
-            .collect_vec();
-        let lists = [
-            routings.len(),
-            self.srp.len(),
-            self.arbitration.len(),
-            self.traffic.len(),
-            loads.len(),
-        ];
-        if lists.into_iter().fold(1, usize::saturating_mul) > MAX_RUNS {
-            return Err(usage!("that is more than the limit of {MAX_RUNS} runs"));
-        }
-        let variants = iproduct!(&self.traffic, routings, &self.srp, &self.arbitration).map(
-            |(&traffic, routing, &srp, &arbitration)| Variant {
-                routing,
-                srp,
-                arbitration,
-                traffic,
-            },
-        );
-        let variants = variants.dedup().collect_vec();
-
-        let (slots, available) = (
-            self.slots.map_or(DEFAULT_SLOTS + 2 * switch_time, |slots| slots.0 as u32),
-            available_memory().unwrap_or(Megabytes(usize::MAX)),
-        );
+        let variants = within_limit(variants.map(variant))?.into_iter().dedup();
+        let runs = within_limit(iproduct!(variants, &loads))?;
+        let slots = self.slots.map_or(DEFAULT_SLOTS + 2 * switch_time, |slots| slots.0 as u32);
+        let available = available_memory().unwrap_or(Megabytes(usize::MAX));
         let need = |shape: &Shape| {
             let traffic = self.traffic(Pattern::Uniform, loads[loads.len() - 1], shape);
-            network::memory(
-                shape,
-                &self.config(variants[0], shape, switch_time),
-                &traffic,
-                slots,
-                self.delays(shape),
-            )
+            let config = self.config(runs[0].0, shape, switch_time);
+            network::memory(shape, &config, &traffic, slots, self.delays(shape))
         };
         let topology = Arc::new(design.build(|shape| {
             let need = Some(need(shape)).filter(|&need| need > available)?;
@@ -323,41 +290,26 @@ impl Flags {
             ))
         })?);
         self.check(&topology)?;
-        let shape = topology.shape();
-        let jobs = self.jobs(&topology)?;
+        let (shape, jobs) = (topology.shape(), self.jobs(&topology)?);
         if slots / 2 < switch_time {
             tracing::warn!(
                 "new circuits are dark for {switch_time} slots, which reach into the half that is measured"
             );
         }
-        let scenario = |(variant, &load): (Variant, &f64)| {
-            let (config, traffic) = (
-                self.config(variant, shape, switch_time),
-                self.traffic(variant.traffic, load, shape),
-            );
-            let (topology, delays, failures) =
-                (topology.clone(), self.delays(shape), self.fail.clone());
-            let &Self { loss, drain: drains, seed, .. } = self;
-            (
-                variant,
-                Scenario {
-                    topology,
-                    config,
-                    traffic,
-                    jobs: jobs.clone(),
-                    switch_time,
-                    delays,
-                    loss,
-                    failures,
-                    slots,
-                    drains,
-                    seed,
-                },
-            )
+        let scenario = |variant: Variant, load| Scenario {
+            topology: topology.clone(),
+            config: self.config(variant, shape, switch_time),
+            traffic: self.traffic(variant.traffic, load, shape),
+            jobs: jobs.clone(),
+            switch_time,
+            delays: self.delays(shape),
+            loss: self.loss,
+            failures: self.fail.clone(),
+            slots,
+            drains: self.drain,
+            seed: self.seed,
         };
-        Ok((
-            iproduct!(variants.clone(), &loads).map(scenario).collect(),
-            available.0 / need(shape).0,
-        ))
+        let scenarios = runs.iter().map(|&(variant, &load)| (variant, scenario(variant, load)));
+        Ok((scenarios.collect(), available.0 / need(shape).0))
     }
 }

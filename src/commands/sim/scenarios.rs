@@ -6,7 +6,7 @@ use clap::ValueEnum;
 use control::{ArbiterConfig, Cells, Slots};
 use itertools::{Itertools, iproduct};
 
-use super::sweep::{Loads, MAX_RUNS, seed};
+use super::sweep::{Loads, number_in, rising, seed, within_limit};
 use crate::config::{
     self, AgeLimit, ArbiterSettings, Bounded, Iterations, StageAlgorithm, StageFilter, Stages,
 };
@@ -91,8 +91,7 @@ impl FromStr for AgeRule {
 }
 
 fn slot_length(text: &str) -> std::result::Result<f64, &'static str> {
-    let nanos = text.parse().ok().filter(|nanos| (0.001..=1e9).contains(nanos));
-    nanos.ok_or("expected nanoseconds, from 0.001 to 1000000000")
+    number_in(0.001..=1e9, text).ok_or("expected nanoseconds, from 0.001 to 1000000000")
 }
 
 #[derive(clap::Args)]
@@ -110,111 +109,88 @@ pub struct Flags {
     #[arg(long)]
     preset: Option<Preset>,
 
+    #[command(flatten)]
+    traffic: TrafficFlags,
+    #[command(flatten)]
+    pub arbiter: ArbiterFlags,
+    #[command(flatten)]
+    pub crossbar: CrossbarFlags,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Traffic")]
+pub struct TrafficFlags {
     /// Fractions of the line rate, each a number or FIRST:LAST:STEP
-    #[arg(
-        long,
-        value_name = "LOAD,...",
-        value_delimiter = ',',
-        default_value = "0.8",
-        help_heading = "Traffic"
-    )]
+    #[arg(long, value_name = "LOAD,...", value_delimiter = ',', default_value = "0.8")]
     load: Vec<Loads>,
     /// Where cells go
-    #[arg(
-        long,
-        value_name = "PATTERN,...",
-        value_delimiter = ',',
-        default_value = "uniform",
-        help_heading = "Traffic"
-    )]
+    #[arg(long, value_name = "PATTERN,...", value_delimiter = ',', default_value = "uniform")]
     traffic: Vec<Pattern>,
     /// The hot output's share against another's, 1 to 1,000
-    #[arg(long, value_name = "N", default_value = "2", help_heading = "Traffic")]
+    #[arg(long, value_name = "N", default_value = "2")]
     hotspot: Bounded<1, 1000>,
     /// The mean cells in a burst, 1 to 100,000
-    #[arg(long, value_name = "N", default_value = "16", help_heading = "Traffic")]
+    #[arg(long, value_name = "N", default_value = "16")]
     burst: Bounded<1, 100_000>,
     /// Outputs of a multicast cell, at most the ports [default: 4, or all if fewer]
-    #[arg(long, value_name = "N", help_heading = "Traffic")]
+    #[arg(long, value_name = "N")]
     fanout: Option<Bounded<1, { control::MAX_PORTS }>>,
+}
 
+#[derive(clap::Args)]
+#[command(next_help_heading = "Arbiter")]
+pub struct ArbiterFlags {
     /// Who is granted
-    #[arg(
-        long,
-        value_name = "NAME,...",
-        value_delimiter = ',',
-        default_value = "flppr",
-        help_heading = "Arbiter"
-    )]
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',', default_value = "flppr")]
     algorithm: Vec<Algorithm>,
     /// Of a matcher in each slot, 1 to 64 [default: 2 for flppr and pmm, 3 for hybrid, or else
     /// log2 of the ports]
-    #[arg(long, value_name = "N,...", value_delimiter = ',', help_heading = "Arbiter")]
+    #[arg(long, value_name = "N,...", value_delimiter = ',')]
     iterations: Vec<Iterations>,
     /// The depth of flppr and pmm, 1 to 16
-    #[arg(
-        long,
-        value_name = "N,...",
-        value_delimiter = ',',
-        default_value = "4",
-        help_heading = "Arbiter"
-    )]
+    #[arg(long, value_name = "N,...", value_delimiter = ',', default_value = "4")]
     stages: Vec<Stages>,
     /// The matcher in each of their stages
-    #[arg(long, value_name = "NAME", default_value = "drrm", help_heading = "Arbiter")]
+    #[arg(long, value_name = "NAME", default_value = "drrm")]
     pub stage_algorithm: StageAlgorithm,
     /// The request and grant filter of flppr
-    #[arg(
-        long,
-        value_name = "NAME,...",
-        value_delimiter = ',',
-        default_value = "cascade",
-        default_value_if("preset", "demonstrator", "cancel"),
-        help_heading = "Arbiter"
-    )]
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',', default_value = "cascade")]
+    #[arg(default_value_if("preset", "demonstrator", "cancel"))]
     filter: Vec<StageFilter>,
     /// Slots within which any request is booked, 128 to 1,000,000 [default: 4096 for flppr and
     /// hybrid, or else off]
-    #[arg(long, value_name = "N|off", help_heading = "Arbiter")]
+    #[arg(long, value_name = "N|off")]
     age_limit: Option<AgeRule>,
     /// What adapters tell the arbiter
-    #[arg(
-        long,
-        value_name = "KIND,...",
-        value_delimiter = ',',
-        default_value = "incremental",
-        help_heading = "Arbiter"
-    )]
+    #[arg(long, value_name = "KIND,...", value_delimiter = ',', default_value = "incremental")]
     requests: Vec<Requests>,
+}
 
+#[derive(clap::Args)]
+#[command(next_help_heading = "Crossbar")]
+pub struct CrossbarFlags {
     /// Slots from adapter to arbiter and back, 0 to 250 each way [default: 0]
-    #[arg(long, value_name = "BOTH|UP+DOWN,...", value_delimiter = ',', help_heading = "Crossbar")]
+    #[arg(long, value_name = "BOTH|UP+DOWN,...", value_delimiter = ',')]
     control_delay: Vec<EachWay>,
     /// Slots from input to crossbar and on to the output, 0 to 250 each [default: 0]
-    #[arg(long, value_name = "BOTH|UP+DOWN", help_heading = "Crossbar")]
+    #[arg(long, value_name = "BOTH|UP+DOWN")]
     data_delay: Option<EachWay>,
     /// Slots from arbiter to crossbar, 0 to 250 [default: 0]
-    #[arg(long, value_name = "N", help_heading = "Crossbar")]
+    #[arg(long, value_name = "N")]
     command_delay: Option<DelaySlots>,
     /// Whether an empty queue sends without waiting for a grant
     #[arg(long, value_name = "on|off,...", value_delimiter = ',', num_args = 0..=1, default_value = "off",
-        default_missing_value = "on", hide_possible_values = true, help_heading = "Crossbar")]
+        default_missing_value = "on", hide_possible_values = true)]
     speculation: Vec<Toggle>,
     /// At each output, 1 or 2. The second takes only speculative cells
-    #[arg(
-        long,
-        value_name = "N,...",
-        value_delimiter = ',',
-        default_value = "1",
-        default_value_if("preset", "demonstrator", "2"),
-        help_heading = "Crossbar"
-    )]
+    #[arg(long, value_name = "N,...", value_delimiter = ',', default_value = "1")]
+    #[arg(default_value_if("preset", "demonstrator", "2"))]
     receivers: Vec<Bounded<1, 2>>,
     /// The cells that a slot carries, 1 to 256
-    #[arg(long, alias = "train", value_name = "N", default_value = "1", help_heading = "Crossbar")]
+    #[arg(long, alias = "train", value_name = "N", default_value = "1")]
     pub slot_cells: Bounded<1, 256>,
     /// The length of a slot, to give waits in nanoseconds as well
-    #[arg(long, value_name = "NS", value_parser = slot_length, help_heading = "Crossbar")]
+    #[arg(long, value_name = "NS", value_parser = slot_length)]
     slot_ns: Option<f64>,
 }
 
@@ -235,22 +211,14 @@ pub struct Variant {
 
 impl Flags {
     pub fn slot_ns(&self) -> Option<f64> {
-        self.slot_ns.or(self.preset.map(|Preset::Demonstrator| DEMONSTRATOR_SLOT_NS))
+        self.crossbar.slot_ns.or(self.preset.map(|Preset::Demonstrator| DEMONSTRATOR_SLOT_NS))
     }
 
     /// Every variant at every load, in that order.
     pub fn scenarios(&self) -> Result<Vec<(Variant, Scenario)>> {
-        let loads = self.load.iter().flat_map(|loads| loads.0.clone()).sorted_by(f64::total_cmp);
-        let loads: Vec<_> = loads.dedup().collect();
-        let runs: Vec<_> = self.variants().cartesian_product(loads).take(MAX_RUNS + 1).collect();
-        if runs.len() > MAX_RUNS {
-            return Err(usage!(
-                "the sweep is over the limit of {MAX_RUNS} runs. Give fewer values"
-            ));
-        }
-        runs.into_iter()
-            .map(|(variant, load)| Ok((variant, self.scenario(variant, load)?)))
-            .collect()
+        let loads = rising(self.traffic.load.iter().flat_map(|loads| &loads.0));
+        let runs = within_limit(self.variants().cartesian_product(loads))?.into_iter();
+        runs.map(|(variant, load)| Ok((variant, self.scenario(variant, load)?))).collect()
     }
 
     fn variants(&self) -> impl Iterator<Item = Variant> {
@@ -258,25 +226,25 @@ impl Flags {
         fn each<T: Copy + Eq + std::hash::Hash>(values: &[T]) -> Vec<T> {
             values.iter().copied().unique().collect()
         }
-        let iterations = each(&self.iterations).into_iter().map(Some).pad_using(1, |_| None);
-        let arbiters =
-            iproduct!(each(&self.algorithm), iterations, each(&self.stages), each(&self.filter));
-        let control_delays = each(&self.control_delay).into_iter().map(Some).pad_using(1, |_| None);
+        let ArbiterFlags { algorithm, iterations, stages, filter, requests, .. } = &self.arbiter;
+        let CrossbarFlags { control_delay, speculation, receivers, .. } = &self.crossbar;
+        let iterations = each(iterations).into_iter().map(Some).pad_using(1, |_| None);
+        let arbiters = iproduct!(each(algorithm), iterations, each(stages), each(filter));
+        let control_delays = each(control_delay).into_iter().map(Some).pad_using(1, |_| None);
         let delays = control_delays.map(|control| self.delays(control));
-        let crossbars =
-            iproduct!(each(&self.requests), each(&self.speculation), each(&self.receivers), delays);
-        let variant = |(
-            traffic,
-            (algorithm, iterations, stages, filter),
-            (requests, speculation, receivers, delays),
-        )| {
+        let crossbars = iproduct!(each(requests), each(speculation), each(receivers), delays);
+        let variant = |(traffic, arbiter, (requests, speculation, receivers, delays))| {
+            let (algorithm, iterations, stages, filter) = arbiter;
+            let stages = matches!(algorithm, Flppr | Pmm).then_some(stages);
+            let filter = (algorithm == Flppr).then_some(filter);
+            let receivers = (speculation == Toggle::On).then_some(receivers);
             let mut variant = Variant {
                 algorithm,
                 iterations,
-                stages: matches!(algorithm, Flppr | Pmm).then_some(stages),
-                filter: (algorithm == Flppr).then_some(filter),
+                stages,
+                filter,
                 requests,
-                receivers: (speculation == Toggle::On).then_some(receivers),
+                receivers,
                 delays,
                 traffic,
             };
@@ -284,7 +252,7 @@ impl Flags {
             variant.iterations = (!matches!(algorithm, Fifo | OutputQueued)).then_some(iterations);
             variant
         };
-        iproduct!(each(&self.traffic), arbiters, crossbars).map(variant).unique()
+        iproduct!(each(&self.traffic.traffic), arbiters, crossbars).map(variant).unique()
     }
 
     /// The `[arbiter]` table that is nearest to `variant`.
@@ -297,24 +265,23 @@ impl Flags {
                 Algorithm::Drrm => config::Algorithm::Drrm,
                 _ => config::Algorithm::Islip,
             },
-            stage_algorithm: self.stage_algorithm,
+            stage_algorithm: self.arbiter.stage_algorithm,
             stages: variant.stages.unwrap_or(defaults.stages),
             filter: variant.filter.unwrap_or(defaults.filter),
             iterations: variant.iterations,
-            slot_cells: Bounded(self.slot_cells.0),
+            slot_cells: Bounded(self.crossbar.slot_cells.0),
             ..defaults
         }
     }
 
     fn delays(&self, control: Option<EachWay>) -> Delays {
-        let nearest_slot = |nanos: f64| {
-            Slots((nanos / self.slot_ns.unwrap_or(DEMONSTRATOR_SLOT_NS)).round() as u64)
-        };
+        let slot_ns = self.crossbar.slot_ns.unwrap_or(DEMONSTRATOR_SLOT_NS);
+        let nearest_slot = |nanos: f64| Slots((nanos / slot_ns).round() as u64);
         let [a, b, c, d, command] =
             self.preset.map_or_else(Default::default, |_| DEMONSTRATOR_DELAYS_NS.map(nearest_slot));
         let [control_up, control_down] = control.map_or([a, b], |given| given.0);
-        let [data_up, data_down] = self.data_delay.map_or([c, d], |given| given.0);
-        let command = self.command_delay.map_or(command, |given| Slots(given.0 as u64));
+        let [data_up, data_down] = self.crossbar.data_delay.map_or([c, d], |given| given.0);
+        let command = self.crossbar.command_delay.map_or(command, |given| Slots(given.0 as u64));
         Delays { control_up, control_down, data_up, data_down, command }
     }
 
@@ -334,30 +301,24 @@ impl Flags {
         };
         let extras = [
             (variant.receivers.is_some(), "--speculation"),
-            (self.slot_cells.0 > 1, "--slot-cells"),
-            (self.age_limit.is_some_and(|rule| rule.0.is_some()), "--age-limit"),
+            (self.crossbar.slot_cells.0 > 1, "--slot-cells"),
+            (self.arbiter.age_limit.is_some_and(|rule| rule.0.is_some()), "--age-limit"),
         ];
-        match extras.into_iter().find(|(is_given, _)| *is_given) {
-            Some((_, flag)) => {
-                Err(usage!("{name} is a baseline and has no {flag}. Run it by itself"))
-            }
-            None => Ok(Some(baseline)),
+        if let Some((_, flag)) = extras.into_iter().find(|(is_given, _)| *is_given) {
+            return Err(usage!("{name} is a baseline and has no {flag}. Run it by itself"));
         }
+        Ok(Some(baseline))
     }
 
     fn scenario(&self, variant: Variant, load: f64) -> Result<Scenario> {
         let ports = self.ports.0;
-        let fanout = self.fanout.map_or(ports.min(4), |fanout| fanout.0);
+        let fanout = self.traffic.fanout.map_or(ports.min(4), |fanout| fanout.0);
         if fanout > ports {
             return Err(usage!("--fanout must be from 1 to {ports}, the number of ports"));
         }
         let (baseline, mut delays) = (self.baseline(variant)?, variant.delays);
         if baseline == Some(Baseline::OutputQueued) {
-            delays = Delays {
-                data_up: delays.data_up,
-                data_down: delays.data_down,
-                ..Delays::default()
-            };
+            (delays.control_up, delays.control_down, delays.command) = Default::default();
         }
         let longest = [delays.control_up, delays.data_up, delays.command].into_iter().max();
         if longest > Some(Slots(MAX_DELAY as u64)) {
@@ -365,11 +326,9 @@ impl Flags {
                 "with so short a slot, the preset's delays pass the limit of {MAX_DELAY} slots. Raise --slot-ns"
             ));
         }
-        if self.slots.0 < 4 * delays.total().0 as usize {
-            return Err(usage!(
-                "with these delays --slots must be at least {}",
-                4 * delays.total().0
-            ));
+        let least = 4 * delays.total().0 as usize;
+        if self.slots.0 < least {
+            return Err(usage!("with these delays --slots must be at least {least}"));
         }
         let live = self.settings(variant).for_ports(ports);
         let needs_age_rule = matches!(variant.algorithm, Algorithm::Flppr | Algorithm::Hybrid);
@@ -377,25 +336,20 @@ impl Flags {
         let away = (delays.total().0 as usize + live.matcher.stages() + 1) as u32;
         let arbiter = ArbiterConfig {
             egress_cells: live.egress_cells.max(Cells(2 * away * live.slot_cells.0)),
-            age_limit: match self.age_limit {
+            age_limit: match self.arbiter.age_limit {
                 Some(AgeRule(limit)) => limit.map(|limit| Slots(limit.0 as u64)),
                 None => live.age_limit.filter(|_| needs_age_rule),
             },
             ..live
         };
+        let (hotspot, burst) = (self.traffic.hotspot.0, self.traffic.burst.0);
         Ok(Scenario {
             arbiter,
             baseline,
             delays,
             speculation: variant.receivers.is_some(),
             receivers: variant.receivers.map_or(1, |receivers| receivers.0 as u8),
-            traffic: Traffic {
-                pattern: variant.traffic,
-                load,
-                hotspot: self.hotspot.0,
-                burst: self.burst.0,
-                fanout,
-            },
+            traffic: Traffic { pattern: variant.traffic, load, hotspot, burst, fanout },
             slots: Slots(self.slots.0 as u64),
             seed: self.seed,
             has_optics: false,

@@ -1,12 +1,16 @@
 //! Running many scenarios at once, and writing down what came of them.
 
+use std::ops::RangeInclusive;
 use std::str::FromStr;
 
+use itertools::Itertools;
 use rayon::prelude::*;
 
 use crate::commands::progress_bar;
+use crate::error::{self, usage};
 
 pub const MAX_RUNS: usize = 10_000;
+pub const LISTS_HELP: &str = "A flag that shows `,...` takes a list, and every combination is run.";
 
 /// One load, or `FIRST:LAST:STEP`.
 #[derive(Clone, Debug, PartialEq)]
@@ -16,18 +20,13 @@ impl FromStr for Loads {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let load = |text: &str| text.trim().parse().ok().filter(|load| (1e-6..=1.0).contains(load));
-        let (first, last, step): (f64, f64, f64) =
-            match text.split(':').map(load).collect::<Vec<_>>()[..] {
-                [Some(load)] => return Ok(Self(vec![load])),
-                [Some(first), Some(last), Some(step)] if first <= last => (first, last, step),
-                _ => {
-                    return Err(
-                        "expected a load from 0.000001 to 1, or a rising range such as 0.1:0.9:0.1"
-                            .into(),
-                    );
-                }
-            };
+        let load = |text| number_in(1e-6..=1.0, text);
+        let expected = "expected a load from 0.000001 to 1, or a rising range such as 0.1:0.9:0.1";
+        let (first, last, step) = match text.split(':').map(load).collect_vec()[..] {
+            [Some(load)] => return Ok(Self(vec![load])),
+            [Some(first), Some(last), Some(step)] if first <= last => (first, last, step),
+            _ => return Err(expected.into()),
+        };
         // Steps such as 0.1 are not exact in binary.
         let tidy = |number: f64| (number * 1e9).round() / 1e9;
         let steps = tidy((last - first) / step) as usize;
@@ -38,12 +37,23 @@ impl FromStr for Loads {
     }
 }
 
+/// The numbers in rising order, each once.
+pub fn rising<'a>(numbers: impl IntoIterator<Item = &'a f64>) -> Vec<f64> {
+    numbers.into_iter().copied().sorted_by(f64::total_cmp).dedup().collect()
+}
+
+/// Collects the runs of a sweep, unless there are too many.
+pub fn within_limit<T>(runs: impl Iterator<Item = T>) -> error::Result<Vec<T>> {
+    let runs = Some(runs.take(MAX_RUNS + 1).collect_vec()).filter(|runs| runs.len() <= MAX_RUNS);
+    runs.ok_or_else(|| usage!("the sweep is over the limit of {MAX_RUNS} runs. Give fewer values"))
+}
+
+pub fn number_in(range: RangeInclusive<f64>, text: &str) -> Option<f64> {
+    text.trim().parse().ok().filter(|number| range.contains(number))
+}
+
 pub fn fraction(text: &str) -> Result<f64, &'static str> {
-    text.trim()
-        .parse()
-        .ok()
-        .filter(|share| (0.0..=1.0).contains(share))
-        .ok_or("expected a number from 0 to 1")
+    number_in(0.0..=1.0, text).ok_or("expected a number from 0 to 1")
 }
 
 pub fn seed(text: &str) -> Result<u64, String> {
@@ -55,7 +65,7 @@ pub fn run_all<'a, S: Sync, O: Send>(
     scenarios: &'a [S],
     work: u64,
     at_once: usize,
-    run: impl Fn(&S, &dyn Fn(u64)) -> O + Sync,
+    run: impl Fn(&'a S, &dyn Fn(u64)) -> O + Sync,
 ) -> Vec<O> {
     let bar = progress_bar(work);
     let one = |scenario| run(scenario, &|done| bar.inc(done));

@@ -12,10 +12,10 @@ use crate::clock::Clock;
 use crate::config::{ArbiterCore, Config, Idle};
 use crate::drivers::Pools;
 use crate::host::Placement;
-use crate::runtime::arbiter::{ArbiterLink, Hub, SlotCounter};
+use crate::runtime::arbiter::{ArbiterLink, LiveArbiter, SlotCounter};
 use crate::runtime::idle::{Idler, Wakeup};
 use crate::runtime::layout::Layout;
-use crate::runtime::uplink::fabric::{ConfigMismatch, LiveNode};
+use crate::runtime::uplink::fabric::{LiveNode, Mismatches};
 use crate::runtime::uplink::network::LiveRouter;
 use crate::runtime::uplink::{Interconnect, Outbound, UplinkHandle};
 use crate::runtime::wiring::Mesh;
@@ -29,7 +29,7 @@ pub struct Shared {
     pub memory: Arc<Memory>,
     pub protocols: Arc<Mutex<Protocols>>,
     pub slots: SlotCounter,
-    pub mismatches: Arc<ArrayQueue<ConfigMismatch>>,
+    pub mismatches: Mismatches,
 }
 
 impl Shared {
@@ -42,7 +42,7 @@ pub struct Parts {
     pub shared: Shared,
     pub workers: Vec<Worker>,
     /// Unless it is inline.
-    pub arbiter: Option<(Hub, Idler)>,
+    pub arbiter: Option<(LiveArbiter, Idler)>,
 }
 
 pub fn assemble(config: &Config, placement: &Placement, pools: &Pools) -> io::Result<Parts> {
@@ -64,33 +64,28 @@ pub fn assemble(config: &Config, placement: &Placement, pools: &Pools) -> io::Re
         Idler::new(placement.is_shared(cpu), Some(wakeup).filter(|_| config.idle == Idle::Sleep))
     };
 
-    let mut hub =
-        Hub::new(config.arbiter.for_ports(layout.adapters.ports), layout, count, slots.clone());
+    let mut live =
+        LiveArbiter::new(config.arbiter.for_ports(layout.adapters.ports), layout, slots.clone());
     let first_remote = usize::from(placement.arbiter == ArbiterCore::Inline);
     let mut links: Vec<_> =
-        (first_remote..count).map(|worker| hub.connect(worker, &layout.adapters)).collect();
+        (first_remote..count).map(|worker| live.connect(worker, &layout.adapters)).collect();
     let arbiter = match placement.arbiter {
-        ArbiterCore::Pinned(cpu) => Some((hub, idler(cpu)?)),
+        ArbiterCore::Pinned(cpu) => Some((live, idler(cpu)?)),
         ArbiterCore::Inline => {
-            links.insert(0, ArbiterLink::Inline(Box::new(hub)));
+            links.insert(0, ArbiterLink::Inline(Box::new(live)));
             None
         }
     };
 
     let node = config.membership.as_ref().map(|member| {
-        Interconnect::Fabric(Box::new(LiveNode::new(
-            member,
-            pools.nearest(&member.uplink).1,
-            mismatches.clone(),
-        )))
+        let node = LiveNode::new(member, pools.nearest(&member.uplink).1, mismatches.clone());
+        Interconnect::Fabric(node.into())
     });
-    let router = config.network_membership.as_ref().map(|network_membership| {
-        let pools = network_membership.links.iter().map(|link| pools.nearest(link).1);
-        Interconnect::Network(Box::new(LiveRouter::new(network_membership, layout, pools)))
+    let router = config.network_membership.as_ref().map(|member| {
+        let pools = member.links.iter().map(|link| pools.nearest(link).1);
+        Interconnect::Network(LiveRouter::new(member, layout, pools).into())
     });
-    let star = |interconnect| {
-        UplinkHandle::star(interconnect, Outbound::of(config, &layout.adapters), layout, count)
-    };
+    let star = |to| UplinkHandle::star(to, Outbound::of(config, &layout.adapters), layout);
     let signals = Signals::default();
     let mut uplinks = node.or(router).map(star).unwrap_or_default().into_iter();
     let policy = Arc::new(config.bridge.policy(layout.uplink()));

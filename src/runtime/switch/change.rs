@@ -35,9 +35,8 @@ impl Switch {
     pub fn change(&mut self, mut wanted: Config) -> Result<Vec<String>> {
         // A port that follows its interface's MTU has done so as far as it can.
         for settings in &mut wanted.ports {
-            if let Some((_, entry)) =
-                self.entries().find(|(_, entry)| entry.settings.starts_like(settings))
-            {
+            let running = self.entries().find(|(_, entry)| entry.settings.starts_like(settings));
+            if let Some((_, entry)) = running {
                 *settings = settings.following(entry.settings.mtu());
             }
         }
@@ -95,12 +94,10 @@ impl Switch {
             wanted.ports.iter().map(|settings| (settings, holder(settings))).collect();
         let place = |(settings, holder): (&'a PortSettings, Option<(PortId, &PortEntry)>)| {
             let fits = |port: &PortId| layout.queues[*port].len() == settings.queues();
+            let serves =
+                |entry: &PortEntry| entry.link.is_some() && entry.settings.starts_like(settings);
             let (port, device) = match holder {
-                Some((port, entry))
-                    if entry.link.is_some() && entry.settings.starts_like(settings) =>
-                {
-                    (Some(port), Device::Kept)
-                }
+                Some((port, entry)) if serves(entry) => (Some(port), Device::Kept),
                 Some((port, _)) => (Some(port), Device::Reopened),
                 None if free.is_empty() => {
                     return Err(usage!(
@@ -138,18 +135,12 @@ impl Switch {
         self.entries[port] = None;
         self.publish()?;
         // The first round shows that no more will be sent, and the second that all have arrived.
+        let holds_frames = move |worker: &mut Worker| worker.holds_frames_for(port);
         for _ in 0..2 {
-            while self
-                .threads
-                .ask(|_| move |worker: &mut Worker| worker.holds_frames_for(port))?
-                .contains(&true)
-            {}
+            while self.threads.ask(|_| holds_frames)?.contains(&true) {}
         }
-        for account in
-            self.threads.ask(|_| move |worker: &mut Worker| worker.close_account(port))?
-        {
-            self.removed += account;
-        }
+        let close = move |worker: &mut Worker| worker.close_account(port);
+        self.threads.ask(|_| close)?.into_iter().for_each(|account| self.removed += account);
         self.forget_learnt(port);
         self.shared.protocols().release(port);
         Ok(())
@@ -174,17 +165,12 @@ impl Switch {
     pub fn find_port(&self, name: &str) -> Result<PortId> {
         let names = || self.entries().map(|(_, entry)| entry.settings.name());
         let found = self.entries().find(|(_, entry)| entry.settings.name() == name);
-        let network = self
-            .config
-            .network_membership
-            .as_ref()
-            .filter(|network_membership| network_membership.gateway.name() == name);
-        found.map(|(port, _)| port).or(network.map(|_| self.shared.layout.uplink())).ok_or_else(
-            || match nearest(name, names()) {
-                Some(other) => usage!("there is no port {name:?}. Did you mean `{other}`?"),
-                None => usage!("there is no port {name:?}. The ports are {}", names().join(", ")),
-            },
-        )
+        let network = self.config.network_membership.iter().find(|it| it.gateway.name() == name);
+        let port = found.map(|(port, _)| port).or(network.map(|_| self.shared.layout.uplink()));
+        port.ok_or_else(|| match nearest(name, names()) {
+            Some(other) => usage!("there is no port {name:?}. Did you mean `{other}`?"),
+            None => usage!("there is no port {name:?}. The ports are {}", names().join(", ")),
+        })
     }
 
     /// A port that is down keeps its link, and drops all that comes from it or for it.

@@ -10,11 +10,11 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
-use control::topology::Endpoint;
-use control::{Lane, PerPort, PortId, PortSet, Slots};
+use control::{PerPort, PortId, PortSet, Slots};
 use dataplane::bridge::{Memory, Station};
-use dataplane::carrier::routed::Hop;
+use dataplane::carrier::routed::Router;
 use dataplane::crossbar::Account;
+use dpdk::Mbuf;
 use linux::Monitor;
 use rustix::event::{PollFd, PollFlags, poll};
 
@@ -25,7 +25,7 @@ use super::worker::Worker;
 use super::{PortStatus, Report, Status};
 use crate::config::{ArbiterCore, Config};
 use crate::drivers::{Link, Pools, Port};
-use crate::error::{Result, failure};
+use crate::error::{Result, failure, usage};
 use crate::host::{Placement, spawn};
 use crate::telemetry::capture::{CaptureReader, CaptureWriter, Filter};
 
@@ -62,8 +62,8 @@ impl Switch {
         let Parts { shared, workers, arbiter } = assemble(config, placement, pools)
             .map_err(|error| failure!("cannot set up the threads: {error}"))?;
         let mut threads = Threads::new(shared.clock, shared.wakeup.clone());
-        if let (Some((hub, idler)), ArbiterCore::Pinned(cpu)) = (arbiter, placement.arbiter) {
-            threads.start_arbiter(hub, cpu, idler)?;
+        if let (Some((live, idler)), ArbiterCore::Pinned(cpu)) = (arbiter, placement.arbiter) {
+            threads.start_arbiter(live, cpu, idler)?;
         }
         for (worker, &cpu) in workers.into_iter().zip(&placement.workers) {
             threads.start_worker(worker, cpu, pools.eal)?;
@@ -115,13 +115,9 @@ impl Switch {
         let mut ports: Vec<_> =
             self.entries().map(|(port, entry)| self.port_status(port, entry, &report)).collect();
         let mut links = Vec::new();
-        if let Some(network_membership) = &self.config.network_membership {
+        if let Some(member) = &self.config.network_membership {
             links = ports.split_off(self.config.ports.len());
-            ports.push(PortStatus::for_network(
-                self.shared.layout.uplink(),
-                network_membership,
-                &links,
-            ));
+            ports.push(PortStatus::for_network(self.shared.layout.uplink(), member, &links));
         }
         Status {
             config: self.config.clone(),
@@ -131,7 +127,7 @@ impl Switch {
             removed: self.removed,
             slots: Slots(self.shared.slots.load(Ordering::Relaxed)),
             addresses: self.shared.memory.table.learnt(),
-            threads: self.threads.pulses(),
+            threads: self.threads.liveness(),
         }
     }
 
@@ -150,10 +146,7 @@ impl Switch {
             let partner = self.shared.protocols().loop_through(port).map(|found| found.partner);
             partner.into_iter().chain([port]).for_each(|end| self.forget_learnt(end));
         }
-        self.pools
-            .eal
-            .tend()
-            .map_err(|error| failure!("cannot run the drivers' timers: {error}"))?;
+        self.pools.eal.tend().map_err(|why| failure!("cannot run the drivers' timers: {why}"))?;
         let status = self.status()?;
         self.watch_pauses(&status);
         self.reconnect().map(|()| status)
@@ -164,30 +157,14 @@ impl Switch {
         Some(String::from_utf8_lossy(&self.shared.mismatches.pop()?).trim_end_matches('\0').into())
     }
 
-    /// Says whether the probe has left, in a network.
-    pub fn send_probe(
+    /// Runs `act` on the router, in the worker that has it. There is one only in a network.
+    pub fn with_router<R: Send + 'static>(
         &mut self,
-        [from, to]: [Endpoint; 2],
-        lane: Lane,
-        probe: u32,
-    ) -> Result<bool> {
-        let send = move |worker: &mut Worker| {
-            worker.router().is_some_and(|(router, now)| router.trace(now, from, to, lane, probe))
-        };
-        Ok(self.threads.ask(|_| send)?[0])
-    }
-
-    /// In a network: by switch, the bytes that the ports have sent there.
-    pub fn traffic(&mut self) -> Result<Vec<u64>> {
-        let copy =
-            |worker: &mut Worker| worker.router().map(|(router, _)| router.traffic().to_vec());
-        Ok(self.threads.ask(|_| copy)?.swap_remove(0).unwrap_or_default())
-    }
-
-    /// The reports of it that have come back since the last call.
-    pub fn take_hops(&mut self, probe: u32) -> Result<Vec<Hop>> {
-        let take = move |worker: &mut Worker| worker.router()?.0.take_hop(probe);
-        std::iter::from_fn(|| self.threads.ask(|_| take).map(|hops| hops[0]).transpose()).collect()
+        act: impl FnOnce(&mut Router<Mbuf>, control::Instant) -> R + Copy + Send + 'static,
+    ) -> Result<R> {
+        let command = move |worker: &mut Worker| worker.router().map(|(it, now)| act(it, now));
+        let result = self.threads.ask(|_| command)?.swap_remove(0);
+        result.ok_or_else(|| usage!("this switch is not in a network"))
     }
 
     /// When the clock that stamps captured frames began.
@@ -215,11 +192,9 @@ impl Switch {
     /// Returns the number of frames that it had no room for.
     pub fn end_capture(&mut self, id: u64) -> Result<u64> {
         self.captures.retain(|&other| other != id);
-        let captures = self.threads.ask(|_| {
-            move |worker: &mut Worker| {
-                worker.captures().extract_if(.., |capture| capture.id == id).next()
-            }
-        })?;
+        let end =
+            move |worker: &mut Worker| worker.captures().extract_if(.., |it| it.id == id).next();
+        let captures = self.threads.ask(|_| end)?;
         Ok(captures.into_iter().flatten().map(|capture| capture.missed).sum())
     }
 
@@ -229,9 +204,8 @@ impl Switch {
         let deadline = Instant::now() + DRAIN_LIMIT;
         // Once all inputs are closed, frames only leave, so reports need not be simultaneous.
         let is_empty = |report: Report| {
-            !report.is_receiving
-                && report.total().balance() + self.removed.balance() == 0
-                && report.landed() == 0
+            let held = report.total().balance() + self.removed.balance();
+            !report.is_receiving && held == 0 && report.landed() == 0
         };
         while !is_empty(self.threads.report()) && Instant::now() < deadline {
             thread::sleep(Duration::from_millis(1));
@@ -240,14 +214,12 @@ impl Switch {
 
         let mut report = Report::default();
         self.threads.stop().into_iter().for_each(|worker| report.add(&worker.finish()));
-        for port in
-            self.shared.layout.outputs().into_iter().filter(|&port| self.entries[port].is_none())
-        {
+        let places = self.shared.layout.outputs().into_iter();
+        for port in places.filter(|&port| self.entries[port].is_none()) {
             self.removed += std::mem::take(&mut report.ledger[port]);
         }
-        self.entries()
-            .filter_map(|(_, entry)| entry.link.as_deref())
-            .for_each(Link::abandon_backlog);
+        let links = self.entries().filter_map(|(_, entry)| entry.link.as_deref());
+        links.for_each(Link::abandon_backlog);
         Ok(self.status_with(report))
     }
 }
@@ -262,11 +234,8 @@ impl Handle {
     }
 
     pub fn with<T>(&self, act: impl FnOnce(&mut Switch) -> Result<T>) -> Result<T> {
-        self.0
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .as_mut()
-            .map_or_else(|| Err(failure!("the switch is stopping")), act)
+        let mut switch = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        act(switch.as_mut().ok_or_else(|| failure!("the switch is stopping"))?)
     }
 
     /// Starts a thread that tells the switch as soon as a Linux interface has changed.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use control::{Instant, PortId, PortSet};
 use dataplane::bridge::Location;
-use dataplane::crossbar::flow_control::FlowControl;
+
 use dpdk::Losses;
 
 use super::Switch;
@@ -16,7 +16,7 @@ use crate::drivers::port::Ends;
 use crate::drivers::{CheckedPorts, HoldsBy, Link, Port};
 use crate::error::Result;
 use crate::runtime::plan::{OpenPort, plan};
-use crate::runtime::worker::{Share, Worker};
+use crate::runtime::worker::{Worker, WorkerEnds};
 use crate::runtime::{PortStatus, Report, Status};
 
 /// Time for a handshake that is under way to end.
@@ -27,6 +27,7 @@ const MAX_CHANGES: usize = 256;
 /// [`Switch::tend`]'s periods running. Fewer may only mean that the worker was late.
 const OVERRUNS_OF_A_DEAF_SENDER: u32 = 5;
 
+#[derive(Default)]
 pub struct PortEntry {
     pub settings: Arc<PortSettings>,
     /// Unless its device was closed, and could not be opened again.
@@ -52,18 +53,7 @@ struct Overruns {
 
 impl PortEntry {
     pub fn new(settings: &PortSettings) -> Self {
-        let (link, link_changes, reconnect_at, past_losses, condition, overruns) =
-            Default::default();
-        Self {
-            settings: Arc::new(settings.clone()),
-            link,
-            is_enabled: true,
-            condition,
-            overruns,
-            link_changes,
-            reconnect_at,
-            past_losses,
-        }
+        Self { settings: Arc::new(settings.clone()), is_enabled: true, ..Self::default() }
     }
 
     fn ignores_pauses(&self) -> bool {
@@ -98,10 +88,8 @@ impl PortEntry {
 
 impl Switch {
     pub(super) fn entries(&self) -> impl Iterator<Item = (PortId, &PortEntry)> {
-        self.entries
-            .iter()
-            .enumerate()
-            .filter_map(|(index, entry)| Some((PortId::new(index), entry.as_ref()?)))
+        let places = self.entries.iter().enumerate();
+        places.filter_map(|(index, entry)| Some((PortId::new(index), entry.as_ref()?)))
     }
 
     pub(super) fn entry(&mut self, port: PortId) -> &mut PortEntry {
@@ -127,23 +115,15 @@ impl Switch {
 
     /// Tells the workers how things stand.
     pub(super) fn publish(&mut self) -> Result<()> {
-        let open = self.entries().filter(|(port, entry)| {
-            entry.is_enabled && self.shared.layout.outputs().contains(*port)
+        let outputs = self.shared.layout.outputs();
+        let open =
+            self.entries().filter(|(port, entry)| entry.is_enabled && outputs.contains(*port));
+        let open = open.map(|(id, PortEntry { settings, link, condition, .. })| {
+            let sent =
+                link.as_ref().map(|it| it.capabilities().flow_control(settings.flow_control()));
+            OpenPort { id, settings, condition: *condition, flow_control: sent.unwrap_or_default() }
         });
-        let plan = plan(
-            &self.config,
-            &self.shared.layout,
-            open.map(|(id, PortEntry { settings, link, condition, .. })| OpenPort {
-                id,
-                settings,
-                carrier: condition.carrier,
-                holds_by: condition.holds_by,
-                flow_control: link.as_ref().map_or(FlowControl::Off, |link| {
-                    link.capabilities().flow_control(settings.flow_control())
-                }),
-            }),
-        );
-        let plan = Arc::new(plan);
+        let plan = Arc::new(plan(&self.config, &self.shared.layout, open));
         let follow = |_| {
             let plan = plan.clone();
             move |worker: &mut Worker| worker.engine.follow(&plan)
@@ -153,22 +133,22 @@ impl Switch {
 
     /// Hands a port's ends to their workers, and drops those that they had.
     fn plug(&mut self, port: PortId, ends: Option<Ends>) -> Result<()> {
-        let (layout, mut shares) = (&self.shared.layout, Vec::new());
-        shares.resize_with(self.threads.workers(), Share::default);
+        let (layout, mut dealt) = (&self.shared.layout, Vec::new());
+        dealt.resize_with(self.threads.workers(), WorkerEnds::default);
         if let Some(Ends { receivers, transmitter }) = ends {
             // The uplink is no input of the crossbar, and is the first worker's.
-            let workers = layout.queues[port].into_iter().map(|input| layout.homes[input].worker());
+            let workers =
+                layout.queues[port].into_iter().map(|input| layout.owners[input].worker());
             let workers: Vec<_> = workers.chain([0]).collect();
-            shares[workers[0]].transmitter = Some(transmitter);
-            receivers
-                .into_iter()
-                .zip(workers)
-                .for_each(|(receiver, worker)| shares[worker].receivers.push(receiver));
+            dealt[workers[0]].transmitter = Some(transmitter);
+            for (receiver, worker) in receivers.into_iter().zip(workers) {
+                dealt[worker].receivers.push(receiver);
+            }
         }
         let cable = layout.cable(port);
         let plug = |index: usize| {
-            let share = std::mem::take(&mut shares[index]);
-            move |worker: &mut Worker| worker.plug(port, cable, share)
+            let ends = std::mem::take(&mut dealt[index]);
+            move |worker: &mut Worker| worker.plug(port, cable, ends)
         };
         self.threads.ask(plug).map(drop)
     }
@@ -199,10 +179,8 @@ impl Switch {
     }
 
     pub(super) fn forget_learnt(&self, port: PortId) {
-        self.shared
-            .memory
-            .table
-            .forget(|station, is_pinned| !is_pinned && station.location == Location::Port(port));
+        let table = &self.shared.memory.table;
+        table.forget(|station, is_pinned| !is_pinned && station.location == Location::Port(port));
     }
 
     /// Whether [`watch_links`](Self::watch_links) should be called more often than [`tend`](Self::tend).
@@ -242,11 +220,8 @@ impl Switch {
             let (ring_full, held_for) = (port.losses.ring_full, status.held_for(port.id));
             let overruns = &mut self.entry(port.id).overruns;
             let has_overrun = ring_full > overruns.ring_full && held_for > overruns.held_for;
-            *overruns = Overruns {
-                periods: if has_overrun { overruns.periods + 1 } else { 0 },
-                ring_full,
-                held_for,
-            };
+            let periods = if has_overrun { overruns.periods + 1 } else { 0 };
+            *overruns = Overruns { periods, ring_full, held_for };
         }
     }
 

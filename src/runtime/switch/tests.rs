@@ -6,11 +6,12 @@ use dpdk::{Device, PortConfig, Queues};
 use super::*;
 use crate::config::{Bounded, PortSettings};
 use crate::drivers::HoldsBy;
+use crate::drivers::link::Condition;
 use crate::drivers::{Carrier, Pools};
 use crate::host::{Cpus, start_dpdk};
 use crate::runtime::footprint;
 use crate::runtime::plan::{OpenPort, plan};
-use crate::runtime::worker::Share;
+use crate::runtime::worker::WorkerEnds;
 use crate::telemetry::capture::Kind;
 use crate::traffic::address;
 
@@ -52,15 +53,18 @@ fn forwarding_allocates_nothing() {
         ports().map(|(id, settings)| OpenPort {
             id,
             settings,
-            carrier: Carrier::Up(None),
-            holds_by: if id.index() == 3 { HoldsBy::Nothing } else { HoldsBy::Ring },
+            condition: Condition {
+                carrier: Carrier::Up(None),
+                holds_by: if id.index() == 3 { HoldsBy::Nothing } else { HoldsBy::Ring },
+                interface_mtu: None,
+            },
             flow_control: settings.flow_control(),
         }),
     );
     let filter = Filter {
         ports: layout.outputs(),
         kinds: vec![Kind::Rx, Kind::Tx, Kind::Drop],
-        most_bytes: 64,
+        max_bytes: 64,
     };
     for worker in &mut workers {
         worker.engine.follow(&plan);
@@ -70,14 +74,14 @@ fn forwarding_allocates_nothing() {
     for (port, settings) in ports() {
         let [near, far] = Device::cable(eal, 256).unwrap();
         let ends = Port::from_device(near, settings, &pools, false).unwrap().ends.unwrap();
-        workers[layout.homes[port].worker()].plug(
+        workers[layout.owners[port].worker()].plug(
             port,
             None,
-            Share { receivers: ends.receivers, transmitter: Some(ends.transmitter) },
+            WorkerEnds { receivers: ends.receivers, transmitter: Some(ends.transmitter) },
         );
         stations.push(far.configure(PortConfig::plain(pool)).unwrap().start().unwrap());
     }
-    let (mut hub, mut rng) = (arbiter.unwrap().0, fastrand::Rng::with_seed(1));
+    let (mut live, mut rng) = (arbiter.unwrap().0, fastrand::Rng::with_seed(1));
     let (mut unsent, mut burst) = (VecDeque::with_capacity(BURST), Vec::with_capacity(BURST));
     let mut report = Report::default();
 
@@ -105,7 +109,7 @@ fn forwarding_allocates_nothing() {
                 worker.set_time(now);
                 worker.pass(poller, now);
             }
-            hub.turn(|_| unreachable!());
+            live.turn(|_| unreachable!());
         }
         workers.iter().for_each(|worker| report.add(&worker.report()));
     });

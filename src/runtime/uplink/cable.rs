@@ -64,7 +64,7 @@ impl Cable {
     #[inline]
     pub fn flush(&mut self, poller: &Poller) {
         if let Some(transmitter) = self.transmitter.as_mut().filter(|_| !self.queue.is_empty()) {
-            transmitter.transmit_unbooked(poller, &mut self.queue);
+            transmitter.transmit_uncounted(poller, &mut self.queue);
         }
     }
 }

@@ -7,7 +7,7 @@ use crossbeam_queue::ArrayQueue;
 use dataplane::bridge::Origin;
 use dataplane::carrier::segment::{Node, wire};
 use dataplane::crossbar::BURST;
-use dataplane::engine::Landing;
+use dataplane::engine::RemoteInputs;
 use dataplane::frame::DropReason;
 use dpdk::{Mbuf, Poller, Pool};
 
@@ -19,45 +19,36 @@ use crate::telemetry::capture::Event;
 /// Frames that wait for the uplink's device. Data stops at half, and leaves the rest to control.
 pub const UPLINK_QUEUE: usize = 512;
 
-/// The name and terms of a node that disagrees, padded with zeroes.
-pub type ConfigMismatch = [u8; wire::MIN_MTU];
+/// The name and terms of each node that disagrees, padded with zeroes.
+pub type Mismatches = Arc<ArrayQueue<[u8; wire::MIN_MTU]>>;
 
 pub struct LiveNode {
     pub node: Node<Mbuf>,
     pub cable: Cable,
     burst: Vec<Mbuf>,
-    mismatches: Arc<ArrayQueue<ConfigMismatch>>,
+    mismatches: Mismatches,
 }
 
 impl LiveNode {
-    pub fn new(
-        member: &Membership,
-        pool: Pool,
-        mismatches: Arc<ArrayQueue<ConfigMismatch>>,
-    ) -> Self {
+    pub fn new(member: &Membership, pool: Pool, mismatches: Mismatches) -> Self {
         let node = Node::new(&member.fabric, member.me, Instant::default(), fastrand::u64(..));
         let (cable, burst) = (Cable::new(pool, UPLINK_QUEUE), Vec::with_capacity(BURST));
         Self { node, cable, burst, mismatches }
     }
 
+    /// Reads the cable, and puts the frames that are complete into the remote inputs' VOQs.
     #[inline]
-    pub fn receive(&mut self, poller: &Poller, now: Instant) {
+    pub fn receive(&mut self, poller: &Poller, remote: RemoteInputs<Recorder>) {
+        let RemoteInputs { now, port, inputs, stalled, bridge, store: recorder } = remote;
         self.cable.receive(poller, Node::<Mbuf>::MAX_ARRIVALS, |frame| {
             if let Some(text) = self.node.handle_frame(now, frame) {
-                _ = self
-                    .mismatches
-                    .push(std::array::from_fn(|at| text.get(at).copied().unwrap_or(0)));
+                let padded = std::array::from_fn(|at| text.get(at).copied().unwrap_or(0));
+                _ = self.mismatches.push(padded);
             }
         });
-    }
-
-    /// Puts the frames that have landed into the remote inputs' VOQs.
-    #[inline]
-    pub fn unload(&mut self, landing: Landing<Recorder>) {
-        let Landing { now, port, inputs, stalled, bridge, store: recorder } = landing;
         self.node.unload(now, inputs, stalled, |node, frames, input| {
             for bytes in frames {
-                recorder.witness(port, Event::Received, bytes);
+                recorder.capture(port, Event::Received, bytes);
                 match self.cable.pool.alloc(bytes.len(), |frame| frame.copy_from_slice(bytes)) {
                     Some(frame) => {
                         frame.set_stamp(now.as_nanos());

@@ -9,14 +9,14 @@ use control::{Instant, PerPort, PortId, PortSet, Request};
 use dataplane::carrier::routed::Router;
 use dataplane::carrier::segment::Node;
 use dataplane::crossbar::{AdapterConfig, Crossbar, Ingress, Permit, SharedPorts, Train, WhenFull};
-use dataplane::engine::{self, Gateway, Landing};
+use dataplane::engine::{self, Gateway, RemoteInputs};
 use dpdk::{Mbuf, Poller};
 
 use self::cable::Cable;
 use self::fabric::LiveNode;
 use self::network::LiveRouter;
 use super::Report;
-use super::layout::{Home, Layout};
+use super::layout::{Layout, Owner};
 use super::ring::{Inbox, Outbox, ring};
 use super::worker::Live;
 use crate::config::Config;
@@ -44,10 +44,8 @@ impl Outbound {
         let (inputs, nodes) = (local.ports - local.remote_inputs, config.nodes.len());
         let (frames, permits) = if config.membership.is_some() {
             let remote = local.for_nodes(nodes);
-            (
-                2 * remote.ingress_frames() + remote.egress_frames(),
-                Node::<Mbuf>::max_permits(nodes, inputs),
-            )
+            let frames = 2 * remote.ingress_frames() + remote.egress_frames();
+            (frames, Node::<Mbuf>::max_permits(nodes, inputs))
         } else if config.network_membership.is_some() {
             (Gateway::<Mbuf>::max_outbound(local), inputs * Gateway::<Mbuf>::max_permits(local))
         } else {
@@ -72,16 +70,6 @@ pub enum Interconnect {
     Network(Box<LiveRouter>),
 }
 
-impl Interconnect {
-    #[inline]
-    fn cables(&mut self) -> &mut [Cable] {
-        match self {
-            Self::Fabric(fabric) => std::slice::from_mut(&mut fabric.cable),
-            Self::Network(network) => &mut network.cables,
-        }
-    }
-}
-
 impl Crossbar<Mbuf> for Interconnect {
     #[inline]
     fn request(&mut self, request: Request) {
@@ -101,7 +89,7 @@ impl Crossbar<Mbuf> for Interconnect {
 }
 
 /// What the uplink's worker has for each other worker.
-struct Branch {
+struct WorkerRings {
     messages: Inbox<UplinkMessage>,
     frames: Vec<Mbuf>,
     permits: Outbox<Permit>,
@@ -111,62 +99,60 @@ pub struct Uplink {
     interconnect: Interconnect,
     /// What the other switches' frames are counted under.
     port: PortId,
-    homes: PerPort<Home>,
+    owners: PerPort<Owner>,
     /// By worker, from the second.
-    branches: Vec<Branch>,
+    workers: Vec<WorkerRings>,
     unreachable: SharedPorts,
 }
 
-enum Way {
-    Here(Box<Uplink>),
+enum Access {
+    Direct(Box<Uplink>),
     Remote { messages: Outbox<UplinkMessage>, permits: Inbox<Permit> },
 }
 
 /// A worker's way to the other switches.
 pub struct UplinkHandle {
-    way: Way,
+    access: Access,
     /// The nodes of a fabric that frames are dropped for.
     unreachable: SharedPorts,
 }
 
 impl UplinkHandle {
     /// One for each worker.
-    pub fn star(
-        interconnect: Interconnect,
-        most: Outbound,
-        layout: &Layout,
-        workers: usize,
-    ) -> Vec<Self> {
+    pub fn star(interconnect: Interconnect, most: Outbound, layout: &Layout) -> Vec<Self> {
         let unreachable = SharedPorts::default();
         let join = |_| {
             let ((messages, inbox), (outbox, permits)) = (ring(most.messages), ring(most.permits));
             let frames = Vec::with_capacity(most.frames);
-            (Way::Remote { messages, permits }, Branch { messages: inbox, frames, permits: outbox })
+            (
+                Access::Remote { messages, permits },
+                WorkerRings { messages: inbox, frames, permits: outbox },
+            )
         };
-        let (ways, branches): (Vec<_>, _) = (1..workers).map(join).unzip();
+        let (accesses, workers): (Vec<_>, _) = (1..layout.workers).map(join).unzip();
         let uplink = Uplink {
             interconnect,
             port: layout.uplink(),
-            homes: layout.homes.clone(),
-            branches,
+            owners: layout.owners.clone(),
+            workers,
             unreachable: unreachable.clone(),
         };
-        let ways = std::iter::once(Way::Here(Box::new(uplink))).chain(ways);
-        ways.map(|way| Self { way, unreachable: unreachable.clone() }).collect()
+        let accesses = std::iter::once(Access::Direct(Box::new(uplink))).chain(accesses);
+        accesses.map(|access| Self { access, unreachable: unreachable.clone() }).collect()
     }
 
     /// If it is this worker's.
     #[inline]
     pub fn uplink(&mut self) -> Option<&mut Uplink> {
-        match &mut self.way {
-            Way::Here(uplink) => Some(uplink),
-            Way::Remote { .. } => None,
+        match &mut self.access {
+            Access::Direct(uplink) => Some(uplink),
+            Access::Remote { .. } => None,
         }
     }
 
     /// Adds the uplink's counters, if it is this worker's.
     pub fn report(&self, report: &mut Report) {
-        let Way::Here(uplink) = &self.way else { return };
+        let Access::Direct(uplink) = &self.access else { return };
         let (account, leaving) = match &uplink.interconnect {
             Interconnect::Fabric(fabric) => {
                 let counters = report.fabric.insert(fabric.node.counters());
@@ -191,26 +177,40 @@ impl engine::Uplink<Live> for UplinkHandle {
     }
 
     #[inline]
-    fn receive(&mut self, poller: &mut &Poller, landing: Landing<Recorder>) -> bool {
-        self.uplink().is_some_and(|uplink| uplink.receive(poller, landing))
+    fn receive(&mut self, poller: &mut &Poller, remote: RemoteInputs<Recorder>) -> bool {
+        let Some(uplink) = self.uplink() else { return false };
+        let was_busy = uplink.collect_messages();
+        match &mut uplink.interconnect {
+            Interconnect::Fabric(fabric) => fabric.receive(poller, remote),
+            Interconnect::Network(network) => network.receive(poller, remote),
+        }
+        was_busy
     }
 
     #[inline]
     fn transmit(&mut self, poller: &mut &Poller, now: Instant) -> bool {
-        self.uplink().is_some_and(|uplink| uplink.transmit(poller, now))
+        let Some(uplink) = self.uplink() else { return false };
+        let has_worked = match &mut uplink.interconnect {
+            Interconnect::Fabric(fabric) => fabric.transmit(now),
+            Interconnect::Network(network) => network.transmit(now),
+        };
+        uplink.cables().iter_mut().for_each(|cable| cable.flush(poller));
+        has_worked
     }
 
     #[inline]
     fn poll_permits(&mut self, now: Instant, permits: &mut Vec<Permit>) {
-        match &mut self.way {
-            Way::Here(uplink) => uplink.poll_permits(now, permits),
-            Way::Remote { permits: inbox, .. } => _ = inbox.receive(|permit| permits.push(permit)),
+        match &mut self.access {
+            Access::Direct(uplink) => uplink.poll_permits(now, permits),
+            Access::Remote { permits: inbox, .. } => {
+                _ = inbox.receive(|permit| permits.push(permit))
+            }
         }
     }
 
     #[inline]
     fn flush(&mut self) {
-        if let Way::Remote { messages, .. } = &mut self.way {
+        if let Access::Remote { messages, .. } = &mut self.access {
             messages.flush();
         }
     }
@@ -219,17 +219,17 @@ impl engine::Uplink<Live> for UplinkHandle {
 impl Crossbar<Mbuf> for UplinkHandle {
     #[inline]
     fn request(&mut self, request: Request) {
-        match &mut self.way {
-            Way::Here(uplink) => uplink.interconnect.request(request),
-            Way::Remote { messages, .. } => messages.send(UplinkMessage::Request(request)),
+        match &mut self.access {
+            Access::Direct(uplink) => uplink.interconnect.request(request),
+            Access::Remote { messages, .. } => messages.send(UplinkMessage::Request(request)),
         }
     }
 
     #[inline]
     fn cross(&mut self, train: Train, frames: impl Iterator<Item = Mbuf>) {
-        match &mut self.way {
-            Way::Here(uplink) => uplink.interconnect.cross(train, frames),
-            Way::Remote { messages, .. } => {
+        match &mut self.access {
+            Access::Direct(uplink) => uplink.interconnect.cross(train, frames),
+            Access::Remote { messages, .. } => {
                 frames.for_each(|frame| messages.send(UplinkMessage::Frame(frame)));
                 messages.send(UplinkMessage::Train(train));
             }
@@ -238,8 +238,12 @@ impl Crossbar<Mbuf> for UplinkHandle {
 }
 
 impl Uplink {
+    #[inline]
     pub fn cables(&mut self) -> &mut [Cable] {
-        self.interconnect.cables()
+        match &mut self.interconnect {
+            Interconnect::Fabric(fabric) => std::slice::from_mut(&mut fabric.cable),
+            Interconnect::Network(network) => &mut network.cables,
+        }
     }
 
     /// Has a cable send from its device's own address, or with `None` from the usual one.
@@ -273,28 +277,11 @@ impl Uplink {
         }
     }
 
-    /// Reads the cables and the other workers' rings, and puts the frames that have landed into the
-    /// remote inputs' VOQs. Says whether the rings had anything.
-    #[inline]
-    fn receive(&mut self, poller: &Poller, landing: Landing<Recorder>) -> bool {
-        let was_busy = self.collect_messages();
-        match &mut self.interconnect {
-            Interconnect::Fabric(fabric) => {
-                fabric.receive(poller, landing.now);
-                fabric.unload(landing);
-            }
-            Interconnect::Network(network) => {
-                network.receive(poller, landing.now);
-                network.unload(landing);
-            }
-        }
-        was_busy
-    }
-
+    /// Takes the requests and trains of the other workers, and says whether there were any.
     #[inline]
     pub fn collect_messages(&mut self) -> bool {
         let mut was_busy = false;
-        for Branch { messages, frames, .. } in &mut self.branches {
+        for WorkerRings { messages, frames, .. } in &mut self.workers {
             was_busy |= messages.receive(|message| match message {
                 UplinkMessage::Request(request) => self.interconnect.request(request),
                 UplinkMessage::Frame(frame) => frames.push(frame),
@@ -313,24 +300,13 @@ impl Uplink {
             }
             Interconnect::Network(network) => network.gateway.poll_permits(permits),
         }
-        permits.retain(|&permit| match self.homes[permit.input()].worker() {
+        permits.retain(|&permit| match self.owners[permit.input()].worker() {
             0 => true,
             worker => {
-                self.branches[worker - 1].permits.send(permit);
+                self.workers[worker - 1].permits.send(permit);
                 false
             }
         });
-        self.branches.iter_mut().for_each(|branch| branch.permits.flush());
-    }
-
-    /// Says whether more than hellos have come or gone in this pass.
-    #[inline]
-    fn transmit(&mut self, poller: &Poller, now: Instant) -> bool {
-        let has_worked = match &mut self.interconnect {
-            Interconnect::Fabric(fabric) => fabric.transmit(now),
-            Interconnect::Network(network) => network.transmit(now),
-        };
-        self.interconnect.cables().iter_mut().for_each(|cable| cable.flush(poller));
-        has_worked
+        self.workers.iter_mut().for_each(|rings| rings.permits.flush());
     }
 }

@@ -8,7 +8,7 @@ use dataplane::bridge::Origin;
 use dataplane::carrier::routed::wire::{self, Unread};
 use dataplane::carrier::routed::{Counters, Delivery, LinkStatus, Router};
 use dataplane::crossbar::{Account, BURST};
-use dataplane::engine::{Gateway, Landing};
+use dataplane::engine::{Gateway, RemoteInputs};
 use dataplane::frame::DropReason;
 use dpdk::{Mbuf, Poller, Pool};
 
@@ -79,19 +79,13 @@ pub struct LiveRouter {
 impl LiveRouter {
     /// `pools` has each link's.
     pub fn new(
-        network_membership: &NetworkMembership,
+        member: &NetworkMembership,
         layout: &Layout,
         pools: impl Iterator<Item = Pool>,
     ) -> Self {
-        let &NetworkMembership { ref topology, me, config, terms, mtu, .. } = network_membership;
-        let mut router = Router::new(
-            topology.clone(),
-            me,
-            config,
-            Instant::default(),
-            fastrand::u64(..),
-            Mbuf::share,
-        );
+        let &NetworkMembership { ref topology, me, config, terms, mtu, .. } = member;
+        let (start, seed) = (Instant::default(), fastrand::u64(..));
+        let mut router = Router::new(topology.clone(), me, config, start, seed, Mbuf::share);
         router.reserve();
         Self {
             gateway: Gateway::new(router, layout.inputs().map(|(_, port)| port), &layout.adapters),
@@ -106,11 +100,12 @@ impl LiveRouter {
         }
     }
 
+    /// Reads the cables, and puts the frames that are complete into the remote inputs' VOQs.
     #[inline]
-    pub fn receive(&mut self, poller: &Poller, now: Instant) {
-        for (port, (cable, far)) in
-            self.cables.iter_mut().zip(self.topology.links(self.me)).enumerate()
-        {
+    pub fn receive(&mut self, poller: &Poller, remote: RemoteInputs<Recorder>) {
+        let RemoteInputs { now, port, inputs, stalled, bridge, store: recorder } = remote;
+        let ends = self.cables.iter_mut().zip(self.topology.links(self.me));
+        for (port, (cable, far)) in ends.enumerate() {
             let (port, pool) = (PortId::new(port), cable.pool);
             let report = &mut self.reports[port];
             let copy =
@@ -135,47 +130,27 @@ impl LiveRouter {
                 Err(Unread::Foreign) => {}
             });
         }
-    }
-
-    /// Puts the frames that have landed into the remote inputs' VOQs.
-    #[inline]
-    pub fn unload(&mut self, landing: Landing<Recorder>) {
-        let Landing { now, port, inputs, stalled, bridge, store: recorder } = landing;
         self.has_worked |= self.gateway.exchange(now, bridge);
-        self.gateway.unload(
-            now,
-            inputs,
-            stalled,
-            |Delivery { from, cargo, is_broadcast }, own, input| {
-                recorder.witness(port, Event::Received, cargo.as_ref());
-                cargo.set_stamp(now.as_nanos());
-                bridge.forward(
-                    now,
-                    cargo,
-                    Origin::Endpoint(from, is_broadcast.then_some(own)),
-                    input,
-                    recorder,
-                );
-            },
-        );
+        self.gateway.unload(now, inputs, stalled, |delivery, own, input| {
+            let Delivery { from, cargo, is_broadcast } = delivery;
+            recorder.capture(port, Event::Received, cargo.as_ref());
+            cargo.set_stamp(now.as_nanos());
+            let origin = Origin::Endpoint(from, is_broadcast.then_some(own));
+            bridge.forward(now, cargo, origin, input, recorder);
+        });
     }
 
     /// Says whether any packet has moved in this pass.
     #[inline]
     pub fn transmit(&mut self, now: Instant) -> bool {
+        let (router, frame) = (&mut self.gateway.router, &mut self.frame);
         for (port, cable) in self.cables.iter_mut().enumerate() {
             let origin =
                 wire::Origin { terms: self.terms, switch: self.me, port: PortId::new(port) };
             while cable.queued() < LINK_QUEUE
-                && let Some(packets) = wire::poll_frame(
-                    &mut self.gateway.router,
-                    now,
-                    origin,
-                    self.mtu,
-                    &mut self.frame,
-                )
+                && let Some(packets) = wire::poll_frame(router, now, origin, self.mtu, frame)
             {
-                cable.send(&self.frame);
+                cable.send(frame);
                 self.has_worked |= packets > 0;
             }
         }
@@ -189,20 +164,18 @@ impl LiveRouter {
 
     pub fn report(&self) -> NetworkReport {
         let (router, mut links) = (&self.gateway.router, self.reports.clone());
-        router
-            .links()
-            .enumerate()
-            .for_each(|(port, status)| links[PortId::new(port)].status = status);
+        for (port, status) in router.links().enumerate() {
+            links[PortId::new(port)].status = status;
+        }
+        let unreachable = self.topology.switches().filter(|&switch| !router.reaches(switch));
+        let (counters, leaving, landed) =
+            (router.counters(), self.gateway.leaving(), router.landed());
         NetworkReport {
-            counters: router.counters(),
+            counters,
             links,
-            leaving: self.gateway.leaving(),
-            landed: router.landed(),
-            unreachable_switches: self
-                .topology
-                .switches()
-                .filter(|&switch| !router.reaches(switch))
-                .count(),
+            leaving,
+            landed,
+            unreachable_switches: unreachable.count(),
         }
     }
 }

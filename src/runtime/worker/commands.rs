@@ -12,34 +12,29 @@ use crate::telemetry::capture::CaptureWriter;
 
 /// The ends of one port that one worker has.
 #[derive(Default)]
-pub struct Share {
+pub struct WorkerEnds {
     pub receivers: Vec<Receiver>,
     pub transmitter: Option<Transmitter>,
 }
 
 impl Worker {
-    /// Puts `share` in the place of what it had of `port`, and returns that. `cable` is which of
+    /// Puts `ends` in the place of what it had of `port`, and returns that. `cable` is which of
     /// the uplink's the port is, if any.
-    pub fn plug(&mut self, port: PortId, cable: Option<usize>, share: Share) -> Share {
+    pub fn plug(&mut self, port: PortId, cable: Option<usize>, ends: WorkerEnds) -> WorkerEnds {
         self.arm(false);
-        share
-            .receivers
-            .iter()
-            .filter_map(Receiver::interrupt)
-            .for_each(|interrupt| self.idler.wake_on(interrupt));
-        let (mut receivers, mut old) = (share.receivers.into_iter(), Share::default());
+        let interrupts = ends.receivers.iter().filter_map(Receiver::interrupt);
+        interrupts.for_each(|interrupt| self.idler.wake_on(interrupt));
+        let (mut receivers, mut old) = (ends.receivers.into_iter(), WorkerEnds::default());
         let mut exchange = |receiver: &mut Option<Receiver>| {
             old.receivers.extend(std::mem::replace(receiver, receivers.next()))
         };
         if let Some(index) = cable {
             if let Some(uplink) = self.uplink() {
-                uplink.set_address(
-                    index,
-                    share.transmitter.as_ref().and_then(Transmitter::own_address),
-                );
+                let address = ends.transmitter.as_ref().and_then(Transmitter::own_address);
+                uplink.set_address(index, address);
                 let cable = &mut uplink.cables()[index];
                 exchange(&mut cable.receiver);
-                old.transmitter = std::mem::replace(&mut cable.transmitter, share.transmitter);
+                old.transmitter = std::mem::replace(&mut cable.transmitter, ends.transmitter);
             }
         } else {
             for input in self.engine.inputs.iter_mut().filter(|input| input.port == port) {
@@ -47,21 +42,18 @@ impl Worker {
                 input.pressure = Lanes::NONE;
                 self.engine.signals.set_pressure(input.ingress.port(), Lanes::NONE);
             }
-            if let Some(output) = self.engine.outputs.iter_mut().find(|output| output.port == port)
-            {
-                old.transmitter = std::mem::replace(&mut output.transmitter, share.transmitter);
+            if let Some(output) = self.engine.outputs.iter_mut().find(|it| it.port == port) {
+                old.transmitter = std::mem::replace(&mut output.transmitter, ends.transmitter);
             }
         }
-        old.receivers
-            .iter()
-            .filter_map(Receiver::interrupt)
-            .for_each(|interrupt| self.idler.forget(interrupt));
+        let interrupts = old.receivers.iter().filter_map(Receiver::interrupt);
+        interrupts.for_each(|interrupt| self.idler.forget(interrupt));
         old
     }
 
-    /// Whether it has a frame for `port`, in a VOQ, in its mail or at the port itself.
+    /// Whether it has a frame for `port`, in a VOQ, in a ring from another worker, or at the port itself.
     pub fn holds_frames_for(&mut self, port: PortId) -> bool {
-        self.engine.collect_mail();
+        self.engine.receive_messages();
         let mut inputs =
             self.engine.inputs.iter().map(|input| &input.ingress).chain(&self.engine.remote_inputs);
         let mut outputs = self.engine.outputs.iter().zip(&self.engine.wiring.outputs);
@@ -71,17 +63,9 @@ impl Worker {
 
     /// Forgets a port that is gone, so that the next in its place starts afresh.
     pub fn close_account(&mut self, port: PortId) -> Account {
-        self.engine
-            .driver
-            .recorder
-            .captures
-            .iter_mut()
-            .for_each(|capture| capture.filter.ports.remove(port));
-        self.engine
-            .outputs
-            .iter_mut()
-            .filter(|output| output.port == port)
-            .for_each(|output| output.pauses = None);
+        self.captures().iter_mut().for_each(|capture| capture.filter.ports.remove(port));
+        let outputs = self.engine.outputs.iter_mut().filter(|output| output.port == port);
+        outputs.for_each(|output| output.pauses = None);
         std::mem::take(&mut self.engine.driver.recorder.ledger[port])
     }
 

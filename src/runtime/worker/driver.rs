@@ -50,7 +50,7 @@ impl Driver for Live {
     fn admit(&mut self, port: PortId, burst: &mut Vec<Mbuf>) -> usize {
         let recorder = &mut self.recorder;
         if !recorder.captures.is_empty() {
-            burst.iter().for_each(|frame| recorder.witness(port, Event::Received, frame.as_ref()));
+            burst.iter().for_each(|frame| recorder.capture(port, Event::Received, frame.as_ref()));
         }
         let (now, mut bytes, mut has_chained) = (recorder.now.as_nanos(), 0, false);
         let Some(field) = burst.first().map(Mbuf::stamp_field) else { return 0 };
@@ -90,7 +90,7 @@ impl Driver for Live {
     ) -> bool {
         let is_sent = matches!(transmitter.send(poller, frame), Sent::Yes);
         if is_sent {
-            self.recorder.witness(port, Event::Sent, frame);
+            self.recorder.capture(port, Event::Sent, frame);
         }
         is_sent
     }

@@ -14,7 +14,7 @@ use dataplane::engine::{Engine, Input, Output, Signals};
 use dataplane::protocols::Protocols;
 use dpdk::{Poller, Pool};
 
-pub use self::commands::Share;
+pub use self::commands::WorkerEnds;
 pub use self::driver::Live;
 use super::idle::Idler;
 use super::layout::Layout;

@@ -2,6 +2,7 @@
 
 use control::{Lane, Lanes, PortId, PortSet};
 use dataplane::crossbar::{Ingress, Mode};
+use dataplane::engine::Engine;
 use dataplane::frame::DropReason;
 use dpdk::Mbuf;
 
@@ -11,25 +12,24 @@ use crate::runtime::Report;
 impl Worker {
     #[cold]
     pub fn report(&self) -> Report {
+        let Engine { driver, bridge, inputs, remote_inputs, uplink_port, .. } = &self.engine;
         let mut report = Report {
-            ledger: self.engine.driver.recorder.ledger.clone(),
-            latency: self.engine.driver.recorder.latency,
+            ledger: driver.recorder.ledger.clone(),
+            latency: driver.recorder.latency,
+            is_receiving: self.engine.is_receiving,
+            flap: bridge.latest_flap(),
             ..Report::default()
         };
-        (report.is_receiving, report.flap) =
-            (self.engine.is_receiving, self.engine.bridge.latest_flap());
-        for input in &self.engine.inputs {
+        for input in inputs {
             self.report_voqs(&mut report, input.port, &input.ingress);
             let for_nodes = input.remote.as_ref().map_or(0, Ingress::queued);
             report.queued[input.port] += for_nodes;
-            report.voqs[input.port][self.engine.uplink_port][Lane::Low.index()] += for_nodes as u32;
+            report.voqs[input.port][*uplink_port][Lane::Low.index()] += for_nodes as u32;
             if input.pressure != Lanes::NONE {
                 report.paused.insert(input.port);
             }
         }
-        self.engine.remote_inputs.iter().for_each(|remote_input| {
-            self.report_voqs(&mut report, self.engine.uplink_port, remote_input)
-        });
+        remote_inputs.iter().for_each(|input| self.report_voqs(&mut report, *uplink_port, input));
         for (output, egress) in self.engine.outputs.iter().zip(&self.engine.wiring.outputs) {
             report.queued[output.port] += egress.queued();
             report.stalled.set(output.port, egress.is_stalled());
@@ -37,10 +37,8 @@ impl Worker {
             let row = &mut report.outputs[output.port];
             (row.frames, row.window) = (egress.queued(), egress.window());
             if let Some(pauses) = &output.pauses {
-                (row.paused, row.pauses) = (
-                    pauses.paused(self.engine.driver.recorder.now),
-                    [pauses.received, pauses.sent],
-                );
+                row.paused = pauses.paused(driver.recorder.now);
+                row.pauses = [pauses.received, pauses.sent];
             }
         }
         self.engine.uplink.iter().for_each(|uplink| uplink.report(&mut report));
@@ -59,7 +57,7 @@ impl Worker {
 
     /// The last report, in which what is still queued is dropped. Every worker has stopped.
     pub fn finish(mut self) -> Report {
-        self.engine.collect_mail();
+        self.engine.receive_messages();
         _ = self.uplink().map(|uplink| uplink.collect_messages());
         let mut report = self.report();
         let landed = report.landed();

@@ -11,10 +11,10 @@ use super::Scenario;
 use crate::traffic::{Destination, Probe, fairness};
 
 /// What a node's ledger says at the end of its life.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, derive_more::AddAssign)]
 pub(super) struct Accounts {
     /// Frames that it cannot account for.
-    pub imbalance: i64,
+    pub imbalance: u64,
     /// Dropped because the file says so: at a full queue or a slow or stalled port, and of a lagging flood.
     pub shed: u64,
     pub shed_copies: u64,
@@ -41,7 +41,7 @@ pub struct Verdict {
 pub(super) struct Checker<'a> {
     scenario: &'a Scenario<'a>,
     /// Each station's node.
-    homes: Vec<NodeId>,
+    owners: Vec<NodeId>,
     /// By sender and reader, what is on its way.
     expected: Vec<VecDeque<Probe>>,
     verdict: Verdict,
@@ -50,7 +50,8 @@ pub(super) struct Checker<'a> {
     out_of_order: u64,
     lost_unicast: u64,
     lost_without_excuse: u64,
-    accounts: Accounts,
+    /// The sum over each life of each node.
+    pub accounts: Accounts,
     measured: std::ops::Range<Instant>,
     shares: Vec<u64>,
     remote_bytes: u64,
@@ -58,11 +59,11 @@ pub(super) struct Checker<'a> {
 }
 
 impl<'a> Checker<'a> {
-    pub fn new(scenario: &'a Scenario, homes: Vec<NodeId>) -> Self {
+    pub fn new(scenario: &'a Scenario, owners: Vec<NodeId>) -> Self {
         let start = Instant::default() + scenario.duration / 2;
         Self {
             scenario,
-            expected: vec![VecDeque::new(); homes.len() * homes.len()],
+            expected: vec![VecDeque::new(); owners.len() * owners.len()],
             verdict: Verdict::default(),
             last_delivery: Instant::default(),
             corrupt: 0,
@@ -71,10 +72,10 @@ impl<'a> Checker<'a> {
             lost_without_excuse: 0,
             accounts: Accounts::default(),
             measured: start..Instant::default() + scenario.duration,
-            shares: vec![0; homes.len()],
+            shares: vec![0; owners.len()],
             remote_bytes: 0,
             latency: Histogram::new(2).expect("the precision is valid"),
-            homes,
+            owners,
         }
     }
 
@@ -86,16 +87,16 @@ impl<'a> Checker<'a> {
     pub fn note_sent(&mut self, probe: &Probe) {
         let readers = match probe.destination {
             Destination::Station(reader) => reader..reader + 1,
-            Destination::Broadcast => 0..self.homes.len(),
+            Destination::Broadcast => 0..self.owners.len(),
         };
         for reader in readers.filter(|&reader| reader != probe.source) {
-            self.expected[probe.source * self.homes.len() + reader].push_back(*probe);
+            self.expected[probe.source * self.owners.len() + reader].push_back(*probe);
             self.verdict.sent += 1;
         }
     }
 
     pub fn note_delivered(&mut self, now: Instant, reader: usize, frame: &[u8]) {
-        let Some(probe) = Probe::parse(frame).filter(|probe| probe.source < self.homes.len())
+        let Some(probe) = Probe::parse(frame).filter(|probe| probe.source < self.owners.len())
         else {
             return self.corrupt += 1;
         };
@@ -103,7 +104,7 @@ impl<'a> Checker<'a> {
         if matches!(probe.destination, Destination::Station(other) if other != reader) {
             return;
         }
-        let pair = probe.source * self.homes.len() + reader;
+        let pair = probe.source * self.owners.len() + reader;
         while let Some(passed) =
             self.expected[pair].pop_front_if(|next| next.sequence < probe.sequence)
         {
@@ -116,74 +117,50 @@ impl<'a> Checker<'a> {
         self.last_delivery = now;
         if self.measured.contains(&now) {
             self.shares[probe.source] += frame.len() as u64;
-            if self.homes[probe.source] != self.homes[reader] {
+            if self.owners[probe.source] != self.owners[reader] {
                 self.remote_bytes += frame.len() as u64;
-                self.latency
-                    .record(now.since(probe.sent_at).as_nanos() as u64)
-                    .expect("it grows as needed");
+                let nanos = now.since(probe.sent_at).as_nanos() as u64;
+                self.latency.record(nanos).expect("it grows as needed");
             }
         }
     }
 
     fn note_lost(&mut self, probe: &Probe, reader: usize) {
-        let is_excused = self.scenario.faults.excuses(
-            probe.sent_at,
-            self.homes[probe.source],
-            self.homes[reader],
-        );
+        let (from, to) = (self.owners[probe.source], self.owners[reader]);
+        let is_excused = self.scenario.faults.excuses(probe.sent_at, from, to);
         self.lost_without_excuse += u64::from(!is_excused);
         self.lost_unicast += u64::from(probe.destination != Destination::Broadcast);
     }
 
-    pub fn note_accounts(&mut self, accounts: Accounts) {
-        self.accounts.imbalance += accounts.imbalance.abs();
-        self.accounts.shed += accounts.shed;
-        self.accounts.shed_copies += accounts.shed_copies;
-        self.accounts.sessions_ended += accounts.sessions_ended;
-        self.accounts.cut_off += accounts.cut_off;
-    }
-
     pub fn finish(mut self, is_drained: bool) -> Verdict {
         for (pair, left) in std::mem::take(&mut self.expected).into_iter().enumerate() {
-            left.iter().for_each(|probe| self.note_lost(probe, pair % self.homes.len()));
+            left.iter().for_each(|probe| self.note_lost(probe, pair % self.owners.len()));
         }
         let Accounts { imbalance, shed, shed_copies, sessions_ended, cut_off } = self.accounts;
         // A broadcast that is shed on its way to a node is lost to each port there.
         let widest =
             self.scenario.nodes.iter().map(|node| node.ports.len() as u64).max().unwrap_or(1);
+        let unexcused = self.lost_without_excuse.saturating_sub(shed + shed_copies * widest);
+        let uncounted = self.lost_unicast.saturating_sub(shed + shed_copies + cut_off);
+        let causeless = if self.scenario.faults.is_mild() { sessions_ended } else { 0 };
         let counts = [
-            (self.corrupt, "were damaged"),
-            (self.out_of_order, "came twice or out of order"),
-            (
-                self.lost_without_excuse.saturating_sub(shed + shed_copies * widest),
-                "were lost between nodes that had each other",
-            ),
-            (
-                self.lost_unicast.saturating_sub(shed + shed_copies + cut_off),
-                "were lost and not counted",
-            ),
-            (imbalance as u64, "are missing from a ledger"),
+            (self.corrupt, "frames were damaged"),
+            (self.out_of_order, "frames came twice or out of order"),
+            (unexcused, "frames were lost between nodes that had each other"),
+            (uncounted, "frames were lost and not counted"),
+            (imbalance, "frames are missing from a ledger"),
+            (causeless, "sessions ended without a cause"),
         ];
-        let broken = counts
-            .into_iter()
-            .filter(|(frames, _)| *frames > 0)
-            .map(|(frames, what)| format!("{frames} frames {what}"));
+        let broken = counts.iter().filter(|(count, _)| *count > 0);
+        let broken = broken.map(|(count, what)| format!("{count} {what}"));
+        let stuck = (!is_drained).then(|| "it did not drain".into());
+        let seconds = self.measured.end.since(self.measured.start).as_secs_f64();
         self.shares.retain(|&bytes| bytes > 0);
         Verdict {
-            violations: (!is_drained)
-                .then(|| "it did not drain".into())
-                .into_iter()
-                .chain(broken)
-                .chain(
-                    (sessions_ended > 0 && self.scenario.faults.is_mild())
-                        .then(|| format!("{sessions_ended} sessions ended without a cause")),
-                )
-                .collect(),
-            goodput_bits_per_second: 8.0 * self.remote_bytes as f64
-                / self.measured.end.since(self.measured.start).as_secs_f64(),
+            violations: stuck.into_iter().chain(broken).collect(),
+            goodput_bits_per_second: 8.0 * self.remote_bytes as f64 / seconds,
             fairness: fairness(&self.shares),
-            latency: [0.5, 0.99]
-                .map(|quantile| Duration::from_nanos(self.latency.value_at_quantile(quantile))),
+            latency: [0.5, 0.99].map(|it| Duration::from_nanos(self.latency.value_at_quantile(it))),
             ..self.verdict
         }
     }

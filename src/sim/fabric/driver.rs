@@ -6,7 +6,7 @@ use control::{Arbiter, Cells, Grant, Instant, PortId, PortSet, Request};
 use dataplane::bridge::Origin;
 use dataplane::carrier::segment::Node;
 use dataplane::crossbar::{BURST, Credit, Crossbar, Egress, Ledger, Permit, Train};
-use dataplane::engine::{Driver, Landing, Uplink, Wiring};
+use dataplane::engine::{Driver, RemoteInputs, Uplink, Wiring};
 
 use super::Frame;
 use super::station::Station;
@@ -142,8 +142,8 @@ impl Uplink<Simulated> for SimulatedUplink {
         self.node.unreachable()
     }
 
-    fn receive(&mut self, _: &mut Outside, landing: Landing<Ledger>) -> bool {
-        let Landing { now, inputs, stalled, bridge, store, .. } = landing;
+    fn receive(&mut self, _: &mut Outside, remote: RemoteInputs<Ledger>) -> bool {
+        let RemoteInputs { now, inputs, stalled, bridge, store, .. } = remote;
         for frame in self.ring.drain(..self.ring.len().min(Node::<Frame>::MAX_ARRIVALS)) {
             self.node.handle_frame(now, &frame);
         }

@@ -29,14 +29,9 @@ fn plan(config: &Config) -> Plan {
         let rules = PortRules { max_frame: port.max_frame(), ..PortRules::default() };
         policy.add(id, &Tagging::Transparent, rules);
         lossy.set(id, port.when_slow == WhenSlow::Drop);
-        let (when_full, cable) = (port.when_full.into(), port.cable(None, config.bridge.high()));
-        ports[id] = Some(PortPlan {
-            when_full,
-            overflow_bytes: 0,
-            sends_pauses: false,
-            cable,
-            has_link: true,
-        });
+        let (when_full, cable) = (port.when_full, port.cable(None, config.bridge.high()));
+        let (overflow_bytes, sends_pauses, has_link) = (0, false, true);
+        ports[id] = Some(PortPlan { when_full, overflow_bytes, sends_pauses, cable, has_link });
     }
     Plan { policy: Arc::new(policy), adapters, ports, lossy }
 }
@@ -47,12 +42,9 @@ impl Host {
         let adapters = &plan.adapters;
         let memory = Memory::new(config.bridge.addresses.0.min(1024), config.bridge.ageing.0, seed);
         let arbiter = Arbiter::new(config.arbiter.for_ports(adapters.ports));
-        let mut engine = Engine::new(
-            Simulated::default(),
-            Bridge::new(Arc::new(memory), plan.policy.clone()),
-            Local { arbiter, outputs: Vec::new(), has_granted: false },
-            adapters,
-        );
+        let bridge = Bridge::new(Arc::new(memory), plan.policy.clone());
+        let wiring = Local { arbiter, outputs: Vec::new(), has_granted: false };
+        let mut engine = Engine::new(Simulated::default(), bridge, wiring, adapters);
         for port in (0..adapters.ports - adapters.remote_inputs).map(PortId::new) {
             let mut input = Input::new(port, port, adapters);
             // A station uses only its port's first queue.
@@ -103,33 +95,19 @@ impl Host {
         checker: &mut Checker,
         mut send: impl FnMut(&[u8]),
     ) -> Instant {
-        let mut outside = Outside {
-            now,
-            stations,
-            send: &mut send,
-            sent: Vec::new(),
-            delivered: Vec::new(),
-            polled: PortSet::EMPTY,
-        };
+        let (sent, delivered, polled) = Default::default();
+        let mut outside = Outside { now, stations, send: &mut send, sent, delivered, polled };
         self.0.pass(&mut outside, now);
         outside.sent.iter().for_each(|probe| checker.note_sent(probe));
-        outside
-            .delivered
-            .iter()
-            .for_each(|(station, frame)| checker.note_delivered(now, *station, frame));
-
+        outside.delivered.iter().for_each(|(at, frame)| checker.note_delivered(now, *at, frame));
         let (local, uplink, stations) = (&self.0.wiring, self.uplink(), &outside.stations);
         // Any of these may have made room for a sender that is held, or for frames that have landed.
-        let again = uplink.has_permitted
-            || local.has_granted
-            || !local.arbiter.is_idle()
-            || !uplink.ring.is_empty();
+        let is_arbiter_busy = local.has_granted || !local.arbiter.is_idle();
+        let again = uplink.has_permitted || is_arbiter_busy || !uplink.ring.is_empty();
         let offers =
             outside.polled.into_iter().filter_map(|port| stations[port.index()].sends_at(now));
         let reads = stations.iter().zip(&local.outputs).filter(|(_, egress)| egress.queued() > 0);
-        offers
-            .chain(reads.map(|(station, _)| station.reads_at()))
-            .chain(again.then_some(now))
-            .fold(uplink.node.deadline(), Instant::min)
+        let times = offers.chain(reads.map(|(station, _)| station.reads_at()));
+        times.chain(again.then_some(now)).fold(uplink.node.deadline(), Instant::min)
     }
 }

@@ -56,6 +56,7 @@ pub struct Outcome {
 }
 
 /// A node, alive or not.
+#[derive(Default)]
 struct SimulatedNode {
     host: Option<Host>,
     stations: Vec<Station>,
@@ -66,7 +67,7 @@ struct SimulatedNode {
 
 struct World<'a> {
     scenario: &'a Scenario<'a>,
-    node_states: Vec<SimulatedNode>,
+    nodes: Vec<SimulatedNode>,
     network: Network<'a>,
     checker: Checker<'a>,
     outcome: Outcome,
@@ -90,12 +91,9 @@ impl Scenario<'_> {
                 world.deliver(now);
             } else {
                 world.pass(now, node);
-                if now > end
-                    && world
-                        .node_states
-                        .iter()
-                        .all(|node_state| node_state.host.as_ref().is_some_and(Host::is_empty))
-                {
+                let is_empty =
+                    |node: &SimulatedNode| node.host.as_ref().is_some_and(Host::is_empty);
+                if now > end && world.nodes.iter().all(is_empty) {
                     break true;
                 }
             }
@@ -110,37 +108,28 @@ impl Scenario<'_> {
 impl<'a> World<'a> {
     fn new(scenario: &'a Scenario) -> Self {
         let mut rng = Rng::with_seed(scenario.seed);
-        let homes: Vec<_> = (0..scenario.nodes.len())
-            .flat_map(|node| {
-                std::iter::repeat_n(NodeId::new(node), scenario.nodes[node].ports.len())
-            })
-            .collect();
-        let node_state = |node| {
-            let numbers = (0..homes.len()).filter(|&station| homes[station].index() == node);
+        let nodes = scenario.nodes.iter().enumerate();
+        let owners =
+            nodes.flat_map(|(node, config)| config.ports.iter().map(move |_| NodeId::new(node)));
+        let owners: Vec<_> = owners.collect();
+        let state = |node| {
+            let numbers = (0..owners.len()).filter(|&station| owners[station].index() == node);
             let stations =
-                numbers.map(|number| Station::new(number, homes.len(), scenario, rng.fork()));
-            SimulatedNode {
-                host: None,
-                stations: stations.collect(),
-                asleep_until: Instant::default(),
-                wake_at: Instant::default(),
-            }
+                numbers.map(|number| Station::new(number, owners.len(), scenario, rng.fork()));
+            SimulatedNode { stations: stations.collect(), ..SimulatedNode::default() }
         };
         Self {
             scenario,
-            node_states: (0..scenario.nodes.len()).map(node_state).collect(),
+            nodes: (0..scenario.nodes.len()).map(state).collect(),
             network: Network::new(scenario, rng.fork()),
-            checker: Checker::new(scenario, homes),
+            checker: Checker::new(scenario, owners),
             outcome: Outcome::default(),
             rng,
         }
     }
 
     fn next_to_wake(&self) -> (usize, Instant) {
-        let times = self
-            .node_states
-            .iter()
-            .map(|node_state| node_state.wake_at.max(node_state.asleep_until));
+        let times = self.nodes.iter().map(|state| state.wake_at.max(state.asleep_until));
         times.enumerate().min_by_key(|(_, time)| *time).expect("a fabric has nodes")
     }
 
@@ -149,45 +138,42 @@ impl<'a> World<'a> {
         if kind == Kind::Restart(node) {
             self.retire(node.index());
         }
-        let node_state = &mut self.node_states[node.index()];
-        node_state.asleep_until = node_state.asleep_until.max(until);
-        node_state.wake_at = node_state.asleep_until;
+        let state = &mut self.nodes[node.index()];
+        state.asleep_until = state.asleep_until.max(until);
+        state.wake_at = state.asleep_until;
     }
 
     /// Ends a node's life, and tells the checker what it lost.
     fn retire(&mut self, node: usize) {
-        let Some(host) = self.node_states[node].host.take() else { return };
+        let Some(host) = self.nodes[node].host.take() else { return };
         let (account, held, counters) = host.accounts();
-        self.checker.note_accounts(checker::Accounts {
-            imbalance: account.balance() - held as i64,
-            shed: [DropReason::QueueFull, DropReason::Stalled, DropReason::SlowReader]
-                .map(|why| account.dropped(why))
-                .iter()
-                .sum(),
+        let shed = [DropReason::QueueFull, DropReason::Stalled, DropReason::SlowReader];
+        let unsent = (held + counters.frames_landed) as u64;
+        self.checker.accounts += checker::Accounts {
+            imbalance: account.balance().abs_diff(held as i64),
+            shed: shed.map(|why| account.dropped(why)).iter().sum(),
             shed_copies: account.dropped(DropReason::FloodBacklog),
             sessions_ended: counters.peers.iter().map(|peer| peer.sessions_ended).sum(),
-            cut_off: account.dropped(DropReason::Unreachable)
-                + (held + counters.frames_landed) as u64,
-        });
+            cut_off: account.dropped(DropReason::Unreachable) + unsent,
+        };
         self.outcome.counters.push(counters);
     }
 
     fn deliver(&mut self, now: Instant) {
         let Some((node, frame)) = self.network.step() else { return };
-        let node_state = &mut self.node_states[node.index()];
-        if let Some(host) = &mut node_state.host {
+        let state = &mut self.nodes[node.index()];
+        if let Some(host) = &mut state.host {
             host.receive(frame);
-            node_state.wake_at = node_state.wake_at.min(now);
+            state.wake_at = state.wake_at.min(now);
         }
     }
 
     fn pass(&mut self, now: Instant, node: usize) {
-        let node_state = &mut self.node_states[node];
-        let host = node_state
-            .host
-            .get_or_insert_with(|| Host::new(&self.scenario.nodes[node], now, self.rng.u64(..)));
+        let state = &mut self.nodes[node];
+        let start = || Host::new(&self.scenario.nodes[node], now, self.rng.u64(..));
+        let host = state.host.get_or_insert_with(start);
         let send = |frame: &[u8]| self.network.send(now, NodeId::new(node), frame);
-        node_state.wake_at = host.pass(now, &mut node_state.stations, &mut self.checker, send);
-        node_state.asleep_until = now + PASS;
+        state.wake_at = host.pass(now, &mut state.stations, &mut self.checker, send);
+        state.asleep_until = now + PASS;
     }
 }

@@ -101,12 +101,9 @@ impl<'a> Network<'a> {
                 entries.any(|entry| matches!(entry, Entry::Petition(_, Petition::Census(_))))
             }
             (Sabotage::Retransmission, Ok((header, Body::Data { first, cells, .. }))) => {
-                let places = (0..control::Cells::covering(cells.len() as u32).0)
-                    .map(|cell| first.plus(cell as usize));
-                places
-                    .filter(|place| !self.cells_seen.insert((header.epochs[0].0, place.0)))
-                    .count()
-                    > 0
+                let cells = 0..control::Cells::covering(cells.len() as u32).0 as usize;
+                let places = cells.map(|cell| (header.epochs[0].0, first.plus(cell).0));
+                places.filter(|&place| !self.cells_seen.insert(place)).count() > 0
             }
             _ => false,
         }
@@ -154,11 +151,8 @@ impl<'a> Network<'a> {
             let is_late = self.rng.f64() < noise.reordering;
             let lateness =
                 if is_late { MAX_LATENESS.mul_f64(self.rng.f64()) } else { Duration::ZERO };
-            self.schedule(
-                self.downlinks[to.index()] + wiring.delay + lateness,
-                Event::AtNode(to),
-                frame.clone(),
-            );
+            let arrival = self.downlinks[to.index()] + wiring.delay + lateness;
+            self.schedule(arrival, Event::AtNode(to), frame.clone());
         }
     }
 }

@@ -1,16 +1,13 @@
 //! What is on an endpoint: a source of messages, and a reader that checks their order.
 
+use control::Lane;
 use control::topology::Endpoint;
-use control::{Instant, Lane};
 use dataplane::carrier::routed::{Delivery, Router};
 
-use super::outcome::Tally;
+use super::checker::OrderChecker;
 use super::traffic::{Arrivals, Target, Workload};
 use super::wire::Allowance;
-use super::{PACKET_BYTES, Payload};
-
-/// Sources whose last packet a reader remembers. Packets that change places are close in time.
-const REMEMBERED: usize = 16;
+use super::{PACKET_BYTES, Payload, Slot};
 
 pub(super) struct Host {
     me: Endpoint,
@@ -23,7 +20,7 @@ pub(super) struct Host {
     /// What each message adds to the traffic that is measured.
     weight: u32,
     lines: [Allowance; 2],
-    latest: [(u32, u32); REMEMBERED],
+    checker: OrderChecker,
     rng: fastrand::Rng,
 }
 
@@ -39,37 +36,26 @@ impl Host {
             messages: 0,
             weight: if is_measured { workload.deliveries(me) as u32 } else { 0 },
             lines: Default::default(),
-            latest: [(u32::MAX, 0); _],
+            checker: OrderChecker::default(),
             rng: rng.fork(),
         }
     }
 
     #[inline]
-    pub fn send(
-        &mut self,
-        (slot, now): (u32, Instant),
-        router: &mut Router<Payload>,
-        workload: &Workload,
-        tally: &mut Tally,
-    ) {
-        if self.coming.next <= slot {
-            tally.record_arrival(slot, self.weight);
+    pub fn send(&mut self, slot: &mut Slot, router: &mut Router<Payload>) {
+        if self.coming.next <= slot.number {
+            slot.tally.record_arrival(slot.number, self.weight);
             self.coming.advance();
         }
-        if self.waiting.next <= slot && slot < workload.ends_at {
-            self.offer(now, router, workload, tally);
+        if self.waiting.next <= slot.number && slot.number < slot.workload.ends_at {
+            self.offer(slot, router);
         }
-        self.lines[0].spend(|| router.inject(now, self.me));
+        self.lines[0].spend(|| router.inject(slot.now, self.me));
     }
 
     #[inline]
-    fn offer(
-        &mut self,
-        now: Instant,
-        router: &mut Router<Payload>,
-        workload: &Workload,
-        tally: &mut Tally,
-    ) {
+    fn offer(&mut self, slot: &mut Slot, router: &mut Router<Payload>) {
+        let Slot { now, workload, .. } = *slot;
         let (me, packets) = (self.me, workload.traffic.message);
         let (target, lane) =
             *self.head.get_or_insert_with(|| workload.address(me, self.messages, &mut self.rng));
@@ -88,28 +74,19 @@ impl Host {
                 Target::Many(span) => router.broadcast(now, me, span, lane, payload, PACKET_BYTES),
             }
         }
-        tally.sent += copies as u64;
+        slot.tally.sent += copies as u64;
         (self.head, self.messages) = (None, self.messages + 1);
         self.waiting.advance();
     }
 
     #[inline]
-    pub fn receive(
-        &mut self,
-        (slot, now): (u32, Instant),
-        router: &mut Router<Payload>,
-        workload: &Workload,
-        tally: &mut Tally,
-    ) {
-        if !self.lines[1].spend(|| router.eject(now, self.me)) {
+    pub fn receive(&mut self, slot: &mut Slot, router: &mut Router<Payload>) {
+        if !self.lines[1].spend(|| router.eject(slot.now, self.me)) {
             return;
         }
         while let Some(Delivery { from, cargo, .. }) = router.take(self.me) {
-            let flow = 2 * from.0 + u32::from(cargo.is_high);
-            let place = &mut self.latest[(from.index() + usize::from(cargo.is_high)) % REMEMBERED];
-            let (earlier, serial) = std::mem::replace(place, (flow, cargo.serial));
-            tally.disordered += u64::from(earlier == flow && serial >= cargo.serial);
-            tally.record_delivery(slot, &cargo, workload.heat(from));
+            slot.tally.disordered += u64::from(!self.checker.is_in_order(from, &cargo));
+            slot.tally.record_delivery(slot.number, &cargo, slot.workload.heat(from));
         }
     }
 }

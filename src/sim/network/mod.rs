@@ -1,5 +1,6 @@
 //! A network of the product's own routers, slot by slot. A slot is what a packet takes on a link.
 
+mod checker;
 mod host;
 mod jobs;
 mod outcome;
@@ -15,6 +16,7 @@ use control::topology::{Shape, SwitchId, Topology};
 use control::{Cells, Instant, Slots};
 use dataplane::carrier::routed::{NetworkConfig, Router};
 
+use self::checker::OrderChecker;
 pub use self::jobs::JobMix;
 pub use self::outcome::Outcome;
 use self::outcome::Tally;
@@ -34,6 +36,14 @@ const LONGEST_LULL: u32 = 20_000;
 #[inline]
 fn start_of(slot: u32) -> Instant {
     Instant::from_nanos(u64::from(slot) * u64::from(PACKET_BYTES))
+}
+
+/// What all switches and hosts share during one slot.
+struct Slot<'a> {
+    number: u32,
+    now: Instant,
+    workload: &'a Workload,
+    tally: &'a mut Tally,
 }
 
 /// What a packet carries.
@@ -82,6 +92,7 @@ pub fn memory(
     delays: [u32; 2],
 ) -> Megabytes {
     let ([in_switch, at_source, pair], size) = (Router::<Payload>::BYTES_PER, shape.size());
+    let pair = pair + OrderChecker::BYTES_PER_SOURCE;
     let messages = f64::from(slots) * traffic.load / traffic.message as f64;
     let pairs = messages.min(size.endpoints as f64);
     let packets = config.endpoint_packets * (in_switch + at_source / 2);
@@ -114,28 +125,26 @@ impl Scenario {
         let mut switches: Vec<_> = self.topology.switches().map(new).collect();
         let ((together, stride), mut tally) = (self.blocks(), Tally::new(self, &workload));
         let (mut start, mut lull) = (0, 0);
+        let is_drained = |switches: &[Switch], slot| switches.iter().all(|it| it.is_drained(slot));
         while start < self.slots
-            || (self.drains
-                && lull < LONGEST_LULL
-                && !switches.iter().all(|switch| switch.is_drained(start)))
+            || (self.drains && lull < LONGEST_LULL && !is_drained(&switches, start))
         {
             let end =
                 if start < self.slots { self.slots.min(start + stride) } else { start + stride };
             tally.begin(start..end);
             for block in switches.chunks_mut(together) {
-                for slot in start..end {
-                    block
-                        .iter_mut()
-                        .for_each(|switch| switch.turn(slot, &workload, &mut wires, &mut tally));
+                for number in start..end {
+                    let (now, workload) = (start_of(number), &workload);
+                    let mut slot = Slot { number, now, workload, tally: &mut tally };
+                    block.iter_mut().for_each(|switch| switch.turn(&mut slot, &mut wires));
                 }
             }
             lull = if tally.end() || start < self.slots { 0 } else { lull + end - start };
             progress(if start < self.slots { (end - start).into() } else { 0 });
             start = end;
         }
-        let is_drained =
-            self.drains.then(|| switches.iter().all(|switch| switch.is_drained(start)));
-        let routers = switches.iter().map(|switch| &switch.router);
-        tally.finish(routers, Slots(start.into()), is_drained)
+        let is_drained = self.drains.then(|| is_drained(&switches, start));
+        let routers: Vec<_> = switches.iter().map(|switch| &switch.router).collect();
+        tally.finish(&routers, Slots(start.into()), is_drained)
     }
 }

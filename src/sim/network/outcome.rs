@@ -45,6 +45,7 @@ pub struct Outcome {
 }
 
 /// Switches run ahead of each other within a block of slots, so its counts wait for its end.
+#[derive(Default)]
 pub(super) struct Tally {
     pub sent: u64,
     pub disordered: u64,
@@ -66,25 +67,10 @@ pub(super) struct Tally {
 
 impl Tally {
     pub fn new(&Scenario { slots, switch_time, .. }: &Scenario, workload: &Workload) -> Self {
-        let (sent, disordered, delivered, delivered_before, block, pending, backlog, high) =
-            Default::default();
         let (meter, measured) = (Meter::new(Slots(slots.into())), slots / 2..slots);
         let (endpoints, hot) = (workload.measured().max(1) as u64, vec![0; workload.hot.len()]);
-        Self {
-            sent,
-            disordered,
-            delivered,
-            delivered_before,
-            block,
-            pending,
-            meter,
-            backlog,
-            measured,
-            endpoints,
-            high,
-            hot,
-            switching: (switch_time.min(slots), 0),
-        }
+        let switching = (switch_time.min(slots), 0);
+        Self { meter, measured, endpoints, hot, switching, ..Self::default() }
     }
 
     pub fn begin(&mut self, block: Range<u32>) {
@@ -126,15 +112,15 @@ impl Tally {
         self.delivered > self.delivered_before
     }
 
-    pub fn finish<'a>(
+    pub fn finish(
         self,
-        routers: impl Iterator<Item = &'a Router<Payload>> + Clone,
+        routers: &[&Router<Payload>],
         slots: Slots,
         is_drained: Option<bool>,
     ) -> Outcome {
         let mut counters = Counters::default();
-        routers.clone().for_each(|router| counters += router.counters());
-        let links = || routers.clone().flat_map(Router::links).map(|link| link.counters);
+        routers.iter().for_each(|router| counters += router.counters());
+        let links = || routers.iter().flat_map(|router| router.links()).map(|link| link.counters);
         let share = |packets: u64| packets as f64 / self.measured.len() as f64;
         let extremes = self.hot.iter().min().zip(self.hot.iter().max());
         Outcome {

@@ -4,12 +4,13 @@ use std::ops::Range;
 
 use control::topology::{Endpoint, SwitchId};
 use dataplane::carrier::routed::Router;
+use fastrand::Rng;
 
 use super::host::Host;
-use super::outcome::Tally;
+
 use super::traffic::Workload;
 use super::wire::{Plug, Wires};
-use super::{Failure, Payload, Scenario, start_of};
+use super::{Failure, Payload, Scenario, Slot, start_of};
 
 pub(super) struct Switch {
     pub router: Router<Payload>,
@@ -20,28 +21,15 @@ pub(super) struct Switch {
 }
 
 impl Switch {
-    pub fn new(
-        scenario: &Scenario,
-        id: SwitchId,
-        workload: &Workload,
-        rng: &mut fastrand::Rng,
-    ) -> Self {
+    pub fn new(scenario: &Scenario, id: SwitchId, workload: &Workload, rng: &mut Rng) -> Self {
         let Scenario { topology, config, failures, .. } = scenario;
         let is_mine = |failure: &&Failure| failure.switch == id && failure.neighbour.is_none();
+        let router = Router::new(topology.clone(), id, *config, start_of(0), rng.u64(..), |it| *it);
+        let host = |number| Host::new(Endpoint(number), workload, rng);
         Self {
-            router: Router::new(
-                topology.clone(),
-                id,
-                *config,
-                start_of(0),
-                rng.u64(..),
-                |payload| *payload,
-            ),
+            router,
             plugs: Plug::all_of(id, scenario),
-            hosts: topology
-                .endpoints_of(id)
-                .map(|number| Host::new(Endpoint(number), workload, rng))
-                .collect(),
+            hosts: topology.endpoints_of(id).map(host).collect(),
             stops: failures.iter().filter(is_mine).map(|failure| failure.slots.clone()).collect(),
         }
     }
@@ -56,16 +44,15 @@ impl Switch {
     }
 
     #[inline]
-    pub fn turn(&mut self, slot: u32, workload: &Workload, wires: &mut Wires, tally: &mut Tally) {
-        let time = (slot, start_of(slot));
-        if self.is_stopped(slot) {
-            return self.plugs.iter().for_each(|plug| wires.receive(time, plug, None));
+    pub fn turn(&mut self, slot: &mut Slot, wires: &mut Wires) {
+        if self.is_stopped(slot.number) {
+            return self.plugs.iter().for_each(|plug| wires.receive(slot, plug, None));
         }
         let router = &mut self.router;
-        self.plugs.iter().for_each(|plug| wires.receive(time, plug, Some(router)));
-        router.handle_time(time.1);
-        self.hosts.iter_mut().for_each(|host| host.send(time, router, workload, tally));
-        self.hosts.iter_mut().for_each(|host| host.receive(time, router, workload, tally));
-        self.plugs.iter_mut().for_each(|plug| wires.transmit(time, plug, router));
+        self.plugs.iter().for_each(|plug| wires.receive(slot, plug, Some(router)));
+        router.handle_time(slot.now);
+        self.hosts.iter_mut().for_each(|host| host.send(slot, router));
+        self.hosts.iter_mut().for_each(|host| host.receive(slot, router));
+        self.plugs.iter_mut().for_each(|plug| wires.transmit(slot, plug, router));
     }
 }

@@ -3,11 +3,11 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
+use control::PortId;
 use control::topology::{Shape, SwitchId};
-use control::{Instant, PortId};
 use dataplane::carrier::routed::{Packet, Router, Status};
 
-use super::{Failure, PACKET_BYTES, Payload, Scenario};
+use super::{Failure, PACKET_BYTES, Payload, Scenario, Slot};
 
 /// What a reservation, a grant or an acknowledgement takes. A link's status takes nothing.
 const CONTROL_BYTES: i32 = PACKET_BYTES as i32 / 16;
@@ -57,32 +57,24 @@ pub(super) struct Wires {
 }
 
 impl Plug {
-    pub fn all_of(
-        switch: SwitchId,
-        Scenario { topology, delays, failures, switch_time, .. }: &Scenario,
-    ) -> Vec<Self> {
+    pub fn all_of(switch: SwitchId, scenario: &Scenario) -> Vec<Self> {
+        let Scenario { topology, delays, failures, switch_time, .. } = scenario;
         let plug = |(port, far): (usize, &control::topology::FarEnd)| {
             let port = PortId::new(port);
             let is_long = matches!(topology.shape(), Shape::Dragonfly(dragonfly) if dragonfly.group_of(switch) != dragonfly.group_of(far.switch));
-            let dark = topology
-                .circuit_at(switch, port)
-                .filter(|circuit| circuit.is_new)
-                .map(|_| 0..*switch_time);
+            let dark =
+                topology.circuit_at(switch, port).filter(|it| it.is_new).map(|_| 0..*switch_time);
             let is_cut = |failure: &&Failure| {
                 [(switch, Some(far.switch)), (far.switch, Some(switch))]
                     .contains(&(failure.switch, failure.neighbour))
             };
+            let cuts = failures.iter().filter(is_cut).map(|failure| failure.slots.clone());
             Self {
                 port,
                 places: [topology.place_of(switch, port), topology.place_of(far.switch, far.port)],
                 delay: delays[usize::from(is_long)],
                 allowance: Allowance::default(),
-                cuts: failures
-                    .iter()
-                    .filter(is_cut)
-                    .map(|failure| failure.slots.clone())
-                    .chain(dark)
-                    .collect(),
+                cuts: cuts.chain(dark).collect(),
             }
         };
         topology.links(switch).iter().enumerate().map(plug).collect()
@@ -97,43 +89,33 @@ impl Wires {
 
     /// Gives the frame that arrives in this slot to `router`, if that is alive.
     #[inline]
-    pub fn receive(
-        &mut self,
-        (slot, now): (u32, Instant),
-        plug: &Plug,
-        router: Option<&mut Router<Payload>>,
-    ) {
+    pub fn receive(&mut self, slot: &Slot, plug: &Plug, router: Option<&mut Router<Payload>>) {
         let Wire { frames, packets } = &mut self.all[plug.places[0]];
-        let Some((_, status)) = frames.front().filter(|(arrival, _)| *arrival <= slot) else {
+        let Some((_, status)) = frames.front().filter(|(arrival, _)| *arrival <= slot.number)
+        else {
             return;
         };
         if let Some(router) = router {
-            router.handle_frame(now, plug.port, status, packets.iter().copied());
+            router.handle_frame(slot.now, plug.port, status, packets.iter().copied());
         }
         packets.drain(..status.packets());
         frames.pop_front();
     }
 
     #[inline]
-    pub fn transmit(
-        &mut self,
-        (slot, now): (u32, Instant),
-        plug: &mut Plug,
-        router: &mut Router<Payload>,
-    ) {
+    pub fn transmit(&mut self, slot: &Slot, plug: &mut Plug, router: &mut Router<Payload>) {
         let Wire { frames, packets } = &mut self.all[plug.places[1]];
         plug.allowance.spend(|| {
-            let packet = router.poll_packet(now, plug.port, usize::MAX)?;
+            let packet = router.poll_packet(slot.now, plug.port, usize::MAX)?;
             packets.push_back(*packet);
             Some(packet.cargo_len())
         });
-        let Some(status) = router.poll_status(now, plug.port) else { return };
-        if (self.loss > 0.0 && self.rng.f64() < self.loss)
-            || plug.cuts.iter().any(|cut| cut.contains(&slot))
-        {
+        let Some(status) = router.poll_status(slot.now, plug.port) else { return };
+        let is_lost = self.loss > 0.0 && self.rng.f64() < self.loss;
+        if is_lost || plug.cuts.iter().any(|cut| cut.contains(&slot.number)) {
             packets.truncate(packets.len() - status.packets());
         } else {
-            frames.push_back((slot + plug.delay, status));
+            frames.push_back((slot.number + plug.delay, status));
         }
     }
 }

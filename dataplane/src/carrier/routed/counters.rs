@@ -1,12 +1,12 @@
 //! What a switch of a network has done, and how its links stand.
 
-use std::ops::AddAssign;
 use std::time::Duration;
 
+use control::Counts;
 use control::topology::Course;
 
 /// One switch's counts of packets.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, derive_more::AddAssign)]
 pub struct Counters {
     /// From its endpoints, and confirmed by theirs. A broadcast counts once.
     pub acknowledged: u64,
@@ -17,7 +17,7 @@ pub struct Counters {
     /// Broadcasts that an endpoint did without, because it was behind.
     pub flood_backlog: u64,
     /// Data packets sent on its links, by the course that they were on.
-    pub hops: [u64; Course::ALL.len()],
+    pub hops: Counts<{ Course::ALL.len() }>,
     /// Sent by its endpoints ahead of any grant.
     pub speculated: u64,
     /// Speculative ones that it dropped after their time to wait.
@@ -30,23 +30,9 @@ pub struct Counters {
     pub resequenced: u64,
 }
 
-impl AddAssign for Counters {
-    fn add_assign(&mut self, other: Self) {
-        self.acknowledged += other.acknowledged;
-        self.acknowledged_bytes += other.acknowledged_bytes;
-        self.unreachable += other.unreachable;
-        self.flood_backlog += other.flood_backlog;
-        self.hops.iter_mut().zip(other.hops).for_each(|(mine, theirs)| *mine += theirs);
-        self.speculated += other.speculated;
-        self.expired += other.expired;
-        self.resent += other.resent;
-        self.reservations += other.reservations;
-        self.resequenced += other.resequenced;
-    }
-}
-
-/// How far a link has come.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// How far a link has come. It is displayed by the name that users see.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum LinkState {
     /// It sends XON, and has had no XONACK.
     #[default]
@@ -55,17 +41,6 @@ pub enum LinkState {
     Testing,
     /// It carries packets.
     Up,
-}
-
-impl LinkState {
-    /// The state's name, for users.
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Calling => "calling",
-            Self::Testing => "testing",
-            Self::Up => "up",
-        }
-    }
 }
 
 /// One end of a link's counts.

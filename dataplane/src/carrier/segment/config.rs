@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use control::{ArbiterConfig, Cells, Line, PortId, PortSet};
+use serde::{Deserialize, Serialize};
 
 use super::wire;
 use crate::crossbar::{AdapterConfig, Ingress, WhenFull};
@@ -23,7 +24,8 @@ const LINK_BYTES_PER_REPORT: usize = 1300;
 const STREAM_BACKLOG: Duration = Duration::from_millis(1);
 
 /// What is sent again after a loss.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Retransmission {
     /// Only the cells that were lost. The receiver keeps those that follow.
     Selective,
@@ -104,11 +106,9 @@ impl FabricConfig {
         let (nodes, ports) = (self.nodes.len(), self.nodes[node.index()].1);
         let hello_period = self.dead_after / HELLOS;
         let hellos = (nodes * 8 * wire::SHORTEST_ON_WIRE) as f64 / hello_period.as_secs_f64();
+        let left = self.bits_per_second.saturating_sub(hellos as u64);
         let line = Line {
-            bits_per_second: self
-                .bits_per_second
-                .saturating_sub(hellos as u64)
-                .max(self.bits_per_second / 2),
+            bits_per_second: left.max(self.bits_per_second / 2),
             cells_per_frame: wire::cells_per_frame(self.mtu),
             frame_overhead: wire::DATA_OVERHEAD,
         };

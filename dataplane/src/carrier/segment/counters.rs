@@ -3,12 +3,14 @@
 use std::time::Duration;
 
 use control::PerPort;
+use strum::{IntoStaticStr, VariantArray};
 
 use super::NodeId;
 use crate::crossbar::{Account, Mode};
 
-/// Why a frame from the uplink was not used.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Why a frame from the uplink was not used. It converts into its name in metrics.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "lowercase")]
 pub enum Rejection {
     /// Not for this node of this fabric, or on the wrong VLAN.
     Foreign,
@@ -30,30 +32,7 @@ pub enum Rejection {
 
 impl Rejection {
     /// Every reason, in the order of their discriminants.
-    pub const ALL: [Self; 8] = [
-        Self::Foreign,
-        Self::Version,
-        Self::Truncated,
-        Self::Corrupt,
-        Self::Malformed,
-        Self::Disagrees,
-        Self::Twin,
-        Self::Stale,
-    ];
-
-    /// The reason's name in metrics.
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Foreign => "foreign",
-            Self::Version => "version",
-            Self::Truncated => "truncated",
-            Self::Corrupt => "corrupt",
-            Self::Malformed => "malformed",
-            Self::Disagrees => "disagrees",
-            Self::Twin => "twin",
-            Self::Stale => "stale",
-        }
-    }
+    pub const ALL: [Self; Self::VARIANTS.len()] = *Self::VARIANTS.first_chunk().unwrap();
 }
 
 /// Why a session ended.

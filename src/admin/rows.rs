@@ -1,0 +1,163 @@
+//! The rows of the switch's replies. Their fields, in this order, are what `--json` prints.
+
+use dataplane::crossbar::WhenFull;
+use dataplane::crossbar::flow_control::FlowControl;
+use dataplane::frame::ethernet::Address;
+use serde::{Deserialize, Serialize};
+
+use crate::config::{Algorithm, Cpu, Device, Idle, WhenSlow};
+use crate::drivers::HoldsBy;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum PortState {
+    #[default]
+    Up,
+    Down,
+    #[serde(rename = "no link")]
+    NoLink,
+    Loop,
+    Stalled,
+    Holding,
+}
+
+/// A switch of an earlier release leaves some fields out.
+#[derive(Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct PortRow {
+    pub port: String,
+    pub state: PortState,
+    pub device: Option<Device>,
+    pub driver: String,
+    pub speed_mbps: Option<u64>,
+    pub mtu: usize,
+    pub vlans: String,
+    pub when_full: WhenFull,
+    pub flow_control: FlowControl,
+    pub headroom_frames: Option<usize>,
+    pub queues: usize,
+    pub descriptors: Option<u16>,
+    pub rss: bool,
+    pub interrupts: bool,
+    pub numa_node: Option<u16>,
+    pub link_changes: u64,
+    pub rx_frames: u64,
+    pub rx_bytes: u64,
+    pub tx_frames: u64,
+    pub tx_bytes: u64,
+    pub dropped: u64,
+    pub missed: u64,
+    pub queued: usize,
+    pub ecn_marks: u64,
+    pub rx_pause_frames: u64,
+    pub tx_pause_frames: u64,
+    pub held_seconds: f64,
+    pub holds_by: HoldsBy,
+    pub held_by: Vec<String>,
+    pub when_slow: WhenSlow,
+    pub window_bytes: Option<u32>,
+}
+
+/// It borrows its text, because there may be millions of these.
+#[derive(Serialize)]
+pub struct AddressRow<'a> {
+    pub address: Address,
+    pub vlan: Option<u16>,
+    pub port: &'a str,
+    pub node: Option<&'a str>,
+    pub endpoint: Option<u32>,
+    pub kind: &'static str,
+    pub silent_seconds: Option<u64>,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct QueueRow {
+    pub queue: String,
+    pub input: Option<String>,
+    pub output: String,
+    pub lane: Option<String>,
+    pub frames: usize,
+    pub waiting_for: String,
+}
+
+#[derive(Serialize)]
+pub struct DropRow<'a> {
+    pub port: &'a str,
+    pub reason: &'static str,
+    pub frames: u64,
+    pub meaning: &'static str,
+}
+
+#[derive(Serialize)]
+pub struct ArbiterRow<'a> {
+    pub algorithm: Algorithm,
+    pub slot_cells: usize,
+    pub speculation: bool,
+    pub core: String,
+    pub workers: &'a [Cpu],
+    pub idle: Idle,
+    pub slots: u64,
+    pub granted_cells: u64,
+    pub speculative_cells: u64,
+    pub hung_threads: Vec<&'a str>,
+}
+
+#[derive(Serialize)]
+pub struct NodeRow<'a> {
+    pub node: &'a str,
+    pub state: &'static str,
+    pub arbiter: bool,
+    pub round_trip_us: Option<u64>,
+    pub sessions_ended: u64,
+    pub last_trouble: Option<&'static str>,
+}
+
+#[derive(Serialize)]
+pub struct LinkRow<'a> {
+    pub link: &'a str,
+    pub device: &'a str,
+    pub switch: u32,
+    pub state: String,
+    pub round_trip_us: Option<u64>,
+    pub flow_control: &'static str,
+    pub xoff_at: Option<u16>,
+    pub tx_packets: u64,
+    pub rx_packets: u64,
+    pub repeated: u64,
+    pub failures: u64,
+    pub trouble: Option<String>,
+}
+
+/// A row of a jobs file.
+#[derive(Serialize)]
+pub struct TrafficRow {
+    pub job: &'static str,
+    pub from: u32,
+    pub to: usize,
+    pub ratio: u64,
+}
+
+#[derive(Serialize)]
+pub struct HopRow {
+    pub hop: u8,
+    pub switch: u32,
+    pub r#in: String,
+    pub out: String,
+    pub virtual_channel: Option<u8>,
+    pub wait_us: f64,
+}
+
+/// What a request has done to one port.
+#[derive(Deserialize, Serialize)]
+pub struct ChangeRow {
+    pub change: String,
+}
+
+/// The one row that precedes a capture.
+#[derive(Deserialize, Serialize)]
+pub struct CaptureHead {
+    /// Each port's name, with its number in the records.
+    pub ports: Vec<(usize, String)>,
+    /// The time from 1970 to the start of the records' clock.
+    pub epoch: std::time::Duration,
+}
