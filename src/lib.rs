@@ -2,7 +2,8 @@
 //!
 //! `runtime` turns the state machines of the `control` and `dataplane` crates on `drivers`, as
 //! `config` describes them and as `host` allows, and `sim` turns them in virtual time.
-//! `admin` answers for a live switch. [`traffic`] loads and checks one from outside,
+//! `telemetry` is what the workers record, and `admin` answers for a live switch.
+//! [`traffic`] loads and checks one from outside,
 //! for `bench`, the demo, the tests and the benchmarks.
 
 mod admin;
@@ -18,4 +19,7 @@ mod sim;
 mod telemetry;
 pub mod traffic;
 
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub use admin::fuzz::fuzz_admin;
 pub use commands::main;

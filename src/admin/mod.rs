@@ -5,6 +5,8 @@
 
 mod client;
 
+#[cfg(feature = "fuzzing")]
+pub mod fuzz;
 pub mod metrics;
 pub mod rows;
 mod serve;

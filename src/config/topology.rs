@@ -13,7 +13,7 @@ const VERSION: usize = 1;
 /// A plan lists every pair that its circuits carry.
 const MAX_MEBIBYTES: usize = 32;
 
-type Switch = Bounded<0, { Topology::MOST as usize - 1 }>;
+type Switch = Bounded<0, { Topology::MAX as usize - 1 }>;
 type Endpoints = Bounded<0, { control::MAX_PORTS }>;
 
 /// A network that has not been cabled yet.

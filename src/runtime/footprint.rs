@@ -72,7 +72,7 @@ pub fn footprint(config: &Config, extra_buffers: usize) -> Footprint {
     if let Some(NetworkMembership { topology, me, config: network, links, .. }) =
         &config.network_membership
     {
-        let (cargoes, bytes) = Router::<Mbuf>::most(topology, *me, network);
+        let (cargoes, bytes) = Router::<Mbuf>::capacity(topology, *me, network);
         in_queues += cargoes + links.len() * (LINK_QUEUE + BURST);
         streams += bytes;
     }

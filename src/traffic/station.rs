@@ -20,6 +20,7 @@ const SEND_AHEAD: u64 = 2 * BURST as u64;
 pub(super) struct Station {
     number: usize,
     pub port: Port,
+    pool: Pool,
     rx: Vec<RxQueue>,
     tx: TxQueue,
     pub unsent: VecDeque<Mbuf>,
@@ -44,7 +45,8 @@ fn next<T: Copy>(list: &[T], turn: &mut usize) -> T {
 
 impl Station {
     pub fn new(
-        (number, stations): (usize, usize),
+        number: usize,
+        stations: usize,
         device: Device,
         config: PortConfig,
     ) -> Result<Self, dpdk::Error> {
@@ -60,6 +62,7 @@ impl Station {
         Ok(Self {
             number,
             port,
+            pool: config.pool,
             rx,
             tx,
             unsent,
@@ -94,15 +97,10 @@ impl Station {
 
     /// Returns how many deliveries they should make.
     #[inline]
-    pub fn generate(
-        &mut self,
-        (load, Sender { destinations, lens, .. }): (&Load, &Sender),
-        frames: u64,
-        (pool, now): (Pool, Instant),
-    ) -> u64 {
+    pub fn generate(&mut self, load: &Load, sender: &Sender, frames: u64, now: Instant) -> u64 {
         let (stations, mut deliveries) = (self.flows.len(), 0);
         for _ in 0..frames {
-            let destination = next(destinations, &mut self.turns[0]);
+            let destination = next(&sender.destinations, &mut self.turns[0]);
             let (flow, readers) = match destination {
                 Destination::Station(reader) => (reader, 1),
                 Destination::Broadcast => (stations, stations as u64 - 1),
@@ -120,7 +118,8 @@ impl Station {
                 Some(Hosts::From(count)) => probe.emit_bare(frame, [host(count), 0]),
                 Some(Hosts::To(count)) => probe.emit_bare(frame, [0, host(count)]),
             };
-            let Some(frame) = pool.alloc(next(lens, &mut self.turns[1]), emit) else { break };
+            let len = next(&sender.lens, &mut self.turns[1]);
+            let Some(frame) = self.pool.alloc(len, emit) else { break };
             self.unsent.push_back(frame);
             self.next_to[flow] += 1;
             self.made += 1;
@@ -156,12 +155,13 @@ impl Station {
     pub fn check(
         &mut self,
         burst: &mut Vec<Mbuf>,
-        (load, now): (&Load, Instant),
+        load: &Load,
+        now: Instant,
         tally: &mut Tally,
     ) -> u64 {
         let (reader, mut delivered) = (self.number, 0);
         // Frames that were sent together are timed together.
-        let mut run = (now, 0);
+        let (mut run_sent_at, mut run) = (now, 0);
         for frame in burst.drain(..) {
             let probe = Probe::parse(frame.as_ref());
             let Some(Probe { source, destination, sequence, sent_at }) =
@@ -181,13 +181,14 @@ impl Station {
                 tally.frames[source][reader] += 1;
                 tally.bytes[source][reader] += frame.frame_len() as u64;
                 delivered += 1;
-                if run.0 != sent_at {
-                    tally.time(now, std::mem::replace(&mut run, (sent_at, 0)));
+                if run_sent_at != sent_at {
+                    tally.time(now.since(run_sent_at), run);
+                    (run_sent_at, run) = (sent_at, 0);
                 }
-                run.1 += u64::from(load.probe.as_ref().is_none_or(|probe| probe.station == source));
+                run += u64::from(load.probe.as_ref().is_none_or(|probe| probe.station == source));
             }
         }
-        tally.time(now, run);
+        tally.time(now.since(run_sent_at), run);
         delivered
     }
 }

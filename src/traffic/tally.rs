@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use control::Instant;
 use hdrhistogram::Histogram;
 
 /// Counts over some stretch of time. Matrices are indexed by sender, then by reader.
@@ -48,9 +47,9 @@ impl Tally {
     }
 
     #[inline]
-    pub(super) fn time(&mut self, now: Instant, (sent_at, frames): (Instant, u64)) {
+    pub(super) fn time(&mut self, latency: Duration, frames: u64) {
         if frames > 0 {
-            self.latency.saturating_record_n(now.since(sent_at).as_nanos() as u64, frames);
+            self.latency.saturating_record_n(latency.as_nanos() as u64, frames);
         }
     }
 

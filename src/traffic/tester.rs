@@ -40,7 +40,7 @@ impl Tester {
     /// Starts `devices`. Pin the thread first.
     pub fn new(eal: Eal, config: PortConfig, devices: Vec<Device>) -> Result<Self, dpdk::Error> {
         let count = devices.len();
-        let station = |(number, device)| Station::new((number, count), device, config);
+        let station = |(number, device)| Station::new(number, count, device, config);
         Ok(Self {
             stations: devices.into_iter().enumerate().map(station).collect::<Result<_, _>>()?,
             pool: config.pool,
@@ -83,7 +83,7 @@ impl Tester {
         self.pass(&load, start);
         for station in 0..self.stations.len() {
             let (destinations, lens) = (vec![Destination::Broadcast], vec![MIN_FRAME]);
-            self.send((&load, &Sender { station, destinations, lens }), 1, self.clock.now());
+            self.send(&load, &Sender { station, destinations, lens }, 1, self.clock.now());
         }
         self.drain(patience);
         self.in_flight == 0
@@ -172,7 +172,7 @@ impl Tester {
                 if frames == 0 || !station.unsent.is_empty() {
                     break;
                 }
-                moved |= self.send((load, sender), frames, self.clock.now());
+                moved |= self.send(load, sender, frames, self.clock.now());
             }
         }
         if let Some(sender) = &load.probe {
@@ -190,9 +190,9 @@ impl Tester {
 
     /// Says whether the port took any.
     #[inline]
-    fn send(&mut self, what: (&Load, &Sender), frames: u64, now: Instant) -> bool {
-        let station = &mut self.stations[what.1.station];
-        let deliveries = station.generate(what, frames, (self.pool, now));
+    fn send(&mut self, load: &Load, sender: &Sender, frames: u64, now: Instant) -> bool {
+        let station = &mut self.stations[sender.station];
+        let deliveries = station.generate(load, sender, frames, now);
         let moved = station.flush(&self.poller);
         self.tally.sent += deliveries;
         self.tally.held += station.unsent.len() as u64;
@@ -206,7 +206,7 @@ impl Tester {
             return;
         };
         let sent_at = self.clock.now();
-        if !self.stations[from].unsent.is_empty() || !self.send((load, sender), 1, sent_at) {
+        if !self.stations[from].unsent.is_empty() || !self.send(load, sender, 1, sent_at) {
             return;
         }
         for polls in 1_u32.. {
@@ -228,7 +228,7 @@ impl Tester {
             frames += self.burst.len();
             if !self.burst.is_empty() {
                 let delivered =
-                    station.check(&mut self.burst, (load, self.clock.now()), &mut self.tally);
+                    station.check(&mut self.burst, load, self.clock.now(), &mut self.tally);
                 self.in_flight = self.in_flight.saturating_sub(delivered);
             }
             if frames < (burst + 1) * BURST {

@@ -118,7 +118,7 @@ pub struct Topology {
 
 impl Topology {
     /// The most switches, and the most endpoints.
-    pub const MOST: u64 = 1 << 22;
+    pub const MAX: u64 = 1 << 22;
 
     /// Why a network of this shape could not be run, if it could not.
     pub fn obstacle(shape: &Shape) -> Option<String> {
@@ -126,8 +126,8 @@ impl Topology {
         let limits = [
             (size.radix, MAX_PORTS as u64, "ports on a switch"),
             (size.hops - 1, Route::MAX_LINKS as u64, "links on a route"),
-            (size.switches, Self::MOST, "switches"),
-            (size.endpoints, Self::MOST, "endpoints"),
+            (size.switches, Self::MAX, "switches"),
+            (size.endpoints, Self::MAX, "endpoints"),
         ];
         let (count, most, what) = limits.into_iter().find(|(count, most, _)| count > most)?;
         Some(format!("it has {count} {what}, and the limit is {most}"))

@@ -10,7 +10,7 @@ pub struct Level(pub u8);
 
 impl Level {
     /// The most that any routing needs, with its detours.
-    pub const MOST: usize = 6;
+    pub const MAX: usize = 6;
 }
 
 /// The place of one direction of a link.

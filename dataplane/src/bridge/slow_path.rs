@@ -108,3 +108,55 @@ impl Bridge {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use control::{Instant, Lane};
+
+    use super::*;
+    use crate::bridge::{Memory, Policy, PortRules, Tagging};
+
+    fn at(port: usize, millis: u64) -> Metadata {
+        let arrival = Instant::default() + Duration::from_millis(millis);
+        Metadata { arrival, input: PortId::new(port), vlan: Vlan::NONE, lane: Lane::Low }
+    }
+
+    #[test]
+    fn each_port_has_its_own_limit_and_moves_do_not_use_it_up() {
+        let slow_path = SlowPath::new();
+        assert!(!slow_path.offer(&at(0, 0), &[1; 60]), "there is no filter yet");
+        assert!(slow_path.filter.set(Box::new(|_, frame| frame[0] == 1)).is_ok());
+        assert!(!slow_path.offer(&at(0, 0), &[2; 60]));
+        let punted = |port, millis| {
+            for _ in 0..1000 {
+                slow_path.report_move(&at(port, millis));
+                assert!(slow_path.offer(&at(port, millis), &[1; 60]));
+            }
+            let punts: Vec<_> = std::iter::from_fn(|| slow_path.punts.pop()).collect();
+            let frames = punts.iter().filter(|punt| matches!(punt, Punt::Frame(..))).count();
+            [frames, punts.len() - frames]
+        };
+        assert_eq!([punted(0, 0), punted(1, 0), punted(0, 10)], [[32, 1], [32, 1], [10, 1]]);
+    }
+
+    #[test]
+    fn injected_frames_are_bounded_and_get_the_tag_of_their_port() {
+        let (vlan, [access, trunk]) = (Vlan::new(7), [0, 1].map(PortId::new));
+        let mut policy = Policy::new(PortId::new(2));
+        policy.add(access, &Tagging::Access(vlan), PortRules::default());
+        policy.add(trunk, &Tagging::Trunk(vec![vlan], None), PortRules::default());
+        let memory = Arc::new(Memory::new(16, Duration::from_secs(1), 1));
+        let bridge = Bridge::new(memory.clone(), Arc::new(policy));
+        let sent = |port| {
+            (0..10).for_each(|_| memory.slow_path.inject(port, vlan, [9; 60]));
+            assert_eq!(memory.slow_path.pending(), PortSet::from_iter([port]));
+            let mut frames = Vec::new();
+            bridge.take_injected(port, |frame| frames.push(frame.to_vec()));
+            frames
+        };
+        assert_eq!(sent(access), vec![[9; 60]; MAX_INJECTED_PER_PORT]);
+        assert_eq!(sent(trunk)[0], [&[9; 12][..], &[0x81, 0, 0, 7], &[9; 48]].concat());
+    }
+}

@@ -176,7 +176,7 @@ impl<F: AsRef<[u8]>> Gateway<F> {
             }
         };
         match (frames.pop_front_if(|_| is_free), to) {
-            (Some(frame), Some(to)) => router.offer(now, [from, to], lane, frame, len),
+            (Some(frame), Some(to)) => router.offer(now, from, to, lane, frame, len),
             (Some(frame), None) => router.broadcast(now, from, everyone, lane, frame, len),
             (None, _) => {}
         }

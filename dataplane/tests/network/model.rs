@@ -118,7 +118,7 @@ impl Model {
             let (now, cargo) = (self.now(), self.number(from, to, lane.index() as u8));
             let router = self.router(from);
             self.allocations += allocation_counter::measure(|| {
-                router.offer(now, [from, to].map(Endpoint), lane, cargo, 5)
+                router.offer(now, Endpoint(from), Endpoint(to), lane, cargo, 5)
             })
             .count_total;
         }

@@ -7,7 +7,7 @@ use dataplane::frame::ethernet::HEADER;
 
 /// A NIC adds it, and a virtual device has none.
 const CHECK_SEQUENCE: usize = 4;
-const MOST: usize = 9018;
+const MAX: usize = 9018;
 /// Seven short frames, four middling and a long one.
 const IMIX: [usize; 12] = [64, 594, 64, 64, 594, 64, 1518, 64, 594, 64, 64, 594];
 
@@ -43,9 +43,9 @@ impl FromStr for Size {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let bytes = text.trim().parse().ok().map(Self::Bytes);
-        let bytes = bytes.filter(|size| (Self::LEAST..=Self::Bytes(MOST)).contains(size));
+        let bytes = bytes.filter(|size| (Self::LEAST..=Self::Bytes(MAX)).contains(size));
         let imix = text.trim().eq_ignore_ascii_case("imix").then_some(Self::Imix);
-        bytes.or(imix).ok_or_else(|| format!("expected a size from 64 to {MOST}, or `imix`"))
+        bytes.or(imix).ok_or_else(|| format!("expected a size from 64 to {MAX}, or `imix`"))
     }
 }
 

@@ -114,13 +114,13 @@ pub struct Flags {
     high: f64,
     /// How many overload the hotspot [default: 40, or half of a smaller network]
     #[arg(long, value_name = "N", help_heading = "Traffic")]
-    sources: Option<Bounded<0, { Topology::MOST as usize }>>,
+    sources: Option<Bounded<0, { Topology::MAX as usize }>>,
     /// What each of those offers
     #[arg(long, value_name = "LOAD", default_value = "0.5", value_parser = fraction, help_heading = "Traffic")]
     hot_load: f64,
     /// The endpoints in a broadcast's range [default: all]
     #[arg(long, value_name = "N", help_heading = "Traffic")]
-    fanout: Option<Bounded<2, { Topology::MOST as usize }>>,
+    fanout: Option<Bounded<2, { Topology::MAX as usize }>>,
     /// Slots to run. The second half is measured [default: 4000, and twice --switch-time if there are new circuits]
     #[arg(long, value_name = "N", help_heading = "Traffic")]
     slots: Option<Bounded<20, MAX_SLOTS>>,

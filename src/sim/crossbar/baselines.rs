@@ -10,7 +10,7 @@ use fastrand::Rng;
 use super::scheduler::Scheduler;
 use crate::sim::delay::Delay;
 
-fn one_cell((input, output): (PortId, PortId)) -> Grant {
+fn one_cell(input: PortId, output: PortId) -> Grant {
     Grant { input, output, lane: Lane::Low, cells: Cells(1) }
 }
 
@@ -75,7 +75,7 @@ impl Scheduler for Pim {
         }
         for (input, output) in matching.edges() {
             self.counters.take_one(input, output);
-            issue(one_cell((input, output)));
+            issue(one_cell(input, output));
         }
     }
 }
@@ -105,7 +105,7 @@ impl Scheduler for Fifo {
         for output in heads.outputs {
             let input = any_of(heads.by_output[output], &mut self.rng).expect("it has a request");
             self.queues[input].pop_front();
-            issue(one_cell((input, output)));
+            issue(one_cell(input, output));
         }
     }
 }
@@ -148,7 +148,7 @@ impl Scheduler for Pmm {
         matcher.extend(requests, PortSet::EMPTY, requests.outputs, &mut matching);
         for (input, output) in matching.edges() {
             requests.set(input, output, false);
-            self.finishing.send(now, one_cell((input, output)));
+            self.finishing.send(now, one_cell(input, output));
         }
         std::iter::from_fn(|| self.finishing.receive(now)).for_each(issue);
     }
@@ -206,7 +206,7 @@ impl Scheduler for AbsoluteRequests {
             self.at_arbiter.outputs,
             &mut matching,
         );
-        matching.edges().map(one_cell).for_each(issue);
+        matching.edges().map(|(input, output)| one_cell(input, output)).for_each(issue);
     }
 
     fn redeem(&mut self, now: Slots, Grant { input, output, .. }: Grant) -> bool {
@@ -234,7 +234,7 @@ mod tests {
         for matrix in 0..=u16::MAX {
             for pair in (0..16).filter(|pair| matrix >> pair & 1 == 1) {
                 let Grant { input, output, lane, cells } =
-                    one_cell((PortId::new(pair / 4), PortId::new(pair % 4)));
+                    one_cell(PortId::new(pair / 4), PortId::new(pair % 4));
                 scheduler
                     .handle_request(*slots.peek().unwrap(), Request { input, output, lane, cells });
             }

@@ -52,7 +52,7 @@ fn select(commands: &[Command], sent: &[Edge]) -> Vec<(usize, Edge)> {
 
 impl Optics {
     /// The arbiter joins `input` to `output` for `slot`, if that has a module free.
-    pub fn connect(&mut self, slot: Slots, (input, output): Edge) {
+    pub fn connect(&mut self, slot: Slots, input: PortId, output: PortId) {
         let place = (slot.0 - self.next) as usize;
         self.pending.resize_with(self.pending.len().max(place + 1), Vec::new);
         let (commands, first) = (&mut self.pending[place], output.index() as u8 * RECEIVERS);
@@ -90,7 +90,7 @@ mod tests {
         let edge = |input, output| (PortId::new(input), PortId::new(output));
         let outcome = |set: &[(u64, Edge)], sent: &[Edge]| {
             let mut optics = Optics::default();
-            set.iter().for_each(|&(slot, edge)| optics.connect(Slots(slot), edge));
+            set.iter().for_each(|&(slot, (from, to))| optics.connect(Slots(slot), from, to));
             optics.cross(sent);
             (optics.delivered, optics.astray, optics.commands)
         };

@@ -138,8 +138,11 @@ impl<S: Scheduler> Switch<S> {
             speculation.launch(now, |request| notices.send(now, Notice::Request(request)));
             speculation.admit(now, |request, is_admitted| match &mut self.optics {
                 _ if !is_admitted => self.scheduler.handle_request(now, request),
-                Some(optics) => optics
-                    .connect(now + self.delays.speculative_lead(), (request.input, request.output)),
+                Some(optics) => optics.connect(
+                    now + self.delays.speculative_lead(),
+                    request.input,
+                    request.output,
+                ),
                 None => {}
             });
         }
@@ -162,7 +165,7 @@ impl<S: Scheduler> Switch<S> {
                 .iter_mut()
                 .for_each(|crossbar| crossbar.reserve_receiver(grant));
             if let Some(optics) = &mut self.optics {
-                optics.connect(now + self.delays.granted_lead(), (grant.input, grant.output));
+                optics.connect(now + self.delays.granted_lead(), grant.input, grant.output);
             }
             self.grants.send(now, grant);
         });

@@ -70,7 +70,7 @@ impl Host {
             let serial = self.messages * packets as u32 + nth;
             let payload = Payload { born: self.waiting.next, serial, is_high: lane == Lane::High };
             match target {
-                Target::One(to) => router.offer(now, [me, to], lane, payload, PACKET_BYTES),
+                Target::One(to) => router.offer(now, me, to, lane, payload, PACKET_BYTES),
                 Target::Many(span) => router.broadcast(now, me, span, lane, payload, PACKET_BYTES),
             }
         }

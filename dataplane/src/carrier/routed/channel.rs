@@ -33,18 +33,18 @@ impl Class {
     /// Its channel at `level`.
     #[inline]
     pub const fn at(self, level: Level) -> Channel {
-        Channel((self.index() * Level::MOST) as u8 + level.0)
+        Channel((self.index() * Level::MAX) as u8 + level.0)
     }
 
     /// Where each class starts.
     #[inline]
     pub(super) fn first_levels() -> Channels {
-        Channels((0..Self::COUNT).map(|class| 1 << (class * Level::MOST)).sum())
+        Channels((0..Self::COUNT).map(|class| 1 << (class * Level::MAX)).sum())
     }
 
     #[inline]
     pub(super) const fn channels(self) -> Channels {
-        let levels = if matches!(self, Self::Broadcast) { 1 } else { Level::MOST };
+        let levels = if matches!(self, Self::Broadcast) { 1 } else { Level::MAX };
         Channels(((1 << levels) - 1) << self.at(Level(0)).0)
     }
 }

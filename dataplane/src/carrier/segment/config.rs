@@ -95,9 +95,8 @@ impl FabricConfig {
     pub fn bytes_for(&self, node: NodeId) -> usize {
         let tuning = self.tuning(node);
         let cells = 2 * self.window.0 as usize + tuning.max_unsent;
-        let for_peer = |ports: usize| {
-            cells * size_of::<super::sender::Cell>() + ports * tuning.landing_bytes()
-        };
+        let for_peer =
+            |ports: usize| cells * size_of::<super::sender::Cell>() + ports * tuning.sink_bytes();
         let peers = self.nodes.iter().enumerate().filter(|(index, _)| *index != node.index());
         peers.map(|(_, (_, ports))| for_peer(*ports)).sum()
     }
@@ -167,7 +166,7 @@ pub(super) struct Tuning {
 impl Tuning {
     /// A window of frames, with their lengths and the frame that an earlier grant began, and
     /// room to spare so that they are seldom moved up.
-    pub fn landing_bytes(&self) -> usize {
+    pub fn sink_bytes(&self) -> usize {
         2 * self.window.bytes() as usize
     }
 }

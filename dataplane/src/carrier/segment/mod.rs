@@ -17,7 +17,7 @@ mod counters;
 mod node;
 mod peer;
 mod receiver;
-mod record;
+pub mod record;
 mod sender;
 mod sink;
 mod source;

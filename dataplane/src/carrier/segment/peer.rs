@@ -25,6 +25,15 @@ pub(super) struct Access {
     debt: Cells,
 }
 
+/// What a data frame brings.
+pub(super) struct Data<'a> {
+    /// The place of its first cell in the stream.
+    pub first: Sequence,
+    /// When it was sent, by the sender's clock.
+    pub stamp: Instant,
+    pub cells: &'a [u8],
+}
+
 impl Access {
     /// The grants that are needed, when `ready` cells could leave.
     #[inline]
@@ -161,7 +170,7 @@ impl<F: AsRef<[u8]>> Peer<F> {
     pub fn handle_cells(
         &mut self,
         now: Instant,
-        (first, stamp, cells): (Sequence, Instant, &[u8]),
+        Data { first, stamp, cells }: Data,
         tuning: &Tuning,
         permits: &mut Vec<Permit>,
         counters: &mut Counters,

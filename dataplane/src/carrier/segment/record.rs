@@ -11,14 +11,16 @@ pub(super) const LONGEST: usize = HEADER + MAX_FRAME;
 
 /// The peer has broken the protocol, so its stream can no longer be followed.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct Violation;
+pub struct Violation;
 
-/// Each is about one port of the node that is the source of the frames.
+/// One message of a stream. Each is about one port of the node that is the source of the frames.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Record<'a> {
+pub enum Record<'a> {
+    /// A frame, which belongs to the next train.
     Frame(Mode, &'a [u8]),
     /// The frames since the last one were a train of this length.
     End(Mode, Cells),
+    /// The port has this many more cells to send.
     Reserve(Cells),
     /// These cells may be sent, this many nanoseconds from now.
     Grant(Cells, u32),

@@ -65,7 +65,7 @@ impl Sink {
     pub fn new(port: PortId, tuning: &Tuning) -> Self {
         Self {
             port,
-            landed: ByteQueue::new(tuning.landing_bytes()),
+            landed: ByteQueue::new(tuning.sink_bytes()),
             firm_bytes: 0,
             firm_frames: 0,
             waiting: VecDeque::with_capacity(FabricConfig::SHORT_MESSAGE.0 as usize),

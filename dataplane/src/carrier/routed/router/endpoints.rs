@@ -82,7 +82,8 @@ impl<P> Router<P> {
     pub fn offer(
         &mut self,
         now: Instant,
-        [from, to]: [Endpoint; 2],
+        from: Endpoint,
+        to: Endpoint,
         lane: Lane,
         cargo: P,
         len: u16,

@@ -119,7 +119,7 @@ impl<P> Router<P> {
     ];
 
     /// The most cargoes that the switch `me` holds, and about the memory that it [`reserve`](Self::reserve)s.
-    pub fn most(topology: &Topology, me: SwitchId, config: &NetworkConfig) -> (usize, usize) {
+    pub fn capacity(topology: &Topology, me: SwitchId, config: &NetworkConfig) -> (usize, usize) {
         let (links, endpoints) = (topology.links(me).len(), topology.endpoints_of(me).len());
         let (levels, [in_switch, at_endpoint, pair]) =
             (config.routing.levels(topology.shape()), Self::BYTES_PER);

@@ -3,6 +3,7 @@
 use control::{Answer, Instant};
 
 use super::Node;
+use crate::carrier::segment::peer::Data;
 use crate::carrier::segment::wire::{self, Ack, Body, Entry, Header};
 use crate::carrier::segment::{NodeId, Rejection, SessionEnd};
 use crate::frame::ethernet::FRAMING;
@@ -88,11 +89,9 @@ impl<F: AsRef<[u8]>> Node<F> {
             Body::Data { first, stamp, cells } => {
                 (self.arrivals, self.has_worked) = (self.arrivals + 1, true);
                 self.note_link_use(now, len + FRAMING);
-                let (peer, cells) = (&mut self.peers[from.index()], (first, stamp, cells));
-                if peer
-                    .handle_cells(now, cells, &self.tuning, &mut self.permits, &mut self.counters)
-                    .is_err()
-                {
+                let (peer, data) = (&mut self.peers[from.index()], Data { first, stamp, cells });
+                let (permits, counters) = (&mut self.permits, &mut self.counters);
+                if peer.handle_cells(now, data, &self.tuning, permits, counters).is_err() {
                     self.end_session(from, SessionEnd::Violation);
                     return Err(Rejection::Malformed);
                 }
