@@ -3,7 +3,7 @@
 //! A run of such frames is looked up before any is queued. That loop writes nothing that it reads,
 //! so the CPU waits for the table's cache misses together and not one by one.
 
-use control::{Instant, PortSet};
+use control::{Instant, Lane, PortSet};
 
 use super::{Bridge, FrameStore, Location, Origin, Target};
 use crate::crossbar::flow_control::PauseFrame;
@@ -29,7 +29,7 @@ impl Bridge {
         while let Some(first) = frames.as_slice().first() {
             let (metadata, exits) = self.classify(now, first.as_ref(), &origin);
             let (run, bytes) =
-                self.look_up(frames.as_slice(), &metadata, location, exits, &mut targets);
+                self.look_up(frames.as_slice(), metadata.vlan, location, exits, &mut targets);
             if run == 0 {
                 let frame = frames.next().expect("there is a first");
                 self.forward(now, frame, origin.reborrow(), ingress, store).map(&mut obey);
@@ -38,16 +38,19 @@ impl Bridge {
             let account = &mut store.ledger()[input];
             account.rx_frames += run as u64;
             account.rx_bytes += bytes as u64;
-            let run = targets[..run].iter().zip(&mut frames);
-            match &mut origin {
-                Origin::Port(_, Some(remote)) => run.for_each(|(&target, frame)| {
-                    let adapter = if target.port == uplink { &mut **remote } else { &mut *ingress };
-                    self.admit(frame, &metadata, target, adapter, store)
-                }),
-                _ => run.for_each(|(target, frame)| {
-                    let target = Target::port(target.port, metadata.lane);
-                    self.admit(frame, &metadata, target, ingress, store)
-                }),
+            let run = targets[..run].iter().copied().zip(&mut frames);
+            if let Origin::Port(_, Some(remote)) = &mut origin {
+                run.for_each(|(target, frame)| match target.port == uplink {
+                    true => self.admit(frame, &metadata.in_low_lane(), target, remote, store),
+                    false => self.admit(frame, &metadata, target, ingress, store),
+                });
+            } else if ingress.speculates && metadata.lane == Lane::Low {
+                let mut run = run.map(|(target, frame)| (target.output, frame));
+                while let Some((port, frame)) = ingress.join_express_until_refused(&mut run) {
+                    self.queue([(Target::port(port), frame)], &metadata, ingress, store);
+                }
+            } else {
+                self.queue(run, &metadata, ingress, store);
             }
         }
     }
@@ -88,7 +91,7 @@ impl Bridge {
     fn look_up<F: AsRef<[u8]>>(
         &self,
         frames: &[F],
-        &Metadata { vlan, lane, .. }: &Metadata,
+        vlan: Vlan,
         from: Location,
         exits: PortSet,
         targets: &mut [Target; BURST],
@@ -107,8 +110,8 @@ impl Bridge {
             }
             known_source = source;
             let target = match table.locate(Some(destination).filter(|to| !to.is_group())?, vlan)? {
-                Location::Port(port) => Target::port(port, lane),
-                far => Target::remote(uplink, far.output()),
+                Location::Port(port) => Target::port(port),
+                far => Target { port: uplink, output: far.output() },
             };
             exits.contains(target.port).then_some(target)
         };

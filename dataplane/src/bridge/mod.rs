@@ -188,11 +188,18 @@ impl Bridge {
         store.ledger()[input].record_arrival(bytes.len());
         match parsed.and_then(|parsed| Ok((self.route(&parsed, location, store)?, parsed))) {
             Ok((Some(Location::Port(port)), parsed)) => {
-                self.send(frame, &parsed, Target::port(port, parsed.metadata.lane), ingress, store);
+                self.send(frame, &parsed, Target::port(port), ingress, store);
             }
             Ok((Some(far), parsed)) => match remote {
                 Some(remote) => {
-                    self.send(frame, &parsed, Target::remote(uplink, far.output()), remote, store)
+                    let parsed = Parsed { metadata: parsed.metadata.in_low_lane(), ..parsed };
+                    self.send(
+                        frame,
+                        &parsed,
+                        Target { port: uplink, output: far.output() },
+                        remote,
+                        store,
+                    )
                 }
                 None => store.discard(input, DropReason::SamePort, bytes),
             },

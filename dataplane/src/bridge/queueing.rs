@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use control::{Lane, PortId, PortSet};
+use control::{PortId, PortSet};
 
 use super::{Bridge, FrameStore, Parsed, rewrite};
 use crate::crossbar::Ingress;
@@ -11,29 +11,24 @@ use crate::frame::{DropReason, Metadata};
 /// How much of a port's allowance for flooded frames it may use at once.
 const STORM_BURST: Duration = Duration::from_millis(100);
 
-/// The port that a frame will leave by, and the VOQ that leads there.
+/// The port that a frame will leave by, and the output of the VOQ that leads there. For another
+/// switch, the port is the uplink, and the VOQ is in the adapter for other switches.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Target {
     pub port: PortId,
-    output: PortId,
-    lane: Lane,
+    pub output: PortId,
 }
 
 impl Target {
     #[inline(always)]
-    pub fn port(port: PortId, lane: Lane) -> Self {
-        Self { port, output: port, lane }
-    }
-
-    /// Another switch, which is `output` in the adapter for other switches. That has one lane.
-    #[inline(always)]
-    pub fn remote(uplink: PortId, output: PortId) -> Self {
-        Self { port: uplink, output, lane: Lane::Low }
+    pub fn port(port: PortId) -> Self {
+        Self { port, output: port }
     }
 }
 
 /// Keeps a frame that its VOQ had no room for in the adapter's overflow buffer, or drops it.
 #[cold]
+#[inline(never)]
 fn overflow<D: FrameStore>(
     frame: &[u8],
     metadata: &Metadata,
@@ -45,7 +40,7 @@ fn overflow<D: FrameStore>(
         return store.discard(target.port, DropReason::SlowReader, frame);
     }
     let mut discard = |lost: &[u8]| store.discard(metadata.input, DropReason::QueueFull, lost);
-    if !adapter.overflow(target.output, target.lane, frame, metadata.arrival, &mut discard) {
+    if !adapter.overflow(target.output, metadata.lane, frame, metadata.arrival, &mut discard) {
         discard(frame);
     }
 }
@@ -95,27 +90,29 @@ impl Bridge {
         store: &mut D,
     ) {
         let len = frame.as_ref().len();
-        if let Err(frame) = adapter.join_express(target.output, target.lane, frame, len) {
-            self.queue(frame, metadata, target, adapter, store);
+        if let Err(frame) = adapter.join_express(target.output, metadata.lane, frame, len) {
+            self.queue([(target, frame)], metadata, adapter, store);
         }
     }
 
-    /// Queues a frame that must wait for a grant, and marks it if its sender should slow down.
+    /// Queues frames that may have to wait for a grant, and marks them if their sender should slow
+    /// down. It is not inlined, so that the loop for frames that speculate stays short.
     #[inline(never)]
-    fn queue<D: FrameStore>(
+    pub(super) fn queue<D: FrameStore>(
         &self,
-        mut frame: D::Frame,
+        frames: impl IntoIterator<Item = (Target, D::Frame)>,
         metadata: &Metadata,
-        target: Target,
         adapter: &mut Ingress<D::Frame>,
         store: &mut D,
     ) {
-        if adapter.is_congested(target.output, target.lane) && self.policy.ecn {
-            frame = rewrite::mark(store, frame, target.port);
-        }
-        let len = frame.as_ref().len();
-        if let Err(frame) = adapter.enqueue(target.output, target.lane, frame, len) {
-            overflow(frame.as_ref(), metadata, target, adapter, store);
+        for (target, mut frame) in frames {
+            if adapter.is_congested(target.output, metadata.lane) && self.policy.ecn {
+                frame = rewrite::mark(store, frame, target.port);
+            }
+            let len = frame.as_ref().len();
+            if let Err(frame) = adapter.enqueue(target.output, metadata.lane, frame, len) {
+                overflow(frame.as_ref(), metadata, target, adapter, store);
+            }
         }
     }
 
@@ -129,8 +126,7 @@ impl Bridge {
         remote: Option<&mut Ingress<D::Frame>>,
         store: &mut D,
     ) {
-        let (Metadata { arrival, input, vlan, lane }, uplink) =
-            (parsed.metadata, self.policy.uplink);
+        let (Metadata { arrival, input, vlan, .. }, uplink) = (parsed.metadata, self.policy.uplink);
         let ports = parsed.members.all.without(input).without(uplink);
         let nodes = remote.as_ref().map_or(PortSet::EMPTY, |remote| remote.outputs());
         let Some(extra) = (ports.len() + nodes.len()).checked_sub(1) else {
@@ -145,8 +141,8 @@ impl Bridge {
 
         // The frame has two forms, without a tag and with one. Each is made when a port first needs it.
         let (mut forms, tagged) = ([None, None], self.tagged(parsed));
-        let mut copy = |target: Target, adapter: &mut Ingress<D::Frame>| {
-            let Target { port, output, lane } = target;
+        let mut copy = |target: Target, metadata: Metadata, adapter: &mut Ingress<D::Frame>| {
+            let (Target { port, output }, lane) = (target, metadata.lane);
             let is_tagged = tagged.contains(port);
             let make =
                 || rewrite::retag(store, store.share(frame), &parsed.header, vlan, is_tagged);
@@ -156,7 +152,7 @@ impl Bridge {
                     match adapter.enqueue_copy(output, lane, store.share(form), bytes.len()) {
                         Ok(()) => {}
                         Err(_) if adapter.is_lossy(output) || adapter.can_overflow() => {
-                            overflow(bytes, &parsed.metadata, target, adapter, store)
+                            overflow(bytes, &metadata, target, adapter, store)
                         }
                         Err(_) => store.discard(port, DropReason::FloodBacklog, bytes),
                     }
@@ -165,10 +161,12 @@ impl Bridge {
             }
         };
         ingress.begin_flood(ports);
-        ports.into_iter().for_each(|port| copy(Target::port(port, lane), ingress));
+        ports.into_iter().for_each(|port| copy(Target::port(port), parsed.metadata, ingress));
         if let Some(remote) = remote {
             remote.begin_flood(nodes);
-            nodes.into_iter().for_each(|node| copy(Target::remote(uplink, node), remote));
+            for output in nodes {
+                copy(Target { port: uplink, output }, parsed.metadata.in_low_lane(), remote);
+            }
         }
     }
 }

@@ -20,6 +20,8 @@ pub struct Ingress<T> {
     /// Those of them that have no right to hold its sender.
     lossy: PortSet,
     when_full: WhenFull,
+    /// Whether it has any credit to speculate with.
+    pub(crate) speculates: bool,
     voqs: Voqs<T>,
     /// What it has for a VOQ comes after all that is in that VOQ.
     overflow: Overflow,
@@ -66,6 +68,7 @@ impl<T> Ingress<T> {
             overflow: Overflow::default(),
             port,
             when_full,
+            speculates: config.speculation,
             voqs: Voqs::new(config.ingress_frames()),
             queued: 0,
             lane_frames: config.queue_frames,
@@ -229,7 +232,9 @@ impl<T> Ingress<T> {
             self.express[output].open(self.credit[output]);
             self.unannounced[lane.index()].insert(output);
         }
-        if let Err(item) = self.join_express(output, lane, item, len) {
+        let is_open = self.express[output].is_open();
+        let left = if is_open { self.join_express(output, lane, item, len) } else { Err(item) };
+        if let Err(item) = left {
             self.room[charge as usize] -= 1;
             self.push(output, lane, item, len, charge);
         }
@@ -262,6 +267,29 @@ impl<T> Ingress<T> {
         self.room[Charge::LowLane as usize] -= 1;
         self.queued += 1;
         Ok(())
+    }
+
+    /// Does what [`join_express`](Self::join_express) would for each frame of the low lane, until
+    /// one is refused, and returns that one. It updates the budget once, and not for each frame.
+    #[inline(always)]
+    pub(crate) fn join_express_until_refused(
+        &mut self,
+        frames: &mut impl Iterator<Item = (PortId, T)>,
+    ) -> Option<(PortId, T)>
+    where
+        T: AsRef<[u8]>,
+    {
+        let (room, mut joined) = (self.room(Charge::LowLane), 0);
+        let refused = frames.find_map(|(output, frame)| {
+            let bytes = cost(frame.as_ref().len());
+            let outcome =
+                if joined < room { self.express[output].push(frame, bytes) } else { Err(frame) };
+            joined += usize::from(outcome.is_ok());
+            Some((output, outcome.err()?))
+        });
+        self.room[Charge::LowLane as usize] -= joined;
+        self.queued += joined;
+        refused
     }
 
     /// Keeps a copy of a frame that its VOQ had no room for, and says whether it could. `discard`

@@ -17,3 +17,11 @@ pub struct Metadata {
     /// The lane that its priority belongs to.
     pub lane: Lane,
 }
+
+impl Metadata {
+    /// The same for a frame that waits for another switch, because those queues have one lane.
+    #[inline(always)]
+    pub(crate) fn in_low_lane(self) -> Self {
+        Self { lane: Lane::Low, ..self }
+    }
+}
