@@ -47,10 +47,10 @@ impl Bridge {
             } else if ingress.speculates && metadata.lane == Lane::Low {
                 let mut run = run.map(|(target, frame)| (target.output, frame));
                 while let Some((port, frame)) = ingress.join_express_until_refused(&mut run) {
-                    self.queue([(Target::port(port), frame)], &metadata, ingress, store);
+                    self.queue(frame, &metadata.in_low_lane(), Target::port(port), ingress, store);
                 }
             } else {
-                self.queue(run, &metadata, ingress, store);
+                self.queue_all(run, &metadata, ingress, store);
             }
         }
     }

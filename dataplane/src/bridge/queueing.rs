@@ -91,28 +91,41 @@ impl Bridge {
     ) {
         let len = frame.as_ref().len();
         if let Err(frame) = adapter.join_express(target.output, metadata.lane, frame, len) {
-            self.queue([(target, frame)], metadata, adapter, store);
+            self.queue_all(Some((target, frame)), metadata, adapter, store);
         }
     }
 
-    /// Queues frames that may have to wait for a grant, and marks them if their sender should slow
-    /// down. It is not inlined, so that the loop for frames that speculate stays short.
+    /// Queues frames that may have to wait for a grant. It is not inlined, so that the loops for
+    /// frames that speculate stay short.
     #[inline(never)]
-    pub(super) fn queue<D: FrameStore>(
+    pub(super) fn queue_all<D: FrameStore>(
         &self,
         frames: impl IntoIterator<Item = (Target, D::Frame)>,
         metadata: &Metadata,
         adapter: &mut Ingress<D::Frame>,
         store: &mut D,
     ) {
-        for (target, mut frame) in frames {
-            if adapter.is_congested(target.output, metadata.lane) && self.policy.ecn {
-                frame = rewrite::mark(store, frame, target.port);
-            }
-            let len = frame.as_ref().len();
-            if let Err(frame) = adapter.enqueue(target.output, metadata.lane, frame, len) {
-                overflow(frame.as_ref(), metadata, target, adapter, store);
-            }
+        for (target, frame) in frames {
+            self.queue(frame, metadata, target, adapter, store);
+        }
+    }
+
+    /// Queues a frame, and marks it if its sender should slow down.
+    #[inline(always)]
+    pub(super) fn queue<D: FrameStore>(
+        &self,
+        mut frame: D::Frame,
+        metadata: &Metadata,
+        target: Target,
+        adapter: &mut Ingress<D::Frame>,
+        store: &mut D,
+    ) {
+        if adapter.is_congested(target.output, metadata.lane) && self.policy.ecn {
+            frame = rewrite::mark(store, frame, target.port);
+        }
+        let len = frame.as_ref().len();
+        if let Err(frame) = adapter.enqueue(target.output, metadata.lane, frame, len) {
+            overflow(frame.as_ref(), metadata, target, adapter, store);
         }
     }
 

@@ -19,7 +19,7 @@ pub struct Metadata {
 }
 
 impl Metadata {
-    /// The same for a frame that waits for another switch, because those queues have one lane.
+    /// The same in the low lane, which is the only one in the queues for other switches.
     #[inline(always)]
     pub(crate) fn in_low_lane(self) -> Self {
         Self { lane: Lane::Low, ..self }
