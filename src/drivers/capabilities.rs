@@ -72,7 +72,7 @@ pub struct Capabilities {
 }
 
 /// For a driver that nobody has read.
-const CAUTIOUS: Capabilities = Capabilities {
+pub const CAUTIOUS: Capabilities = Capabilities {
     is_ring: false,
     pause_frames: PauseFrames::GoAnywhere,
     mac: Mac::Absent,

@@ -26,9 +26,9 @@ const SOCKET_PATIENCE: Duration = Duration::from_millis(1500);
 /// It is empty until it has been probed.
 struct Ethdev(Option<dpdk::Device>);
 
-pub fn prepare(port: &PortSettings) -> Result<Option<Box<dyn Prepared>>> {
+pub fn prepare(port: &PortSettings) -> Result<Box<dyn Prepared>> {
     match &port.device {
-        Device::Interface(_) => return Ok(None),
+        Device::Interface(_) => unreachable!("interfaces have a driver of their own"),
         Device::Pci(device) => check_pci(device.name())?,
         Device::Virtual(device) => {
             port.device.listens_at().into_iter().try_for_each(check_socket_folder)?;
@@ -36,7 +36,7 @@ pub fn prepare(port: &PortSettings) -> Result<Option<Box<dyn Prepared>>> {
             check_recordings(device)?
         }
     }
-    Ok(Some(Box::new(Ethdev(None))))
+    Ok(Box::new(Ethdev(None)))
 }
 
 impl Prepared for Ethdev {

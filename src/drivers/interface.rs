@@ -18,10 +18,10 @@ use dpdk::{Losses, Mbuf, Pool};
 use linux::{BUFFER_LEN, Change, Interface, Packet, PacketSocket, State};
 use rustix::thread::CapabilitySet;
 
-use super::Pools;
 use super::capabilities::{self, Capabilities};
 use super::link::{Carrier, Condition, Facts, Link, Port, Prepared};
 use super::port::{Ends, Reader, Receiver, Reject, Sent, Transmitter, Writer};
+use super::{Driver, Pools};
 use crate::config::{Device, PortSettings};
 use crate::error::{Result, failure, nearest, usage};
 use crate::host::{NumaNode, has_capability};
@@ -165,7 +165,9 @@ impl Drop for Attachment {
     }
 }
 
-pub fn prepare(port: &PortSettings) -> Result<Option<Box<dyn Prepared>>> {
+inventory::submit!(Driver(prepare));
+
+fn prepare(port: &PortSettings) -> Result<Option<Box<dyn Prepared>>> {
     let Device::Interface(name) = &port.device else { return Ok(None) };
     Ok(Some(Box::new(Attachment::prepare(name, port.requested_mtu())?)))
 }
@@ -194,8 +196,9 @@ impl Prepared for Attachment {
             receivers: vec![Receiver::Own(Box::new(reader))],
             transmitter: Transmitter::Own(Box::new(writer)),
         };
+        let (was_deleted, state, megabits) = Default::default();
         let link =
-            InterfaceLink { attachment, numa_node, is_stale: true, state: None, megabits: None };
+            InterfaceLink { attachment, numa_node, is_stale: true, was_deleted, state, megabits };
         Ok(Port { ends: Some(ends), link: Box::new(link) })
     }
 }
@@ -205,6 +208,8 @@ struct InterfaceLink {
     numa_node: Option<NumaNode>,
     /// Whether the kernel has announced a change since `state` and `megabits` were read.
     is_stale: bool,
+    /// An interface that leaves the namespace and returns keeps its index, but not its socket.
+    was_deleted: bool,
     state: Option<State>,
     megabits: Option<u32>,
 }
@@ -220,8 +225,9 @@ impl Link for InterfaceLink {
     }
 
     fn handle_interface_change(&mut self, change: Change) {
-        self.is_stale |=
-            [Change::Unknown, Change::Of(self.attachment.interface.found.index)].contains(&change);
+        let index = self.attachment.interface.found.index;
+        self.is_stale |= [Change::Unknown, Change::Of(index)].contains(&change);
+        self.was_deleted |= change == Change::Deleted(index);
     }
 
     fn condition(&mut self, wanted: FlowControl) -> Condition {
@@ -229,7 +235,7 @@ impl Link for InterfaceLink {
         if std::mem::take(&mut self.is_stale) {
             (self.state, self.megabits) = (interface.state(), interface.megabits());
         }
-        let running = self.state.filter(|state| state.is_running);
+        let running = self.state.filter(|state| state.is_running && !self.was_deleted);
         was_running.store(running.is_some(), Ordering::Relaxed);
         Condition {
             carrier: running
@@ -246,7 +252,7 @@ impl Link for InterfaceLink {
     }
 
     fn is_gone(&self) -> bool {
-        self.state.is_none()
+        self.was_deleted || self.state.is_none()
     }
 
     /// Counts what the socket still holds as missed. Nothing else is reading it.

@@ -4,7 +4,7 @@ use dataplane::crossbar::flow_control::FlowControl;
 use dpdk::{Eal, Losses};
 
 use super::Pools;
-use super::capabilities::{Capabilities, HoldsBy};
+use super::capabilities::{CAUTIOUS, Capabilities, HoldsBy};
 use super::port::Ends;
 use crate::config::{BitRate, PortSettings};
 use crate::error::Result;
@@ -74,7 +74,7 @@ impl Carrier {
     }
 }
 
-/// What can change about a device while it runs.
+/// What can change about a device while it runs. The default is a device without a link.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Condition {
     pub carrier: Carrier,
@@ -85,14 +85,18 @@ pub struct Condition {
 
 /// A started device, as the thread that tends the switch sees it. Its methods may block.
 pub trait Link: Send {
+    /// What `osmosis show` says about the device.
     fn facts(&self) -> Facts;
 
-    fn capabilities(&self) -> Capabilities;
+    /// What the switch may rely on the device to do. The default relies on nothing.
+    fn capabilities(&self) -> Capabilities {
+        CAUTIOUS
+    }
 
     /// Called when the kernel announces a change to any Linux interface.
     fn handle_interface_change(&mut self, _change: linux::Change) {}
 
-    /// `wanted` is the flow control of its settings.
+    /// Reads the device's present state. `wanted` is the flow control that its settings ask for.
     fn condition(&mut self, wanted: FlowControl) -> Condition;
 
     /// The frames that the device has lost by itself.

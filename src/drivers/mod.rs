@@ -1,9 +1,13 @@
 //! The devices that ports are made of: DPDK's, Linux interfaces and capture files.
 //!
-//! A driver is one module, with a function in [`DRIVERS`]. That function returns a
-//! [`Prepared`](link::Prepared) device, which starts as a [`Port`]: a [`Link`], through which the
-//! switch asks after it, and the [`Reader`](port::Reader)s and the [`Writer`](port::Writer) that
-//! workers poll. `interface` is the shortest example.
+//! To add a driver, write one file in this directory and add its `mod` line below. In that file:
+//!
+//! 1. Register a function with `inventory::submit!(Driver(prepare))`. It picks out the ports that
+//!    are its own. Any device whose name begins with `net_` is a `Device::Virtual`, so
+//!    `port.device.of_driver("net_example")` takes `net_example0,key=value`.
+//! 2. Have that function return a [`Prepared`](link::Prepared) device, which starts as a [`Port`].
+//! 3. Give the port a [`Link`], through which a control thread asks after the device, and the
+//!    [`Reader`](port::Reader)s and the [`Writer`](port::Writer) that workers poll.
 
 mod capabilities;
 mod ethdev;
@@ -25,5 +29,7 @@ use crate::error::Result;
 /// Checks a port's device without touching it, or returns `None` if it is another driver's.
 type Prepare = fn(&PortSettings) -> Result<Option<Box<dyn link::Prepared>>>;
 
-/// The first that takes a port has it. `ethdev` takes every name that begins with `net_`, so it is last.
-const DRIVERS: &[Prepare] = &[interface::prepare, ethdev::prepare];
+/// One of our own drivers. They are asked in no particular order, so no two may take the same
+/// device. A device that none of them takes goes to DPDK's drivers, in `ethdev`.
+struct Driver(Prepare);
+inventory::collect!(Driver);

@@ -3,7 +3,7 @@
 use dpdk::Eal;
 
 use super::link::{Port, Prepared};
-use super::{DRIVERS, Pools, ethdev};
+use super::{Driver, Pools, ethdev};
 use crate::config::PortSettings;
 use crate::error::{Result, usage};
 
@@ -11,8 +11,8 @@ use crate::error::{Result, usage};
 pub struct CheckedPorts<'a>(Vec<(&'a PortSettings, Box<dyn Prepared>)>);
 
 fn prepare(port: &PortSettings) -> Result<Box<dyn Prepared>> {
-    let first = DRIVERS.iter().find_map(|prepare| prepare(port).transpose());
-    first.expect("every kind of device has a driver").map_err(|error| error.about(port))
+    let own = inventory::iter::<Driver>().find_map(|Driver(prepare)| prepare(port).transpose());
+    own.unwrap_or_else(|| ethdev::prepare(port)).map_err(|error| error.about(port))
 }
 
 impl<'a> CheckedPorts<'a> {

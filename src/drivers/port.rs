@@ -39,6 +39,7 @@ pub trait Reader: Send {
 
 /// The way out of one of our own drivers, which copies frames. A worker calls it, so it must not block.
 pub trait Writer: Send {
+    /// Sends a copy of one frame.
     fn send(&mut self, frame: &[u8]) -> Sent;
 
     /// Returns how many frames it took from the front of `queue`, and what it says to the next.
@@ -101,7 +102,9 @@ impl Receiver {
 /// What a port that takes frames one at a time has done with one.
 pub enum Sent {
     Yes,
+    /// The device is full, so the frame will be offered again.
     NotNow,
+    /// The device will never take this frame, so it is dropped as `refused`.
     Never,
 }
 

@@ -173,6 +173,20 @@ fn an_interface_may_be_deleted_and_made_again_under_the_switch() {
 }
 
 #[test]
+fn an_interface_may_leave_the_namespace_and_return_before_the_switch_looks() {
+    let Some(network) = Network::start("", &["veth1", "veth2"]) else { return };
+    ping(&network.hosts[0], "10.0.0.2");
+    let elsewhere = Namespace::create();
+    network.switch.process.signal(libc::SIGSTOP);
+    network.middle.give("veth2", &elsewhere);
+    elsewhere.give("veth2", &network.middle);
+    network.middle.run("ip link set veth2 up");
+    network.switch.process.signal(libc::SIGCONT);
+    ping(&network.hosts[0], "10.0.0.2");
+    network.switch.stop();
+}
+
+#[test]
 fn a_frame_too_long_for_the_far_end_is_counted_and_holds_up_nothing() {
     let Some(network) = Network::start("", &["veth1", "veth2"]) else { return };
     network.hosts[1].run("ip link set eth0 mtu 1400");

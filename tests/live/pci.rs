@@ -42,14 +42,15 @@ fn start(guest: &mut Guest, user: &str, file: &str) {
     guest.run(&format!(
         "printf %s \"{PATIENT}{file}\" > /tmp/file; rm -f /tmp/log /tmp/socket.lock"
     ));
-    guest.run(&format!("su {user} -c 'exec osmosis run --json --config /tmp/file --socket /tmp/socket' > /tmp/totals 2> /tmp/log & switch=$!"));
+    // The variable is for scripts/sanitize, whose own settings do not reach the guest.
+    guest.run(&format!("su {user} -c 'ASAN_OPTIONS=detect_leaks=0 exec osmosis run --json --config /tmp/file --socket /tmp/socket' > /tmp/totals 2> /tmp/log & switch=$!"));
     let log = guest.run("until grep -q 'ready\\|error' /tmp/log; do sleep 0.1; done; cat /tmp/log");
     assert!(log.contains("INFO ready"), "{log}");
 }
 
 fn stop(guest: &mut Guest) {
-    let totals: Value =
-        serde_json::from_str(&guest.run("kill $switch; wait $switch && cat /tmp/totals")).unwrap();
+    let output = guest.run("kill $switch; wait $switch && cat /tmp/totals || cat /tmp/log");
+    let totals: Value = serde_json::from_str(&output).expect(&output);
     assert_eq!([&totals["unaccounted_frames"], &totals["buffers_in_use"]], [0, 0]);
 }
 

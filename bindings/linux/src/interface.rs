@@ -19,15 +19,16 @@ use crate::check;
 /// The kernel allows an interface 64 KiB of alternative names, and lists them in each message.
 const MAX_MESSAGE: usize = 80 << 10;
 
-/// Reads one message. It is `None` for an acknowledgement.
-fn receive(socket: &NlSocket, flags: Msg) -> io::Result<Option<Ifinfomsg>> {
+/// Reads one message, and returns its type and its interface. An acknowledgement has no interface.
+fn receive(socket: &NlSocket, flags: Msg) -> io::Result<(Rtm, Option<Ifinfomsg>)> {
     let mut buffer = vec![0; MAX_MESSAGE];
     let (len, _) = socket.recv(&mut buffer[..], flags)?;
     let message = Nlmsghdr::<Rtm, Ifinfomsg>::from_bytes(&mut Cursor::new(&buffer[..len]));
-    match message.map_err(io::Error::other)?.nl_payload() {
+    let message = message.map_err(io::Error::other)?;
+    match message.nl_payload() {
         NlPayload::Err(refusal) => Err(io::Error::from_raw_os_error(-refusal.error())),
-        NlPayload::Payload(link) => Ok(Some(link.clone())),
-        _ => Ok(None),
+        NlPayload::Payload(link) => Ok((*message.nl_type(), Some(link.clone()))),
+        _ => Ok((*message.nl_type(), None)),
     }
 }
 
@@ -40,7 +41,7 @@ fn request(socket: &NlSocket, kind: Rtm, link: IfinfomsgBuilder) -> io::Result<O
     let mut bytes = Cursor::new(Vec::new());
     message.to_bytes(&mut bytes).map_err(io::Error::other)?;
     socket.send(bytes.get_ref(), Msg::empty())?;
-    receive(socket, Msg::empty())
+    Ok(receive(socket, Msg::empty())?.1)
 }
 
 fn with_attribute(kind: Ifla, value: impl Size + ToBytes) -> io::Result<IfinfomsgBuilder> {
@@ -150,8 +151,10 @@ impl Interface {
 /// Which interfaces have been added, changed or deleted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Change {
-    /// The one with this index.
+    /// The one with this index has been added or changed.
     Of(i32),
+    /// The one with this index has been deleted, or moved to another namespace.
+    Deleted(i32),
     /// Any of them, because the kernel had no room for some announcements.
     Unknown,
 }
@@ -166,11 +169,16 @@ impl Monitor {
         NlSocket::connect(NlFamily::Route, None, links).map(Self)
     }
 
-    /// The next change, if one is waiting.
+    /// The next change, if one is waiting. Call it until there is none, because after an overflow
+    /// the kernel announces nothing until all that is waiting has been read.
     pub fn take(&self) -> Option<Change> {
         match receive(&self.0, Msg::DONTWAIT) {
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => None,
-            Ok(Some(link)) => Some(Change::Of(*link.ifi_index())),
+            // A Linux bridge sends the same type under its own family when a port leaves it.
+            Ok((Rtm::Dellink, Some(link))) if *link.ifi_family() == RtAddrFamily::Unspecified => {
+                Some(Change::Deleted(*link.ifi_index()))
+            }
+            Ok((_, Some(link))) => Some(Change::Of(*link.ifi_index())),
+            Err(error) if error.raw_os_error().is_some_and(|code| code != libc::ENOBUFS) => None,
             _ => Some(Change::Unknown),
         }
     }

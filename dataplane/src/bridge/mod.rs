@@ -179,9 +179,12 @@ impl Bridge {
         }
         if !parsed.is_ok_and(|parsed| !parsed.header.destination.is_group()) {
             let pause = PauseFrame::parse(bytes).filter(|_| self.policy.rules[input].obeys_pauses);
-            if pause.is_some()
-                || parsed.is_ok_and(|parsed| self.memory.slow_path.offer(&parsed.metadata, bytes))
-            {
+            // A blocked port still hears probes. One that is down, or not in the VLAN, closes no loop.
+            let is_punted = |Parsed { metadata, .. }| {
+                self.policy.members(metadata.vlan).all.contains(input)
+                    && self.memory.slow_path.offer(&metadata, bytes)
+            };
+            if pause.is_some() || parsed.is_ok_and(is_punted) {
                 return pause;
             }
         }

@@ -23,7 +23,7 @@ const MAX_INJECTED_PER_PORT: usize = 4;
 /// A port may punt 1,000 frames a second, and 32 at once.
 const FRAME_GAP: Duration = Duration::from_millis(1);
 const FRAME_BURST: Duration = Duration::from_millis(32);
-/// Moves have a limit of their own, because a loop causes them just when a probe must be heard.
+/// Address moves have a limit of their own, because a loop causes them just when a probe must be heard.
 const MOVE_GAP: Duration = Duration::from_millis(10);
 
 /// Says whether a multicast or broadcast frame is for the protocols. It runs in the workers.
@@ -82,7 +82,8 @@ impl SlowPath {
     }
 
     /// Has `port` send an untagged frame ahead of its queue, even if the port is blocked.
-    pub fn inject(&self, port: PortId, vlan: Vlan, frame: impl IntoIterator<Item = u8>) {
+    pub fn inject<const LEN: usize>(&self, port: PortId, vlan: Vlan, frame: [u8; LEN]) {
+        const { assert!(ADDRESSES <= LEN && LEN <= MAX_LEN) };
         _ = self.injected[port].push((vlan, frame.into_iter().collect()));
         self.pending.fetch_or(1 << port.index(), Ordering::Release);
     }

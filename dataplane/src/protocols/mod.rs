@@ -56,7 +56,7 @@ impl Protocols {
 
     /// Unblocks `port`, until a loop is found there again.
     pub fn release(&mut self, port: PortId) {
-        self.loops.ports[port].blocked_for = None;
+        self.loops.ports[port] = Default::default();
         self.memory.blocked.set(port, false);
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use control::PortId;
-use dataplane::bridge::{Location, Station};
+use dataplane::bridge::{Location, Policy, PortRules, Station, Tagging};
 use dataplane::crossbar::BURST;
 use dataplane::frame::DropReason;
 use dataplane::frame::ethernet::Vlan;
@@ -65,6 +65,21 @@ fn one_port_of_each_loop_is_blocked_for_as_long_as_the_loop_lasts() {
     assert!(model.total().dropped(DropReason::Loop) > 0);
     run_cabled(&mut model, &[[4, 5]], 35_000);
     assert_eq!(blocked(&model), [5]);
+}
+
+#[test]
+fn taking_down_the_open_end_of_a_loop_releases_the_blocked_end() {
+    let mut model = Model::new(Setup::new(3, 32));
+    model.offer(0, [frame(BROADCAST, host(0), &[], 60)]);
+    run_cabled(&mut model, &[[1, 2]], 100);
+    assert!(model.engine.bridge.memory().blocked.get().contains(PortId::new(2)));
+    let mut policy = Policy::new(PortId::new(3));
+    for port in [0, 2] {
+        policy.add(PortId::new(port), &Tagging::Transparent, PortRules::default());
+    }
+    model.engine.bridge.policy = policy.into();
+    run_cabled(&mut model, &[[1, 2]], 35_000);
+    assert!(model.engine.bridge.memory().blocked.get().is_empty());
 }
 
 #[test]

@@ -43,7 +43,7 @@ pub struct Switch {
     pub placement: Placement,
     pools: Pools,
     monitor: Arc<Monitor>,
-    /// The uplink's, or the links', follow the spare ones.
+    /// First come the ports and the spare places, and then the uplink or the network's links.
     entries: PerPort<Option<PortEntry>>,
     removed: Account,
     pinned: HashSet<Station>,

@@ -21,10 +21,8 @@ use crate::runtime::{PortStatus, Report, Status};
 
 /// Time for a handshake that is under way to end.
 const RECONNECT_PERIOD: Duration = Duration::from_millis(250);
-/// Announcements that are read at a time. The rest wait, so that a stream of them holds nobody up.
-const MAX_CHANGES: usize = 256;
-/// A sender does not obey pauses if its NIC has lost frames while it was held, in so many of
-/// [`Switch::tend`]'s periods running. Fewer may only mean that the worker was late.
+/// A sender is taken to ignore pauses if its NIC has lost frames while it was paused, in this many
+/// consecutive periods of [`Switch::tend`]. Fewer may only mean that the worker was late.
 const OVERRUNS_OF_A_DEAF_SENDER: u32 = 5;
 
 #[derive(Default)]
@@ -153,7 +151,8 @@ impl Switch {
         self.threads.ask(plug).map(drop)
     }
 
-    /// Its link is looked at, and must be published.
+    /// Makes `device` the port's, and reads its state. Returns the ends that the workers are to get,
+    /// through [`commission`](Self::commission).
     pub(super) fn install(&mut self, port: PortId, device: Port) -> Option<Ends> {
         let reconnect_at = self.shared.clock.now() + RECONNECT_PERIOD;
         let max_mtu = self.pools.size.max_mtu;
@@ -191,8 +190,7 @@ impl Switch {
     /// Finds the ports whose link has changed, and tells the workers.
     pub fn watch_links(&mut self) -> Result<()> {
         let (max_mtu, mut has_changed) = (self.pools.size.max_mtu, false);
-        let changes: Vec<_> =
-            std::iter::from_fn(|| self.monitor.take()).take(MAX_CHANGES).collect();
+        let changes: Vec<_> = std::iter::from_fn(|| self.monitor.take()).collect();
         for port in self.entries().map(|(port, _)| port).collect::<PortSet>() {
             let entry = self.entry(port);
             for &change in &changes {

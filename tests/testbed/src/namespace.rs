@@ -40,6 +40,11 @@ impl Namespace {
         host
     }
 
+    /// Moves this namespace's `interface` into `other`. It arrives down.
+    pub fn give(&self, interface: &str, other: &Self) {
+        self.run(&format!("ip link set {interface} netns {}", other.0));
+    }
+
     /// Cables this namespace's `interface` to `other`'s `far_end`. Both stay down.
     pub fn cable(&self, interface: &str, other: &Self, far_end: &str) {
         self.run(&format!(
