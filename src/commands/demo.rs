@@ -60,8 +60,17 @@ pub fn demo(arguments: &Arguments) -> Result<()> {
         ("incast, pause", incast.clone(), WhenFull::Pause, 1..PORTS),
         ("incast, drop", incast, WhenFull::Drop, 1..PORTS),
     ];
-    let heading = "case,sent,delivered,lost,damaged,fairness,Mpps,median us,p99 us";
-    let mut table = Table::new(&heading.split(',').collect::<Vec<_>>());
+    let mut table = Table::new(&[
+        "case",
+        "sent",
+        "delivered",
+        "lost",
+        "damaged",
+        "fairness",
+        "Mpps",
+        "median us",
+        "p99 us",
+    ]);
     for (case, load, when_full, senders) in cases {
         tracing::info!("running {case}");
         let outcome = bench.run(case, &load, when_full, senders)?;

@@ -103,15 +103,21 @@ fn without(all: &[Circuit], others: &[Circuit]) -> Vec<[u32; 2]> {
     all.iter().map(ends).filter(is_unmatched).collect()
 }
 
-fn facts(method: Method, jobs: &Jobs, earlier: &[Circuit], plan: &Plan) -> Value {
-    let circuits = plan.circuits.iter().map(|(circuit, _)| circuit.clone()).collect_vec();
+fn facts(
+    method: Method,
+    jobs: usize,
+    pairs: usize,
+    earlier: &[Circuit],
+    circuits: &[Circuit],
+    plan: &Plan,
+) -> Value {
     json!({
         "method": method,
-        "jobs": jobs.count(),
-        "pairs": jobs.demands().len(),
+        "jobs": jobs,
+        "pairs": pairs,
         "links": circuits.iter().map(|circuit| circuit.ends.map(|end| end.0)).collect_vec(),
-        "added": without(&circuits, earlier),
-        "removed": without(earlier, &circuits),
+        "added": without(circuits, earlier),
+        "removed": without(earlier, circuits),
         "max_load_before": tidy(plan.before.greatest),
         "max_load_after": tidy(plan.after.greatest),
         "max_optical_load": tidy(plan.after.greatest_optical),
@@ -174,10 +180,14 @@ pub fn plan(arguments: &Arguments) -> Result<()> {
     let plan = plan::plan(base, kept, &demands, method, budget, &|| bar.inc(1));
     bar.finish_and_clear();
     let circuits = plan.circuits.iter().map(|(circuit, _)| circuit.clone()).collect_vec();
-    let removed = kept.map(|kept| without(kept, &circuits));
+    let result = if arguments.json {
+        let (method, earlier) = (arguments.method, earlier.circuits());
+        facts(method, jobs.count(), demands.len(), earlier, &circuits, &plan).to_string()
+    } else {
+        text(&plan, kept.map(|kept| without(kept, &circuits)))
+    };
     let planned = Design { shape, circuits: Some(circuits) }.build(|_| None)?;
-    let facts = facts(arguments.method, &jobs, earlier.circuits(), &plan);
-    print(if arguments.json { facts.to_string() } else { text(&plan, removed) })?;
+    print(result)?;
     file.map_or(Ok(()), |file| file.write(file_of(&planned).as_bytes()))?;
     svg.map_or(Ok(()), |file| file.write(drawing::svg(&planned).as_bytes()))
 }

@@ -8,8 +8,21 @@ use crate::admin::{Client, Request, View};
 use crate::error::Result;
 use crate::output::table::{Table, plain};
 
-const PORT_COLUMNS: &str = "port state driver speed_mbps mtu vlans rx_frames tx_frames dropped \
-    missed queued holds_by held_by";
+const PORT_COLUMNS: [&str; 13] = [
+    "port",
+    "state",
+    "driver",
+    "speed_mbps",
+    "mtu",
+    "vlans",
+    "rx_frames",
+    "tx_frames",
+    "dropped",
+    "missed",
+    "queued",
+    "holds_by",
+    "held_by",
+];
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -47,7 +60,7 @@ pub fn show(&Arguments { view, json, csv, ref client }: &Arguments) -> Result<()
         _ if rows.is_empty() => {
             print(format_args!("There are no {}.", plain(&serde_json::json!(view))))
         }
-        View::Ports => print(Table::of_objects(&PORT_COLUMNS.split(' ').collect_vec(), &rows)),
+        View::Ports => print(Table::of_objects(&PORT_COLUMNS, &rows)),
         View::Arbiter => print(
             fields()
                 .map(|(key, value)| format!("{:18} {}", key.replace('_', " "), plain(value)))

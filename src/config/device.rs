@@ -18,8 +18,19 @@ const MAX_TEXT: usize = 1024;
 /// What the memif driver gives a slot unless it is told `bsize`.
 const MEMIF_SLOT: usize = 2048;
 const MEMIF_SOCKET: &str = "/run/memif.sock";
-const MEMIF_KEYS: &str =
-    "id, role, bsize, rsize, socket, socket-abstract, mac, secret, zero-copy, owner-uid, owner-gid";
+const MEMIF_KEYS: [&str; 11] = [
+    "id",
+    "role",
+    "bsize",
+    "rsize",
+    "socket",
+    "socket-abstract",
+    "mac",
+    "secret",
+    "zero-copy",
+    "owner-uid",
+    "owner-gid",
+];
 
 #[derive(Clone, Debug, PartialEq, Eq, Display)]
 pub enum Device {
@@ -173,9 +184,8 @@ impl Device {
             return Err(usage!("memif's `secret` has at most {MAX_MEMIF_SECRET} bytes"));
         }
         // At a key that it does not know, the driver ignores them all and joins the default socket.
-        let is_known = |key| MEMIF_KEYS.split(", ").any(|known| known == key);
-        if let Some((key, _)) = memif.arguments().find(|&(key, _)| !is_known(key)) {
-            return Err(usage!("memif has no `{key}`. It takes {MEMIF_KEYS}"));
+        if let Some((key, _)) = memif.arguments().find(|(key, _)| !MEMIF_KEYS.contains(key)) {
+            return Err(usage!("memif has no `{key}`. It takes {}", MEMIF_KEYS.join(", ")));
         }
         if memif.argument("role").is_some_and(|role| !["server", "client"].contains(&role)) {
             return Err(usage!("memif's `role` is `server` or `client`"));

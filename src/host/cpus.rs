@@ -108,7 +108,7 @@ pub fn pin(cpu: Cpu) -> Result<()> {
 }
 
 /// Keeps the calling thread, and those that it starts, on `cpus`.
-pub fn confine(cpus: &[Cpu]) -> Result<()> {
+pub(super) fn confine(cpus: &[Cpu]) -> Result<()> {
     let mut set = CpuSet::new();
     cpus.iter().for_each(|cpu| set.set(cpu.0));
     sched_setaffinity(None, &set)

@@ -82,7 +82,7 @@ pub fn needs_physical_addresses(address: &str) -> bool {
 }
 
 /// Only then does the kernel say where a page is, and let VFIO open a group that has no IOMMU.
-pub fn may_use_physical_addresses() -> bool {
+pub(super) fn may_use_physical_addresses() -> bool {
     has_capability(CapabilitySet::SYS_ADMIN | CapabilitySet::SYS_RAWIO)
 }
 

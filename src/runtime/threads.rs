@@ -123,10 +123,6 @@ impl Threads {
         })
     }
 
-    pub fn workers(&self) -> usize {
-        self.commands.len()
-    }
-
     /// Has each worker run the command that `command_for` its number makes, and returns the results.
     pub fn ask<R: Send + 'static, E>(
         &mut self,

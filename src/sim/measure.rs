@@ -45,14 +45,12 @@ struct Batch {
     backlog: u64,
 }
 
-#[derive(smart_default::SmartDefault)]
 pub struct Meter {
     run: Slots,
     /// The first is the warm-up.
     batches: Vec<Batch>,
     current: Batch,
     ends_at: Slots,
-    #[default(Histogram::new(3).expect("the precision is valid"))]
     waits: Histogram<u64>,
 }
 
@@ -60,7 +58,8 @@ impl Meter {
     /// `run` is at least twice the batches.
     pub fn new(run: Slots) -> Self {
         let waits = Histogram::new_with_max(run.0, 3).expect("the bounds are valid");
-        Self { run, ends_at: Slots(run.0 / 2), waits, ..Self::default() }
+        let (batches, current) = Default::default();
+        Self { run, batches, current, ends_at: Slots(run.0 / 2), waits }
     }
 
     #[inline]

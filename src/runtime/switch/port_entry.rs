@@ -132,7 +132,7 @@ impl Switch {
     /// Hands a port's ends to their workers, and drops those that they had.
     fn plug(&mut self, port: PortId, ends: Option<Ends>) -> Result<()> {
         let (layout, mut dealt) = (&self.shared.layout, Vec::new());
-        dealt.resize_with(self.threads.workers(), WorkerEnds::default);
+        dealt.resize_with(layout.workers, WorkerEnds::default);
         if let Some(Ends { receivers, transmitter }) = ends {
             // The uplink is no input of the crossbar, and is the first worker's.
             let workers =

@@ -45,7 +45,6 @@ pub struct Outcome {
 }
 
 /// Switches run ahead of each other within a block of slots, so its counts wait for its end.
-#[derive(Default)]
 pub(super) struct Tally {
     pub sent: u64,
     pub disordered: u64,
@@ -67,10 +66,21 @@ pub(super) struct Tally {
 
 impl Tally {
     pub fn new(&Scenario { slots, switch_time, .. }: &Scenario, workload: &Workload) -> Self {
-        let (meter, measured) = (Meter::new(Slots(slots.into())), slots / 2..slots);
-        let (endpoints, hot) = (workload.measured().max(1) as u64, vec![0; workload.hot.len()]);
-        let switching = (switch_time.min(slots), 0);
-        Self { meter, measured, endpoints, hot, switching, ..Self::default() }
+        Self {
+            sent: 0,
+            disordered: 0,
+            delivered: 0,
+            delivered_before: 0,
+            block: 0..0,
+            pending: Vec::new(),
+            meter: Meter::new(Slots(slots.into())),
+            backlog: 0,
+            measured: slots / 2..slots,
+            endpoints: workload.measured().max(1) as u64,
+            high: (0, 0),
+            hot: vec![0; workload.hot.len()],
+            switching: (switch_time.min(slots), 0),
+        }
     }
 
     pub fn begin(&mut self, block: Range<u32>) {
