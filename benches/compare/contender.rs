@@ -5,7 +5,7 @@ use std::process::Command;
 
 use testbed::{Switch, cpus};
 
-use crate::peers::{OpenVswitch, Testpmd};
+use crate::peers::{OpenVswitch, Testpmd, Vpp};
 
 pub const OSMOSIS: &str = env!("CARGO_BIN_EXE_osmosis");
 
@@ -20,27 +20,32 @@ pub enum Threads {
 pub enum Contender {
     OpenVswitch,
     Testpmd,
+    Vpp,
     Osmosis { threads: Threads, speculation: bool },
 }
 
 pub enum Running {
     OpenVswitch(OpenVswitch),
     Testpmd(Testpmd),
+    Vpp(Vpp),
     Osmosis(Switch),
 }
 
-pub fn osmosis(devices: &[String], threads: Threads, speculation: bool) -> Switch {
+/// The head of a file that places the threads.
+pub fn placement(threads: Threads, speculation: bool) -> String {
     let [spare, polling] = cpus();
     let (workers, core) = match threads {
         Threads::Inline => (vec![polling], "'inline'".into()),
         Threads::OwnArbiter => (vec![polling], spare.to_string()),
         Threads::TwoWorkers => (vec![polling, spare], "'inline'".into()),
     };
-    let config =
-        format!("workers = {workers:?}\n[arbiter]\ncore = {core}\nspeculation = {speculation}");
+    format!("workers = {workers:?}\n[arbiter]\ncore = {core}\nspeculation = {speculation}\n")
+}
+
+pub fn osmosis(devices: &[String], threads: Threads, speculation: bool) -> Switch {
     Switch::start(
         Command::new(OSMOSIS),
-        &config,
+        &placement(threads, speculation),
         &devices.iter().map(String::as_str).collect::<Vec<_>>(),
     )
 }
@@ -52,6 +57,7 @@ impl Contender {
         match self {
             Self::OpenVswitch => Running::OpenVswitch(OpenVswitch::start(devices)),
             Self::Testpmd => Running::Testpmd(Testpmd::start(devices)),
+            Self::Vpp => Running::Vpp(Vpp::on_dpdk(devices)),
             Self::Osmosis { threads, speculation } => {
                 Running::Osmosis(osmosis(devices, threads, speculation))
             }
@@ -64,6 +70,7 @@ impl fmt::Display for Contender {
         match *self {
             Self::OpenVswitch => f.write_str("Open vSwitch"),
             Self::Testpmd => f.write_str("testpmd"),
+            Self::Vpp => f.write_str("VPP"),
             Self::Osmosis { threads, speculation } => {
                 let threads = match threads {
                     Threads::Inline => "",
@@ -82,6 +89,7 @@ impl Running {
         match self {
             Self::OpenVswitch(switch) => switch.sent(),
             Self::Testpmd(testpmd) => testpmd.sent(),
+            Self::Vpp(vpp) => vpp.sent(),
             Self::Osmosis(switch) => switch.metrics().sum("tx_frames_total", &[]),
         }
     }
@@ -91,6 +99,7 @@ impl Running {
         match self {
             Self::OpenVswitch(switch) => switch.daemon.megabytes(),
             Self::Testpmd(testpmd) => testpmd.0.megabytes(),
+            Self::Vpp(vpp) => vpp.process.megabytes(),
             Self::Osmosis(switch) => {
                 let megabytes = switch.process.megabytes();
                 assert_eq!(switch.stop().drops(), []);

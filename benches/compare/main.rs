@@ -1,9 +1,12 @@
-//! osmosis beside Open vSwitch, testpmd and VPP, each on one CPU. Run it with `scripts/compare`.
+//! osmosis beside Open vSwitch, testpmd, VPP and the Linux bridge, each on one CPU. Run it with `scripts/compare`.
 
 mod contender;
+mod guests;
+mod linux;
 mod memif;
 mod peers;
 mod replay;
+mod variants;
 
 use std::process::ExitCode;
 
@@ -28,6 +31,15 @@ fn spread(samples: impl Iterator<Item = f64> + Clone, digits: usize) -> String {
     format!("{:.digits$} ({least:.digits$} to {most:.digits$})", median(samples))
 }
 
+/// Runs `work` on a thread that has only the CPU of the load, as do the processes that it starts.
+fn on_load_cpu<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    let pinned = || {
+        assert!(core_affinity::set_for_current(core_affinity::CoreId { id: testbed::cpus()[0] }));
+        work()
+    };
+    std::thread::scope(|scope| scope.spawn(pinned).join().unwrap())
+}
+
 /// A ratio of medians, and the least that it should be. Missing an aim is no failure.
 struct Target {
     what: String,
@@ -49,11 +61,21 @@ impl Target {
 type Part = fn() -> Vec<Target>;
 
 fn main() -> ExitCode {
-    let parts: [(_, Part); 3] =
-        [("replay", replay::rates), ("threads", replay::threads), ("memif", memif::compare)];
+    let parts: [(_, Part); 7] = [
+        ("replay", replay::rates),
+        ("variants", variants::traffic),
+        ("threads", variants::threads),
+        ("memif", memif::compare),
+        ("linux", linux::compare),
+        ("ports", linux::many_ports),
+        ("guests", guests::compare),
+    ];
     let wanted: Vec<_> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
     if let Some(word) = wanted.iter().find(|word| parts.iter().all(|part| part.0 != *word)) {
-        eprintln!("There is no part `{word}`. There are replay, threads and memif.");
+        eprintln!(
+            "There is no part `{word}`. The parts are {}.",
+            parts.map(|part| part.0).join(", ")
+        );
         return ExitCode::from(2);
     }
     let _turn = Exclusive::acquire();
@@ -64,7 +86,7 @@ fn main() -> ExitCode {
     for Target { what, ratio, least, is_aim } in &targets {
         let verdict = if ratio >= least { "met" } else { "missed" };
         println!(
-            "| {what} | {ratio:.2} | {least}{} | {verdict} |",
+            "| {what} | {ratio:.3} | {least}{} | {verdict} |",
             if *is_aim { ", an aim" } else { "" }
         );
     }

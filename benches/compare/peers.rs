@@ -35,6 +35,21 @@ fn command(namespace: &Namespace, directory: &TempDir, program: &str) -> Command
 
 impl OpenVswitch {
     pub fn start(devices: &[String]) -> Self {
+        Self::with(devices.iter().map(|device| ("dpdk", format!("dpdk-devargs={device}"))), false)
+    }
+
+    /// It connects to these vhost-user sockets, and carries large sends whole.
+    pub fn on_vhost(sockets: &[PathBuf]) -> Self {
+        Self::with(
+            sockets.iter().map(|path| {
+                ("dpdkvhostuserclient", format!("vhost-server-path={}", path.display()))
+            }),
+            true,
+        )
+    }
+
+    /// Each port has a type and an option.
+    fn with(ports: impl Iterator<Item = (&'static str, String)>, has_tso: bool) -> Self {
         let binary = std::env::var("OVS_VSWITCHD").unwrap_or(DEBIAN_OVS.into());
         let (namespace, directory) = (Namespace::create(), tempdir().unwrap());
         let command = |program| command(&namespace, &directory, program);
@@ -46,6 +61,7 @@ impl OpenVswitch {
         let mask = format!("{:x}{}", 1 << (polling % 4), "0".repeat(polling / 4));
         run(command("ovs-vsctl").args(["--no-wait", "set", "Open_vSwitch", "."]).args([
             "other_config:dpdk-init=true".into(),
+            format!("other_config:userspace-tso-enable={has_tso}"),
             format!("other_config:pmd-cpu-mask={mask}"),
             format!("other_config:dpdk-extra=-l {spare} --in-memory --no-pci --no-telemetry"),
         ]));
@@ -53,11 +69,11 @@ impl OpenVswitch {
 
         let mut add = command("ovs-vsctl");
         add.args("--timeout=60 add-br br0 -- set bridge br0 datapath_type=netdev".split(' '));
-        for (port, device) in devices.iter().enumerate() {
+        for (port, (kind, option)) in ports.enumerate() {
             add.args(
-                format!("-- add-port br0 p{port} -- set Interface p{port} type=dpdk").split(' '),
+                format!("-- add-port br0 p{port} -- set Interface p{port} type={kind}").split(' '),
             );
-            add.arg(format!("options:dpdk-devargs={device}"));
+            add.arg(format!("options:{option}"));
         }
         run(&mut add);
         Self { daemon, _database: database, namespace, directory }
@@ -97,14 +113,14 @@ impl Testpmd {
     }
 }
 
-/// A bridge domain of memif servers, with a worker that polls them.
+/// A bridge domain, with a worker that polls its ports.
 pub struct Vpp {
-    process: Process,
-    _directory: TempDir,
+    pub process: Process,
+    directory: TempDir,
 }
 
 impl Vpp {
-    pub fn binary() -> Option<PathBuf> {
+    fn binary() -> Option<PathBuf> {
         let on_path = || {
             let directories = std::env::var_os("PATH")?;
             std::env::split_paths(&directories)
@@ -114,28 +130,59 @@ impl Vpp {
         std::env::var_os("VPP").map(PathBuf::from).or_else(on_path)
     }
 
-    pub fn start(socket: &Path, ports: usize) -> Self {
+    /// Whether it can be run. If not, this says that it is left out.
+    pub fn is_there() -> bool {
+        let is_there = Self::binary().is_some();
+        if !is_there {
+            eprintln!("VPP is left out, since `vpp` is not installed and VPP names no binary.");
+        }
+        is_there
+    }
+
+    /// With servers of its own memif driver.
+    pub fn on_memif(socket: &Path, ports: usize) -> Self {
+        let create =
+            (0..ports).map(|id| format!("create interface memif id {id} socket-id 1 master\n"));
+        let setup = format!(
+            "create memif socket id 1 filename {}\n{}",
+            socket.display(),
+            create.collect::<String>()
+        );
+        Self::start(&setup, (0..ports).map(|id| format!("memif1/{id}")), "", "")
+    }
+
+    /// With DPDK's virtual devices, through its DPDK plugin.
+    pub fn on_dpdk(devices: &[String]) -> Self {
+        let vdevs: String = devices.iter().map(|device| format!("vdev {device} ")).collect();
+        let config = format!(
+            "dpdk {{ no-pci no-multi-seg dev default {{ num-tx-queues 1 }} {vdevs} }} buffers {{ buffers-per-numa 65536 }}"
+        );
+        Self::start(
+            "",
+            (0..devices.len()).map(|port| format!("UnknownEthernet{port}")),
+            "plugin dpdk_plugin.so { enable }",
+            &config,
+        )
+    }
+
+    fn start(setup: &str, ports: impl Iterator<Item = String>, plugin: &str, config: &str) -> Self {
         let (directory, [spare, polling]) = (tempdir().unwrap(), cpus());
-        let port = |id| {
-            format!(
-                "create interface memif id {id} socket-id 1 master\n\
-                 set interface state memif1/{id} up\nset interface l2 bridge memif1/{id} 1\n"
-            )
-        };
         let (home, ready) = (directory.path().display(), directory.path().join("ready"));
+        let join: String = ports
+            .map(|port| {
+                format!("set interface state {port} up\nset interface l2 bridge {port} 1\n")
+            })
+            .collect();
         // It says nothing when its script has run, so that ends by making another socket.
         let setup = format!(
-            "create memif socket id 1 filename {}\n{}create memif socket id 2 filename {}\n\
-             create interface memif id 0 socket-id 2 master\n",
-            socket.display(),
-            (0..ports).map(port).collect::<String>(),
+            "{setup}{join}create memif socket id 2 filename {}\ncreate interface memif id 0 socket-id 2 master\n",
             ready.display()
         );
         std::fs::write(directory.path().join("setup"), setup).unwrap();
         let config = format!(
             "unix {{ nodaemon runtime-dir {home} cli-listen {home}/cli exec {home}/setup }} \
-             api-segment {{ prefix {VPP_PREFIX} }} cpu {{ main-core {spare} corelist-workers {polling} }} \
-             plugins {{ plugin default {{ disable }} plugin memif_plugin.so {{ enable }} }}"
+        api-segment {{ prefix {VPP_PREFIX} }} cpu {{ main-core {spare} corelist-workers {polling} }} \
+        plugins {{ plugin default {{ disable }} plugin memif_plugin.so {{ enable }} {plugin} }} {config}"
         );
         let mut process =
             Process::spawn(Command::new(Self::binary().unwrap()).args(config.split_whitespace()));
@@ -143,7 +190,16 @@ impl Vpp {
             assert_eq!(process.exit(), None, "VPP has ended");
             ready.exists().then_some(())
         });
-        Self { process, _directory: directory }
+        Self { process, directory }
+    }
+
+    /// It asks with the `vppctl` that is beside the binary.
+    pub fn sent(&self) -> u64 {
+        let mut ask = Command::new(Self::binary().unwrap().with_file_name("vppctl"));
+        sum_after(
+            "tx packets",
+            &run(ask.arg("-s").arg(self.directory.path().join("cli")).args(["show", "interface"])),
+        )
     }
 }
 

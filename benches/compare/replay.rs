@@ -8,11 +8,12 @@ use pcap_file::pcap::PcapReader;
 use testbed::{Replay, median, rate, tempdir};
 
 use crate::contender::{Contender, Threads, osmosis};
+use crate::peers::Vpp;
 use crate::{Target, interleave, spread};
 
-const FEW: Replay = Replay::new(4, 1);
-const MANY: Replay = Replay::new(4, 256);
-const WIDE: Replay = Replay::new(16, 16);
+pub const FEW: Replay = Replay::new(4, 1);
+pub const MANY: Replay = Replay::new(4, 256);
+pub const WIDE: Replay = Replay::new(16, 16);
 const FULL: Replay = Replay::new(4, 16_384);
 /// Files that long overflow the CPU's cache by themselves, whatever addresses are in them.
 const LONG: Replay = Replay { frames: FULL.frames, ..MANY };
@@ -23,7 +24,7 @@ const MEASURED: Duration = Duration::from_secs(2);
 const MAX_MEGABYTES: f64 = 512.0;
 
 /// Prints a row for each entry, and returns its median Mpps and megabytes.
-fn compare<const N: usize>(entries: [(Replay, Contender); N]) -> [(f64, f64); N] {
+fn compare(entries: &[(Replay, Contender)]) -> Vec<(f64, f64)> {
     let measure = |(case, contender): (Replay, Contender)| {
         let directory = tempdir().unwrap();
         let mut running = contender.start(&case.devices(directory.path()));
@@ -31,13 +32,16 @@ fn compare<const N: usize>(entries: [(Replay, Contender); N]) -> [(f64, f64); N]
         sleep(if has_many_flows { OVS_WARM_UP } else { WARM_UP });
         (rate(MEASURED, || running.sent()) / 1e6, running.stop() as f64)
     };
-    let samples = interleave(&entries[0].0.to_string(), &entries, measure);
-    std::array::from_fn(|nth| {
-        let ((case, contender), rates) = (entries[nth], samples[nth].iter().map(|sample| sample.0));
-        let megabytes = median(samples[nth].iter().map(|sample| sample.1));
-        println!("| {case} | {contender} | {} | {megabytes} |", spread(rates.clone(), 1));
-        (median(rates), megabytes)
-    })
+    let samples = interleave(&entries[0].0.to_string(), entries, measure);
+    (0..entries.len())
+        .map(|nth| {
+            let ((case, contender), rates) =
+                (entries[nth], samples[nth].iter().map(|sample| sample.0));
+            let megabytes = median(samples[nth].iter().map(|sample| sample.1));
+            println!("| {case} | {contender} | {} | {megabytes} |", spread(rates.clone(), 1));
+            (median(rates), megabytes)
+        })
+        .collect()
 }
 
 fn heading() {
@@ -46,10 +50,17 @@ fn heading() {
 
 pub fn rates() -> Vec<Target> {
     heading();
-    let mut targets = Vec::new();
+    let (mut targets, vpp) = (Vec::new(), Vpp::is_there().then_some(Contender::Vpp));
     for (case, to_ovs, to_testpmd) in [(FEW, 2.0, 0.6), (MANY, 4.0, 0.5), (WIDE, 4.0, 0.5)] {
-        let contenders = [Contender::OURS, Contender::OpenVswitch, Contender::Testpmd];
-        let [ours, ovs, testpmd] = compare(contenders.map(|contender| (case, contender)));
+        let contenders =
+            [Contender::OURS, Contender::OpenVswitch, Contender::Testpmd].into_iter().chain(vpp);
+        let rates = compare(&contenders.map(|contender| (case, contender)).collect::<Vec<_>>());
+        let [ours, ovs, testpmd] = *rates.first_chunk().unwrap();
+        targets.extend(
+            rates
+                .get(3)
+                .map(|vpp| Target::new(format!("{case}, ours to VPP"), ours.0 / vpp.0, 1.0)),
+        );
         targets.extend([
             Target::new(format!("{case}, ours to Open vSwitch"), ours.0 / ovs.0, to_ovs),
             Target::new(format!("{case}, ours to testpmd"), ours.0 / testpmd.0, to_testpmd).aim(),
@@ -61,8 +72,7 @@ pub fn rates() -> Vec<Target> {
         ]);
     }
     let ours = |case| (case, Contender::OURS);
-    let [full, many, long, _] =
-        compare([ours(FULL), ours(MANY), ours(LONG), (FULL, Contender::Testpmd)]);
+    let [full, many, long] = *compare(&[ours(FULL), ours(MANY), ours(LONG)]).first_chunk().unwrap();
     targets.push(Target::new(format!("{FULL} to {MANY}"), full.0 / many.0, 0.5));
     targets.push(Target::new(format!("{FULL} to {LONG}"), full.0 / long.0, 0.5));
     println!();
@@ -71,30 +81,6 @@ pub fn rates() -> Vec<Target> {
     }
     println!();
     targets
-}
-
-/// What a second CPU gives: as the arbiter's, or as another worker's.
-pub fn threads() -> Vec<Target> {
-    heading();
-    let setups = [
-        (Threads::Inline, true),
-        (Threads::OwnArbiter, true),
-        (Threads::Inline, false),
-        (Threads::OwnArbiter, false),
-        (Threads::TwoWorkers, true),
-    ];
-    let rates = compare(
-        setups.map(|(threads, speculation)| (MANY, Contender::Osmosis { threads, speculation })),
-    );
-    println!();
-    let target = |(what, nth): (&str, usize)| {
-        Target::new(
-            format!("the arbiter on its own core to inline, {what}"),
-            rates[nth + 1].0 / rates[nth].0,
-            1.0,
-        )
-    };
-    [("with speculation", 0), ("without", 2)].map(target).into()
 }
 
 /// Records what each port sends. A frame may be at another port than its host's only as one of

@@ -10,7 +10,7 @@ For a DPDK installed elsewhere, set PKG_CONFIG_PATH.";
 
 /// Drivers are plugins that the EAL loads, but in-memory cables call the ring driver directly.
 const LIBRARIES: [&str; 8] =
-    ["net_ring", "ethdev", "mbuf", "mempool", "rcu", "ring", "timer", "eal"];
+    ["net_ring", "vhost", "ethdev", "mbuf", "mempool", "ring", "timer", "eal"];
 
 fn fail(message: &str) -> ! {
     println!("cargo::error={message}");
@@ -36,7 +36,7 @@ fn main() {
     for flag in &cflags {
         shim.flag(flag);
     }
-    shim.files(["shim/shim.c", "shim/port.c", "shim/memif.c", "shim/peers.c"])
+    shim.files(["shim/shim.c", "shim/port.c", "shim/stack.c", "shim/vhost.c", "shim/peers.c"])
         .opt_level(3)
         .compile("shim");
     for directory in pkg_config("--libs-only-L") {

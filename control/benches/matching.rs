@@ -4,7 +4,7 @@ use std::hint::black_box;
 
 use control::{
     Arbiter, ArbiterConfig, Cells, Discipline, Filter, Freed, Lane, Matcher, Matching, PortId,
-    PortSet, Request, Requests, RoundRobin, Slots,
+    PortSet64, Request, Requests, RoundRobin, Slots,
 };
 use criterion::{BenchmarkId, Criterion, criterion_group, criterion_main};
 use fastrand::Rng;
@@ -17,7 +17,7 @@ const SAMPLES: usize = 1024;
 fn matchers(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("matcher");
     for ports in PORTS {
-        let (all, mut rng) = (PortSet::first(ports), Rng::with_seed(1));
+        let (all, mut rng) = (PortSet64::first(ports), Rng::with_seed(1));
         let mut matrices = vec![Requests::default(); SAMPLES];
         for (requests, input) in
             (0..SAMPLES).flat_map(|index| all.into_iter().map(move |input| (index, input)))
@@ -32,10 +32,10 @@ fn matchers(criterion: &mut Criterion) {
                     BenchmarkId::new(format!("{name} x{iterations}"), ports),
                     |bencher| {
                         bencher.iter(|| {
-                            let mut matching = Matching::default();
+                            let mut matching = <Matching>::default();
                             matcher.extend(
                                 matrices.next().unwrap(),
-                                PortSet::EMPTY,
+                                PortSet64::EMPTY,
                                 all,
                                 &mut matching,
                             );
@@ -58,7 +58,7 @@ fn arbiters(criterion: &mut Criterion) {
             let output = PortId::new(rng.usize(..ports));
             (rng.f32() < 0.9).then_some(Request { input, output, lane: Lane::Low, cells: Cells(1) })
         };
-        let slot = |_| PortSet::first(ports).into_iter().filter_map(&mut arrival).collect();
+        let slot = |_| PortSet64::first(ports).into_iter().filter_map(&mut arrival).collect();
         let slots: Vec<Vec<_>> = (0..4 * SAMPLES).map(slot).collect();
         for (name, matcher, iterations) in [
             ("islip", Matcher::plain(Discipline::Islip), ports.ilog2() as usize),
@@ -69,7 +69,7 @@ fn arbiters(criterion: &mut Criterion) {
             ("flppr length", flppr(Filter::Length), 2),
             ("hybrid", Matcher::Hybrid, 3),
         ] {
-            let mut arbiter = Arbiter::new(ArbiterConfig {
+            let mut arbiter = <Arbiter>::new(ArbiterConfig {
                 ports,
                 matcher,
                 iterations,

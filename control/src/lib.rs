@@ -22,5 +22,7 @@ pub use arbiter::paced::PacedArbiter;
 pub use arbiter::protocol::{Freed, Grant, Lane, Lanes, Notice, Pause, Request};
 pub use arbiter::round_robin::{Discipline, RoundRobin};
 pub use arbiter::{Arbiter, ArbiterConfig, Filter, Matcher};
-pub use port::{MAX_PORTS, PerPort, PortId, PortSet};
+pub use port::{
+    MAX_PORTS, MAX_RADIX, PerPort, PerPort64, PortArray, PortBits, PortId, PortSet, PortSet64, WIDE,
+};
 pub use units::{Cells, Counts, Instant, Slots};

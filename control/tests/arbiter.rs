@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use control::{
-    Arbiter, ArbiterConfig, Cells, Discipline, Filter, Freed, Grant, Lane, Matcher, PortId,
-    PortSet, Request, Slots,
+    Arbiter, ArbiterConfig, Cells, Discipline, Filter, Freed, Grant, Lane, Matcher, Notice, Pause,
+    PortId, PortSet64, Request, Slots, WIDE,
 };
 
 const TRAIN: Cells = Cells(4);
@@ -35,8 +35,8 @@ fn request(input: usize, output: usize, lane: Lane, cells: u32) -> Request {
 fn slot(arbiter: &mut Arbiter) -> Vec<Grant> {
     let mut grants = Vec::new();
     arbiter.run_slot(|grant| grants.push(grant));
-    let inputs: PortSet = grants.iter().map(|grant| grant.input).collect();
-    let outputs: PortSet = grants.iter().map(|grant| grant.output).collect();
+    let inputs: PortSet64 = grants.iter().map(|grant| grant.input).collect();
+    let outputs: PortSet64 = grants.iter().map(|grant| grant.output).collect();
     assert_eq!((inputs.len(), outputs.len()), (grants.len(), grants.len()), "{grants:?}");
     grants
 }
@@ -50,7 +50,7 @@ fn every_cell_is_granted_once_and_within_the_egress_room() {
     for seed in 0..8 {
         let mut rng = fastrand::Rng::with_seed(seed);
         for config in configs(rng.usize(2..=64)) {
-            let mut arbiter = Arbiter::new(config);
+            let mut arbiter = <Arbiter>::new(config);
             let mut owed = HashMap::<_, u32>::new();
             let mut held = Vec::<Grant>::new();
             for step in 0.. {
@@ -84,7 +84,7 @@ fn every_cell_is_granted_once_and_within_the_egress_room() {
 #[test]
 fn an_idle_arbiter_grants_in_the_same_slot_at_any_depth() {
     for config in configs(8) {
-        let mut arbiter = Arbiter::new(config);
+        let mut arbiter = <Arbiter>::new(config);
         arbiter.handle_request(request(2, 5, Lane::Low, 3));
         assert_eq!(
             slot(&mut arbiter).iter().map(|grant| grant.cells).collect::<Vec<_>>(),
@@ -97,7 +97,7 @@ fn an_idle_arbiter_grants_in_the_same_slot_at_any_depth() {
 #[test]
 fn a_full_backlog_gets_full_matchings() {
     for config in configs(16) {
-        let mut arbiter = Arbiter::new(ArbiterConfig { age_limit: Some(Slots(1024)), ..config });
+        let mut arbiter = <Arbiter>::new(ArbiterConfig { age_limit: Some(Slots(1024)), ..config });
         for pair in 0..256 {
             arbiter.handle_request(request(pair / 16, pair % 16, Lane::Low, 10_000));
         }
@@ -117,7 +117,7 @@ fn a_slow_output_is_shared_equally_though_one_input_is_busy_elsewhere() {
     for (config, period) in
         configs(6).flat_map(|config| [2, 3, 4, 7].map(|period| (config, period)))
     {
-        let mut arbiter = Arbiter::new(config);
+        let mut arbiter = <Arbiter>::new(config);
         for (input, output) in [(1, 0), (2, 0), (3, 0), (1, 4), (1, 5)] {
             arbiter.handle_request(request(input, output, Lane::Low, 1_000_000));
         }
@@ -148,7 +148,7 @@ fn the_age_rule_alone_serves_every_queue_within_its_limit() {
     for config in configs(8) {
         // A matcher with no iterations is the worst there can be.
         let config = ArbiterConfig { iterations: 0, age_limit: Some(Slots(64)), ..config };
-        let mut arbiter = Arbiter::new(config);
+        let mut arbiter = <Arbiter>::new(config);
         for pair in 0..64 {
             arbiter.handle_request(request(pair / 8, pair % 8, Lane::Low, 1));
         }
@@ -160,7 +160,7 @@ fn the_age_rule_alone_serves_every_queue_within_its_limit() {
 
 #[test]
 fn the_high_lane_goes_first_and_leaves_the_low_lane_one_train_in_four() {
-    let mut arbiter = Arbiter::new(configs(2).next().unwrap());
+    let mut arbiter = <Arbiter>::new(configs(2).next().unwrap());
     for lane in Lane::ALL {
         arbiter.handle_request(request(0, 1, lane, 1000));
     }
@@ -171,7 +171,7 @@ fn the_high_lane_goes_first_and_leaves_the_low_lane_one_train_in_four() {
 /// The slots that a single cell waits while other inputs overload its output, and its own input
 /// has a long queue for another. `None` if it is still waiting after ten times the age limit.
 fn wait_of_one_cell(config: ArbiterConfig, arrives_at: usize) -> Option<usize> {
-    let mut arbiter = Arbiter::new(config);
+    let mut arbiter = <Arbiter>::new(config);
     for step in 0..arrives_at + 10 * AGE_LIMIT {
         for (input, output) in [(0, 0), (2, 0), (1, 1), (3, 1)] {
             arbiter.handle_request(request(input, output, Lane::Low, 8 * TRAIN.0));
@@ -208,7 +208,7 @@ fn one_cell_at_an_overloaded_output_starves_without_the_age_rule_and_not_with_it
 #[test]
 fn every_request_matrix_of_four_ports_gets_valid_matchings() {
     for config in configs(4) {
-        let mut arbiter = Arbiter::new(config);
+        let mut arbiter = <Arbiter>::new(config);
         for matrix in 0..=u16::MAX {
             for pair in (0..16).filter(|pair| matrix >> pair & 1 == 1) {
                 arbiter.handle_request(request(pair / 4, pair % 4, Lane::Low, 1));
@@ -223,6 +223,48 @@ fn every_request_matrix_of_four_ports_gets_valid_matchings() {
                 }
             }
             assert_eq!(left, 0, "{matrix:#06x} with {config:?}");
+        }
+    }
+}
+
+#[test]
+fn a_wider_arbiter_takes_over_every_count() {
+    for config in configs(4) {
+        let (mut old, mut granted) = (<Arbiter>::new(config), Vec::new());
+        let paused = |lane| Notice::Pause(Pause { output: PortId::new(2), lane });
+        old.handle(paused(Some(Lane::High)));
+        let mut requests = vec![
+            request(1, 0, Lane::Low, 100),
+            request(3, 0, Lane::High, 7),
+            request(1, 2, Lane::High, 9),
+        ];
+        requests.iter().for_each(|&request| old.handle_request(request));
+        while !old.is_idle() {
+            granted.extend(slot(&mut old));
+        }
+        let mut new = Arbiter::<WIDE>::new(ArbiterConfig {
+            ports: 300,
+            age_limit: Some(Slots(600)),
+            ..config
+        });
+        new.take_over(&old);
+        assert!(new.is_idle(), "one output is full, and the other paused");
+        requests.extend([request(299, 0, Lane::Low, 50), request(64, 255, Lane::Low, 50)]);
+        requests[3..].iter().for_each(|&request| new.handle_request(request));
+        new.handle(paused(None));
+        let mut freed = 0;
+        while freed < granted.len() {
+            new.handle_freed(Freed { output: granted[freed].output, cells: granted[freed].cells });
+            freed += 1;
+            while !new.is_idle() {
+                new.run_slot(|grant| granted.push(grant));
+            }
+        }
+        for Request { input, output, lane, cells } in requests {
+            let own = granted
+                .iter()
+                .filter(|grant| (grant.input, grant.output, grant.lane) == (input, output, lane));
+            assert_eq!(own.map(|grant| grant.cells.0).sum::<u32>(), cells.0, "{config:?}");
         }
     }
 }

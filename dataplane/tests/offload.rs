@@ -1,7 +1,7 @@
 //! Finished frames are compared with those that an independent packet builder makes.
 
 use dataplane::frame::DropReason;
-use dataplane::frame::offload::{Finisher, Offloads};
+use dataplane::frame::offload::{Finisher, LargeSend, Offloads, VirtioHeader};
 use etherparse::{IpHeaders, IpNumber, Ipv4Header, PacketBuilder, PacketBuilderStep, VlanId};
 
 const SIZE: usize = 1000;
@@ -203,5 +203,69 @@ fn packets_over_64_kib_are_cut_with_and_without_a_jumbo_header() {
             chunks.map(|(index, chunk)| build(shape, index, index == 195, chunk)).collect();
         let frames = finish(&packet, Offloads { checksum, segment_size: Some(SIZE) }).unwrap();
         assert!(frames == expected, "{shape:?}, {has_jumbo_header}");
+    }
+}
+
+/// The header that Linux would write for a packet of this shape.
+fn virtio_header(shape: Shape, Offloads { checksum, segment_size }: Offloads) -> VirtioHeader {
+    let (kind, (start, offset)) = (
+        if !shape.tcp {
+            5
+        } else if shape.v6 {
+            4
+        } else {
+            1
+        },
+        checksum.unwrap(),
+    );
+    let fields =
+        [0, segment_size.unwrap(), start, offset].map(|field| (field as u16).to_ne_bytes());
+    VirtioHeader([&[1, kind][..], fields.as_flattened()].concat().try_into().unwrap())
+}
+
+#[test]
+fn a_virtio_header_must_name_the_protocol_that_its_packet_has() {
+    for (shape, other) in shapes().flat_map(|shape| shapes().map(move |other| (shape, other))) {
+        let (packet, offloads) = unfinished(shape, &[7; 3 * SIZE]);
+        let is_true = other.tcp == shape.tcp && (other.v6 == shape.v6 || !shape.tcp);
+        let verdict = virtio_header(other, offloads).finisher(&packet, 0).err();
+        assert_eq!(verdict, (!is_true).then_some(DropReason::Malformed), "{shape:?} as {other:?}");
+        let mut misplaced = virtio_header(shape, offloads);
+        misplaced.0[8] ^= 2;
+        assert_eq!(misplaced.finisher(&packet, 0).err(), Some(DropReason::Malformed));
+    }
+}
+
+#[test]
+fn only_plain_tcp_is_carried_whole_and_it_is_cut_into_the_same_frames_later() {
+    for (shape, has_cwr, size) in
+        shapes().flat_map(|shape| [(shape, false, SIZE), (shape, true, SIZE), (shape, false, 100)])
+    {
+        let (mut packet, offloads) = unfinished(shape, &[7; 3 * SIZE + 1]);
+        packet[offloads.checksum.unwrap().0 + 13] &= if has_cwr { 0xff } else { 0x7f };
+        let finisher =
+            Finisher::new(&packet, Offloads { segment_size: Some(size), ..offloads }).unwrap();
+        let cut = |finisher: Finisher, packet: &[u8]| {
+            let write = |index| {
+                let mut frame = vec![0; finisher.frame_len(packet, index)];
+                finisher.write(packet, index, &mut frame);
+                frame
+            };
+            (0..finisher.frames(packet)).map(write).collect::<Vec<_>>()
+        };
+        let (at_input, whole) =
+            (cut(finisher, &packet), LargeSend::prepare(&mut packet, &finisher));
+        assert_eq!(
+            whole.is_some(),
+            shape.tcp && !shape.vxlan && !has_cwr && size == SIZE,
+            "{shape:?}"
+        );
+        if let Some(large) = whole.map(|size| LargeSend::of(&packet, size).unwrap()) {
+            assert_eq!(large.longest_frame(), at_input[0].len());
+            assert_eq!(
+                cut(VirtioHeader::of(large).finisher(&packet, 0).unwrap(), &packet),
+                at_input
+            );
+        }
     }
 }

@@ -10,7 +10,9 @@ use std::time::Duration;
 
 use control::{Arbiter, ArbiterConfig, Cells, Discipline, Instant, Matcher, PortId, Request};
 use dataplane::bridge::{Bridge, FrameStore, Memory, Origin, Policy, PortRules, Tagging};
-use dataplane::crossbar::{Account, AdapterConfig, Crossbar, Ingress, Ledger, Train, WhenFull};
+use dataplane::crossbar::{
+    Account, AdapterConfig, Annotations, Crossbar, Ingress, Ledger, Train, WhenFull,
+};
 use dataplane::frame::ethernet::Vlan;
 use dataplane::protocols::Protocols;
 
@@ -47,22 +49,17 @@ impl FrameStore for Timed {
     fn allocate(
         &self,
         len: usize,
-        arrival: Instant,
+        annotations: Annotations,
         fill: impl FnOnce(&mut [u8]),
     ) -> Option<Self::Frame> {
-        self.0.allocate(len, arrival, fill)
+        self.0.allocate(len, annotations, fill)
     }
 
     fn share(&self, frame: &Self::Frame) -> Self::Frame {
         frame.clone()
     }
 
-    fn splice(
-        &self,
-        frame: Self::Frame,
-        range: Range<usize>,
-        bytes: &[u8],
-    ) -> Result<Self::Frame, Self::Frame> {
+    fn splice(&self, frame: &mut Self::Frame, range: Range<usize>, bytes: &[u8]) -> bool {
         self.0.splice(frame, range, bytes)
     }
 }

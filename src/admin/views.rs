@@ -138,7 +138,7 @@ pub(super) fn queues(status: &Status) -> Vec<QueueRow> {
         };
         row(None, &Lane::ALL, report.outputs[output.id].frames);
         for (input, lane) in iproduct!(PortSet::first(control::MAX_PORTS), Lane::ALL) {
-            row(Some(input), &[lane], report.voqs[input][output.id][lane.index()] as usize);
+            row(Some(input), &[lane], report.voq(input, output.id)[lane.index()]);
         }
     }
     rows

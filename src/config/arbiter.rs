@@ -16,7 +16,7 @@ const EGRESS_CELLS: Cells = Cells(256);
 
 pub type Stages = Bounded<1, 16>;
 pub type Iterations = Bounded<1, 64>;
-pub type AgeLimit = Bounded<{ 2 * control::MAX_PORTS }, 1_000_000>;
+pub type AgeLimit = Bounded<{ 2 * control::MAX_RADIX }, 1_000_000>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -116,7 +116,7 @@ impl ArbiterSettings {
             iterations: self.iterations(ports).0,
             slot_cells: self.slot_cells(),
             egress_cells: self.egress_cells(),
-            age_limit: Some(Slots(self.age_limit.0 as u64)),
+            age_limit: Some(Slots(self.age_limit.0.max(2 * ports) as u64)),
         }
     }
 }

@@ -49,7 +49,7 @@ impl Config {
 
     /// A port without a name gets the first of `p0`, `p1`, ... that is free.
     pub fn with_port(&self, mut port: PortSettings) -> Result<Self> {
-        if self.is_fabric() || self.is_network() || port.node.is_some() {
+        if !self.is_alone() || port.node.is_some() {
             return Err(fixed_ports());
         }
         let is_free = |name: &String| self.ports.iter().all(|port| port.name() != name);
@@ -64,7 +64,7 @@ impl Config {
     pub fn without_port(&self, name: &str) -> Result<Self> {
         let mut wanted = self.clone();
         wanted.ports.retain(|port| port.name() != name);
-        if self.is_fabric() || self.is_network() { Err(fixed_ports()) } else { Ok(wanted) }
+        if self.is_alone() { Ok(wanted) } else { Err(fixed_ports()) }
     }
 }
 

@@ -1,4 +1,4 @@
-//! The three ways to name a device.
+//! The ways to name a device.
 
 use std::str::FromStr;
 
@@ -12,50 +12,73 @@ const MAX_DPDK_NAME: usize = 63;
 const MAX_INTERFACE_NAME: usize = 15;
 /// What `sun_path` holds besides a null. The drivers cut a longer path short.
 const MAX_SOCKET_PATH: usize = 107;
-/// The driver cuts a longer one short.
-const MAX_MEMIF_SECRET: usize = 24;
 const MAX_TEXT: usize = 1024;
-/// What the memif driver gives a slot unless it is told `bsize`.
-const MEMIF_SLOT: usize = 2048;
-const MEMIF_SOCKET: &str = "/run/memif.sock";
-const MEMIF_KEYS: [&str; 11] = [
-    "id",
-    "role",
-    "bsize",
-    "rsize",
-    "socket",
-    "socket-abstract",
-    "mac",
-    "secret",
-    "zero-copy",
-    "owner-uid",
-    "owner-gid",
+const VHOST_KEYS: [&str; 9] = [
+    "iface",
+    "queues",
+    "client",
+    "iommu-support",
+    "postcopy-support",
+    "tso",
+    "linear-buffer",
+    "ext-buffer",
+    "legacy-ol-flags",
+];
+/// Each short form, with the driver, the arguments and the key for its path that it stands for.
+const SHORT_FORMS: [(&str, &str, &str, &str); 2] = [
+    ("memif:", "net_memif", "role=server,socket-abstract=no", "socket"),
+    ("vhost:", "net_vhost", "", "iface"),
 ];
 
 #[derive(Clone, Debug, PartialEq, Eq, Display)]
 pub enum Device {
     /// A full PCI address, perhaps with the driver's arguments.
     Pci(DeviceString),
-    /// A DPDK virtual device.
+    /// A virtual device, as DPDK names it or in a short form.
     Virtual(DeviceString),
     /// A Linux interface.
     Interface(String),
+    /// A tap, which the switch makes unless it is there.
+    #[display("tap:{_0}")]
+    Tap(String),
 }
 
 as_text!(Device, "a PCI address, an interface's name or a DPDK device string, in quotes");
 
-/// `name,key=value,...`
+/// `name,key=value,...`, or a short form and a path.
 #[derive(Clone, Debug, PartialEq, Eq, Display)]
 pub struct DeviceString(String);
 
 impl DeviceString {
+    /// If it is a short form: its driver, its other arguments, and the one that has its path.
+    fn expanded(&self) -> Option<(&str, &str, (&str, &str))> {
+        SHORT_FORMS.iter().find_map(|&(prefix, driver, arguments, key)| {
+            Some((driver, arguments, (key, self.0.strip_prefix(prefix)?)))
+        })
+    }
+
     pub fn name(&self) -> &str {
-        self.0.split(',').next().unwrap_or_default()
+        if self.expanded().is_some() {
+            &self.0
+        } else {
+            self.0.split(',').next().unwrap_or_default()
+        }
     }
 
     /// Each key, with its value.
     pub fn arguments(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0.split_terminator(',').skip(1).map(|pair| pair.split_once('=').unwrap_or((pair, "")))
+        let (list, path) = match self.expanded() {
+            Some((_, arguments, path)) => (arguments, Some(path)),
+            None => (self.0.split_once(',').unwrap_or_default().1, None),
+        };
+        list.split_terminator(',')
+            .map(|pair| pair.split_once('=').unwrap_or((pair, "")))
+            .chain(path)
+    }
+
+    /// Whether `key` is there, and is not zero.
+    pub fn is_set(&self, key: &str) -> bool {
+        self.argument(key).is_some_and(|value| value != "0")
     }
 
     pub fn argument(&self, key: &str) -> Option<&str> {
@@ -68,35 +91,62 @@ impl Device {
     pub fn name(&self) -> &str {
         match self {
             Self::Pci(device) | Self::Virtual(device) => device.name(),
-            Self::Interface(name) => name,
+            Self::Interface(name) | Self::Tap(name) => name,
         }
     }
 
     /// Its string, if it is a virtual device of `driver`.
     pub fn of_driver(&self, driver: &str) -> Option<&DeviceString> {
-        match self {
-            Self::Virtual(device) if device.name().starts_with(driver) => Some(device),
-            _ => None,
-        }
+        let Self::Virtual(device) = self else { return None };
+        device
+            .expanded()
+            .map_or(device.name(), |short| short.0)
+            .starts_with(driver)
+            .then_some(device)
     }
 
-    fn vhost(&self) -> Option<&DeviceString> {
+    pub fn vhost(&self) -> Option<&DeviceString> {
         self.of_driver("net_vhost").or(self.of_driver("eth_vhost"))
     }
 
-    /// Its driver connects only when it is started, and never again by itself.
+    /// Whether one of DPDK's own drivers has it. A process can have few of those.
+    pub fn is_ethdev(&self) -> bool {
+        matches!(self, Self::Pci(_) | Self::Virtual(_))
+            && self.vhost().or(self.of_driver("net_memif")).is_none()
+    }
+
+    /// Whether it is a network interface of the kernel's.
+    pub fn is_linux(&self) -> bool {
+        matches!(self, Self::Interface(_) | Self::Tap(_))
+    }
+
+    /// What its string says, if it is a memif. Its buffers hold `max_frame`, unless it has a `bsize`.
+    pub fn memif(&self, max_frame: usize) -> crate::error::Result<Option<memif::Settings>> {
+        let Some(device) = self.of_driver("net_memif") else { return Ok(None) };
+        let mut settings =
+            memif::Settings::parse(device.arguments()).map_err(|problem| usage!("{problem}"))?;
+        if usize::from(settings.buffer_bytes) < max_frame {
+            // After one frame that takes two buffers, a peer on DPDK 22.11 joins later frames together.
+            if let Some(bytes) = device.argument("bsize") {
+                return Err(usage!(
+                    "bsize={bytes} cannot hold a frame of its MTU. Make it at least {max_frame}"
+                ));
+            }
+            settings.buffer_bytes = max_frame.next_multiple_of(64) as u16;
+        }
+        Ok(Some(settings))
+    }
+
     pub fn is_memif_client(&self) -> bool {
         self.of_driver("net_memif").is_some_and(|memif| memif.argument("role") != Some("server"))
     }
 
     /// The path of its vhost-user socket, and whether it is the one that listens there.
     fn vhost_socket(&self) -> Option<(&str, bool)> {
-        let is_set =
-            |device: &DeviceString, key| device.argument(key).is_some_and(|value| value != "0");
         let virtio = self.of_driver("net_virtio_user").or(self.of_driver("virtio_user"));
         match self.vhost() {
-            Some(vhost) => Some((vhost.argument("iface")?, !is_set(vhost, "client"))),
-            None => Some((virtio?.argument("path")?, is_set(virtio?, "server"))),
+            Some(vhost) => Some((vhost.argument("iface")?, !vhost.is_set("client"))),
+            None => Some((virtio?.argument("path")?, virtio?.is_set("server"))),
         }
     }
 
@@ -114,24 +164,14 @@ impl Device {
         self.vhost_socket().filter(|(_, listens)| *listens).map(|(path, _)| path)
     }
 
-    /// The file of the socket that it listens on, if it does.
-    pub fn listens_at(&self) -> Option<&str> {
-        let is_file = |memif: &&DeviceString| {
-            !self.is_memif_client() && memif.argument("socket-abstract") == Some("no")
-        };
-        let memif = self.of_driver("net_memif").filter(is_file);
-        memif.map(|memif| memif.argument("socket").unwrap_or(MEMIF_SOCKET)).or(self.own_socket())
-    }
-
     /// Whether the two cannot be open together: they have one name, or one end of one socket.
     pub fn is_same_as(&self, other: &Self) -> bool {
-        fn end(device: &Device) -> Option<((&str, bool), Option<&str>)> {
-            let Some(memif) = device.of_driver("net_memif") else {
-                return Some((device.vhost_socket()?, None));
-            };
-            let socket = memif.argument("socket").unwrap_or(MEMIF_SOCKET);
-            Some(((socket, device.is_memif_client()), Some(memif.argument("id").unwrap_or("0"))))
-        }
+        let end = |device: &Self| match device.memif(0) {
+            Ok(Some(memif)) => {
+                Some((memif.socket, memif.role == memif::Role::Server, Some(memif.id)))
+            }
+            _ => device.vhost_socket().map(|(path, listens)| (path.into(), listens, None)),
+        };
         self.name() == other.name() || end(self).is_some_and(|own| Some(own) == end(other))
     }
 
@@ -143,24 +183,21 @@ impl Device {
         queues.or((files > 0).then_some(files))
     }
 
-    /// With the arguments that follow from its port's settings.
-    pub(super) fn completed(&self, max_frame: usize, queues: usize) -> String {
-        match (self.of_driver("net_memif"), self.vhost()) {
-            (Some(memif), _) if memif.argument("bsize").is_none() && max_frame > MEMIF_SLOT => {
-                format!("{self},bsize={}", max_frame.next_multiple_of(64))
+    /// As DPDK is to be told it, with the arguments that follow from its port's settings.
+    pub(super) fn completed(&self, queues: usize) -> String {
+        let Some(vhost) = self.vhost() else { return self.to_string() };
+        let own = match vhost.expanded() {
+            Some((driver, _, (key, path))) => {
+                format!("{driver}{},{key}={path}", crc32fast::hash(path.as_bytes()))
             }
-            (_, Some(vhost)) if vhost.argument("queues").is_none() => {
-                format!("{self},queues={queues}")
-            }
-            _ => self.to_string(),
-        }
+            None => self.to_string(),
+        };
+        if vhost.argument("queues").is_some() { own } else { format!("{own},queues={queues}") }
     }
 
     /// Refuses what its driver would take and get wrong.
     pub(super) fn check(&self, max_frame: usize, queues: usize) -> crate::error::Result<()> {
-        let memif = self.of_driver("net_memif");
-        // A memif server reads a queue that its client has not opened as if it were the first.
-        if queues > 1 && (memif.is_some() || matches!(self, Self::Interface(_))) {
+        if queues > 1 && (self.of_driver("net_memif").is_some() || self.is_linux()) {
             return Err(usage!("this kind of device has one receive queue. Leave `queues` out"));
         }
         if let Some(own) = self.own_queues().filter(|&own| own != queues) {
@@ -168,38 +205,24 @@ impl Device {
                 "its device has {own} receive queues, and {queues} would be read. Make them equal, and 16 at most"
             ));
         }
-        let memif_socket = memif.and_then(|memif| memif.argument("socket"));
-        let socket = self.vhost_socket().map(|(path, _)| path).or(memif_socket);
-        // An abstract name begins with the null, and the driver ends it with one too.
-        let is_abstract =
-            memif.is_some_and(|memif| memif.argument("socket-abstract") != Some("no"));
-        let max = MAX_SOCKET_PATH - usize::from(is_abstract);
-        if let Some(len) = socket.map(str::len).filter(|&len| len > max) {
+        if let Some((path, _)) =
+            self.vhost_socket().filter(|(path, _)| path.len() > MAX_SOCKET_PATH)
+        {
             return Err(usage!(
-                "its socket's path has {len} bytes, and the limit is {max}. Give it a shorter one"
+                "its socket's path has {} bytes, and the limit is {MAX_SOCKET_PATH}. Give it a shorter one",
+                path.len()
             ));
         }
-        let Some(memif) = memif else { return Ok(()) };
-        if memif.argument("secret").is_some_and(|secret| secret.len() > MAX_MEMIF_SECRET) {
-            return Err(usage!("memif's `secret` has at most {MAX_MEMIF_SECRET} bytes"));
+        if let Some(vhost) = self.vhost() {
+            if let Some((key, _)) = vhost.arguments().find(|(key, _)| !VHOST_KEYS.contains(key)) {
+                return Err(usage!("vhost has no `{key}`. It takes {}", VHOST_KEYS.join(", ")));
+            } else if vhost.argument("iface").is_none_or(str::is_empty) {
+                return Err(usage!(
+                    "it needs the path of its socket, as in `vhost:/run/osmosis/vm.sock`"
+                ));
+            }
         }
-        // At a key that it does not know, the driver ignores them all and joins the default socket.
-        if let Some((key, _)) = memif.arguments().find(|(key, _)| !MEMIF_KEYS.contains(key)) {
-            return Err(usage!("memif has no `{key}`. It takes {}", MEMIF_KEYS.join(", ")));
-        }
-        if memif.argument("role").is_some_and(|role| !["server", "client"].contains(&role)) {
-            return Err(usage!("memif's `role` is `server` or `client`"));
-        }
-        if memif_socket.is_some_and(|socket| !socket.starts_with('/')) {
-            return Err(usage!("memif's `socket` must begin with a slash, even if it is abstract"));
-        }
-        // After one frame that takes two slots, the driver of 22.11 joins later frames together.
-        match memif.argument("bsize").and_then(|slot| slot.parse::<usize>().ok()) {
-            Some(slot) if slot < max_frame => Err(usage!(
-                "bsize={slot} cannot hold a frame of its MTU. Make it at least {max_frame}"
-            )),
-            _ => Ok(()),
-        }
+        self.memif(max_frame).map(drop)
     }
 }
 
@@ -228,14 +251,30 @@ impl FromStr for Device {
     fn from_str(text: &str) -> Result<Self, String> {
         let text = text.trim();
         let (name, arguments) = text.split_at(text.find(',').unwrap_or(text.len()));
-        if text.len() > MAX_TEXT || name.len() > MAX_DPDK_NAME {
+        let is_short = SHORT_FORMS.iter().any(|form| text.starts_with(form.0));
+        if text.len() > MAX_TEXT || (name.len() > MAX_DPDK_NAME && !is_short) {
             Err(format!("a device takes at most {MAX_TEXT} bytes, and its name {MAX_DPDK_NAME}"))
-        } else if name.is_empty() || name.contains(' ') || text.contains(char::is_control) {
+        } else if name.is_empty()
+            || (name.contains(' ') && !is_short)
+            || text.contains(char::is_control)
+        {
             Err("a device needs a name, without spaces or control characters".into())
+        } else if is_short {
+            Ok(Self::Virtual(DeviceString(text.into())))
+        } else if let Some(name) = text.strip_prefix("tap:") {
+            // The kernel would put a number of its own choice in the place of `%d`.
+            let is_valid = (1..=MAX_INTERFACE_NAME).contains(&name.len())
+                && !name.contains(['/', ':', '%', ',']);
+            let problem = || {
+                format!(
+                    "a tap's name has 1 to {MAX_INTERFACE_NAME} bytes, and none of / : % or a comma"
+                )
+            };
+            is_valid.then(|| Self::Tap(name.into())).ok_or_else(problem)
         } else if let Some(address) = pci_address(name) {
             Ok(Self::Pci(DeviceString(address + arguments)))
         } else if name.contains(':') {
-            Err("a PCI address looks like 0000:3b:00.0; `lspci -D` lists them".into())
+            Err("a PCI address looks like 0000:3b:00.0; `lspci -D` lists them. The other devices with a colon are tap:NAME, memif:PATH and vhost:PATH".into())
         } else if name.starts_with("net_") || is_old_driver_name(name, arguments) {
             Ok(Self::Virtual(DeviceString(text.into())))
         } else if !arguments.is_empty() {
@@ -265,5 +304,28 @@ mod tests {
         assert_eq!("3b:00.1,x=1".parse::<Device>().unwrap().to_string(), "0000:3b:00.1,x=1");
         assert!("0000:3b:00.8".parse::<Device>().is_err());
         assert_eq!("eth0.10".parse(), Ok(Device::Interface("eth0.10".into())));
+    }
+
+    #[test]
+    fn a_short_form_is_the_server_that_the_long_one_names() {
+        let device = |text: &str| text.parse::<Device>().unwrap();
+        for (short, long) in [
+            ("memif:/run/a", "net_memif7,socket=/run/a,role=server,socket-abstract=no"),
+            ("vhost:/run/a", "net_vhost7,iface=/run/a"),
+            ("tap:a", "a"),
+        ] {
+            assert!(
+                device(short).is_same_as(&device(long))
+                    && !device(&format!("{short}b")).is_same_as(&device(long))
+            );
+            assert_eq!(device(short).to_string(), short);
+        }
+        let memif = device("memif:/run/a, b=c").memif(1522).unwrap().unwrap();
+        assert_eq!((&*memif.socket, memif.is_abstract), ("/run/a, b=c", false));
+        assert!(
+            ["tap:", "tap:a%d", "tap:sixteen-letters-"]
+                .iter()
+                .all(|text| text.parse::<Device>().is_err())
+        );
     }
 }

@@ -84,7 +84,7 @@ impl Config {
 
     /// Checks what concerns the fabric as a whole.
     pub(super) fn settle_fabric(&mut self) -> Result<()> {
-        let (nodes, most) = (self.nodes.len(), control::MAX_PORTS);
+        let (nodes, most) = (self.nodes.len(), control::MAX_RADIX);
         if !(2..=most).contains(&nodes) {
             return Err(usage!(
                 "a fabric has from 2 to {most} [[node]] tables, and this has {nodes}"

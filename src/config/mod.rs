@@ -142,7 +142,8 @@ impl Config {
     }
 
     fn settle_host(&mut self) -> Result<()> {
-        port::settle_host(&mut self.ports)?;
+        let is_alone = self.is_alone();
+        port::settle_host(&mut self.ports, is_alone)?;
         vlan::check_static_addresses(&self.ports)?;
         for port in &self.ports {
             let least = port.cable(None, self.bridge.high()).min_queue_frames();
@@ -155,10 +156,25 @@ impl Config {
         Ok(())
     }
 
-    /// Places on the crossbar for ports that are added later. A fabric's and a network's are fixed.
+    /// Whether it is in no fabric and no network, and so can take and lose ports while it runs.
+    pub fn is_alone(&self) -> bool {
+        !self.is_fabric() && !self.is_network()
+    }
+
+    /// Whether `port` has its buffers in the pool that is made at start. DPDK's drivers need that. The
+    /// others are a little quicker with it, but a pool for very many ports would be too large.
+    pub fn shares_pool(&self, port: &PortSettings) -> bool {
+        port.device.is_ethdev() || self.ports.len() <= dpdk::MAX_PORTS
+    }
+
+    /// How many of DPDK's devices that pool has buffers for, besides those that are there at start.
     pub fn spare_ports(&self) -> usize {
-        let room = dpdk::MAX_PORTS.saturating_sub(self.ports.len());
-        if self.is_fabric() || self.is_network() { 0 } else { self.spare_ports.0.min(room) }
+        let sharing = self.ports.iter().filter(|port| self.shares_pool(port)).count();
+        if self.is_alone() {
+            self.spare_ports.0.min(dpdk::MAX_PORTS.saturating_sub(sharing))
+        } else {
+            0
+        }
     }
 
     pub fn is_fabric(&self) -> bool {
@@ -178,7 +194,7 @@ impl Config {
         let inputs =
             self.ports.iter().map(PortSettings::queues).sum::<usize>() + self.spare_ports();
         let remote_inputs = match (&self.membership, &self.network_membership) {
-            (Some(member), _) => member.remote_ports().clamp(1, control::MAX_PORTS - inputs),
+            (Some(member), _) => member.remote_ports().clamp(1, control::MAX_RADIX - inputs),
             (None, Some(_)) => self.ports.len().max(1),
             (None, None) => 0,
         };

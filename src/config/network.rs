@@ -219,8 +219,8 @@ impl Config {
             return Err(usage!("{port}: that name stands for all other switches. Give it another"));
         }
         let queues: usize = self.ports.iter().map(PortSettings::queues).sum();
-        if queues + ports > control::MAX_PORTS {
-            let most = control::MAX_PORTS - ports;
+        if queues + ports > control::MAX_RADIX {
+            let most = control::MAX_RADIX - ports;
             return Err(usage!(
                 "there are too many `queues`; with {ports} ports in a network, the limit is {most} in all"
             ));

@@ -27,6 +27,7 @@ const DEFAULT_METRES: usize = 100;
 /// For a link that does not say.
 const DEFAULT_SPEED: BitRate = BitRate(10_000_000_000);
 const MAX_QUEUES: usize = 16;
+const MAX_PORTS: usize = 256;
 /// Beyond the first of each port. With the ports, they leave the crossbar an input for remote ports.
 const MAX_FURTHER_QUEUES: usize = 31;
 
@@ -215,14 +216,16 @@ impl PortSettings {
 
     /// The device as DPDK is to be told it.
     pub fn device_string(&self) -> String {
-        self.device.completed(self.max_frame(), self.queues())
+        self.device.completed(self.queues())
     }
 
     fn settle(&mut self) -> Result<()> {
         if self.mtu.is_none() {
-            self.follows_mtu = matches!(self.device, Device::Interface(_));
+            self.follows_mtu = self.device.is_linux();
             let own = match &self.device {
-                Device::Interface(name) => Interface::find(name).ok().map(|it| it.found.mtu),
+                Device::Interface(name) | Device::Tap(name) => {
+                    Interface::find(name).ok().map(|it| it.found.mtu)
+                }
                 _ => None,
             };
             self.mtu = Some(Bounded(own.unwrap_or(DEFAULT_MTU).clamp(MIN_MTU, MAX_MTU)));
@@ -257,10 +260,20 @@ pub(super) fn name(ports: &mut [PortSettings]) {
 }
 
 /// Gives the ports of one host their MTUs, and checks them against each other.
-pub(super) fn settle_host(ports: &mut [PortSettings]) -> Result<()> {
-    let most = dpdk::MAX_PORTS.min(control::MAX_PORTS);
-    if ports.len() > most {
-        return Err(usage!("{} ports are too many; the limit is {most}", ports.len()));
+pub(super) fn settle_host(ports: &mut [PortSettings], is_alone: bool) -> Result<()> {
+    let (all, of_dpdk) = (ports.len(), ports.iter().filter(|port| port.device.is_ethdev()).count());
+    if all > MAX_PORTS {
+        return Err(usage!("{all} ports are too many; the limit is {MAX_PORTS}"));
+    } else if all > dpdk::MAX_PORTS && !is_alone {
+        return Err(usage!(
+            "{all} ports are too many; the limit is {} on a switch of a fabric or a network",
+            dpdk::MAX_PORTS
+        ));
+    } else if of_dpdk > dpdk::MAX_PORTS {
+        return Err(usage!(
+            "{of_dpdk} ports are too many; the limit is {} for DPDK's own drivers. Linux interfaces, taps, memif and vhost-user do not count",
+            dpdk::MAX_PORTS
+        ));
     }
     ports.iter_mut().try_for_each(|port| port.settle().map_err(|error| error.about(&port)))?;
     if ports.iter().map(|port| port.queues() - 1).sum::<usize>() > MAX_FURTHER_QUEUES {

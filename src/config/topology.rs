@@ -14,7 +14,7 @@ const VERSION: usize = 1;
 const MAX_MEBIBYTES: usize = 32;
 
 type Switch = Bounded<0, { Topology::MAX as usize - 1 }>;
-type Endpoints = Bounded<0, { control::MAX_PORTS }>;
+type Endpoints = Bounded<0, { control::MAX_RADIX }>;
 
 /// A network that has not been cabled yet.
 pub struct Design {

@@ -88,7 +88,7 @@ pub const CAUTIOUS: Capabilities = Capabilities {
 /// A device of the kernel's, which drops what is left unread.
 pub const KERNEL: Capabilities =
     Capabilities { may_filter_addresses: false, min_frame: 0, ..CAUTIOUS };
-const RING: Capabilities =
+pub const RING: Capabilities =
     Capabilities { is_ring: true, pause_frames: PauseFrames::ReachTheWire, ..KERNEL };
 /// What lies beyond it is a hypervisor's business.
 const PARAVIRTUAL: Capabilities = Capabilities {
@@ -135,8 +135,6 @@ const DRIVERS: &[(&str, Capabilities)] = &[
     ("net_virtio", PARAVIRTUAL),
     // Under QEMU its link interrupt never comes, and DPDK does not read a link that should have one.
     ("net_vmxnet3", Capabilities { has_link_interrupt: false, ..PARAVIRTUAL }),
-    ("net_memif", RING),
-    ("net_vhost", RING),
     ("net_virtio_user", RING),
     ("net_ring", RING),
     ("net_null", RING),

@@ -1,7 +1,6 @@
-//! A device of one of DPDK's drivers: a NIC, memif, vhost-user and the other virtual ones.
+//! A device of one of DPDK's drivers: a NIC, or a virtual device that we have no driver for.
 
 use std::io::ErrorKind;
-use std::time::{Duration, Instant};
 
 use dataplane::crossbar::flow_control::FlowControl;
 use dpdk::{Eal, Losses, Pool, PortConfig, Queues};
@@ -15,24 +14,19 @@ use super::recording::{self, Recordings};
 use crate::config::{Device, PortSettings};
 use crate::error::{Error, Result, failure, usage};
 use crate::host::{
-    check_pci, check_recordings, check_socket_folder, check_socket_is_free, has_several_interrupts,
-    is_virtual_function, remove_stale_socket,
+    check_own_socket, check_pci, check_recordings, has_several_interrupts, is_virtual_function,
+    remove_stale_socket,
 };
-
-/// A socket that has been closed keeps its name while anything polls it, as DPDK's vhost thread
-/// can for a second by way of a reused descriptor.
-const SOCKET_PATIENCE: Duration = Duration::from_millis(1500);
 
 /// It is empty until it has been probed.
 struct Ethdev(Option<dpdk::Device>);
 
 pub fn prepare(port: &PortSettings) -> Result<Box<dyn Prepared>> {
     match &port.device {
-        Device::Interface(_) => unreachable!("interfaces have a driver of their own"),
+        Device::Interface(_) | Device::Tap(_) => unreachable!("these have drivers of their own"),
         Device::Pci(device) => check_pci(device.name())?,
         Device::Virtual(device) => {
-            port.device.listens_at().into_iter().try_for_each(check_socket_folder)?;
-            port.device.own_socket().into_iter().try_for_each(check_socket_is_free)?;
+            port.device.own_socket().into_iter().try_for_each(check_own_socket)?;
             check_recordings(device)?
         }
     }
@@ -52,20 +46,8 @@ impl Prepared for Ethdev {
 }
 
 pub fn probe(eal: Eal, port: &PortSettings, device: &str) -> Result<dpdk::Device> {
-    port.device.listens_at().into_iter().for_each(remove_stale_socket);
-    let start = Instant::now();
-    loop {
-        match dpdk::Device::open(eal, device) {
-            Err(error) if is_in_use(&error) && start.elapsed() < SOCKET_PATIENCE => {
-                std::thread::sleep(SOCKET_PATIENCE / 20)
-            }
-            opened => return opened.map_err(|error| refusal(port, &error).about(port)),
-        }
-    }
-}
-
-fn is_in_use(error: &dpdk::Error) -> bool {
-    error.to_string().contains("Address already in use")
+    port.device.own_socket().into_iter().for_each(remove_stale_socket);
+    dpdk::Device::open(eal, device).map_err(|error| refusal(port, &error).about(port))
 }
 
 fn refusal(port: &PortSettings, error: &dpdk::Error) -> Error {
@@ -78,9 +60,6 @@ fn refusal(port: &PortSettings, error: &dpdk::Error) -> Error {
         (Device::Pci(_), _) => failure!(
             "no driver took it. `osmosis doctor` checks the IOMMU, the locked memory and the rest. {error}"
         ),
-        _ if is_in_use(error) => {
-            failure!("its socket is in use. Give it another `socket=`. {error}")
-        }
         (_, ErrorKind::PermissionDenied) if !is_root => {
             failure!("no driver took it. Check its arguments, and whether it needs root. {error}")
         }
@@ -115,8 +94,7 @@ impl Port {
     ) -> Result<Self> {
         let refused = |error| failure!("it did not start. {error}");
         let limits = device.limits().map_err(refused)?;
-        // memif declares 1,500 bytes, and carries whatever fits its slots.
-        if port.mtu() > limits.mtu.into() && port.device.of_driver("net_memif").is_none() {
+        if port.mtu() > limits.mtu.into() {
             return Err(usage!("its driver takes an MTU of at most {}. Lower `mtu`", limits.mtu));
         }
         let (numa_node, pool) = pools.nearest(port);
@@ -137,13 +115,16 @@ impl Port {
         let has_interrupts_of_its_own = has_several_interrupts(&port.device);
         let has_interrupts =
             may_sleep && capabilities.has_rx_interrupt && has_interrupts_of_its_own;
+        // A paravirtual device opens queues in pairs, and would fill one that nobody reads.
+        let is_physical =
+            is_pci && capabilities.pause_frames != capabilities::PauseFrames::GoAnywhere;
         let config = PortConfig {
             pool,
-            mtu: limits.mtu.min(port.mtu() as u16),
+            mtu: port.mtu() as u16,
             rx_queues: rx_queues as u16,
+            tx_queues: if is_physical { pools.workers as u16 } else { 1 },
             descriptors: port.descriptors() as u16,
             has_interrupts,
-            // A paravirtual device opens queues in pairs, and would fill one that nobody reads.
             has_urgent_queue: is_pci
                 && capabilities.pause_frames == capabilities::PauseFrames::ReachTheWire
                 && port.has_pauses(),
@@ -154,7 +135,8 @@ impl Port {
         };
         let device = device.configure(config).map_err(refused)?;
         let (descriptors, rss) = (Some(device.descriptors()), device.has_rss());
-        let facts = Facts { driver: limits.driver, descriptors, rss, interrupts: false, numa_node };
+        let facts =
+            Facts { driver: limits.driver, descriptors, rss, numa_node, ..Facts::default() };
         let mut link = Box::new(DpdkLink {
             port: device,
             capabilities,
@@ -166,25 +148,30 @@ impl Port {
             has_lacked_link: false,
             is_presumed_reset: false,
         });
-        match link.start(port) {
-            Err(error) if !port.device.is_memif_client() => Err(refused(error)),
-            started => Ok(Self { ends: started.ok().map(|ends| recordings.replace(ends)), link }),
-        }
+        Ok(Self { ends: Some(recordings.replace(link.start(port).map_err(refused)?)), link })
     }
 }
 
 impl DpdkLink {
     fn start(&mut self, port: &PortSettings) -> std::result::Result<Ends, dpdk::Error> {
-        let Queues { rx, tx, urgent } = self.port.start()?;
+        let Queues { rx, tx, more_tx, mut urgent } = self.port.start()?;
         self.set_pauses(port);
         self.open_filters(port)?;
         self.facts.interrupts = rx.iter().all(|queue| queue.interrupt().is_some());
         let Self { pool, own_address, capabilities: Capabilities { min_frame, .. }, .. } = *self;
-        let writer =
-            DpdkWriter { queue: tx, urgent, pool, min_frame, own_address, was_full: false };
+        let writer = |queue| DpdkWriter {
+            queue,
+            urgent: urgent.take(),
+            pool,
+            min_frame,
+            own_address,
+            was_full: false,
+        };
+        let transmitters =
+            std::iter::once(tx).chain(more_tx).map(writer).map(Transmitter::dpdk).collect();
         let receiver = |queue| Receiver::Dpdk { queue, can_wait: !self.is_pci };
         let receivers = rx.into_iter().map(receiver).collect();
-        Ok(Ends { receivers, transmitter: Transmitter::Dpdk(writer) })
+        Ok(Ends { receivers, transmitters })
     }
 
     /// A port that its device filters is still of use, as an uplink is, so this only warns.
@@ -254,14 +241,6 @@ impl Link for DpdkLink {
 
     fn losses(&self) -> Losses {
         self.port.losses()
-    }
-
-    fn restart(&mut self, port: &PortSettings) -> Option<Ends> {
-        self.start(port).ok()
-    }
-
-    fn is_in_use(&self) -> bool {
-        self.port.is_in_use()
     }
 
     fn needs_watching(&self) -> bool {

@@ -1,8 +1,7 @@
-//! A Linux interface as a port. Its peer leaves checksums and segmentation to a NIC that is not
-//! there, so each packet is finished into the frames that a NIC would have sent.
+//! A Linux interface as a port, through a packet socket.
 
 use std::io::{self, ErrorKind};
-use std::ops::Range;
+
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
@@ -10,21 +9,22 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use control::Cells;
-use dataplane::crossbar::BURST;
+
 use dataplane::crossbar::flow_control::FlowControl;
-use dataplane::frame::DropReason;
-use dataplane::frame::offload::{Finisher, Offloads};
-use dpdk::{Losses, Mbuf, Pool};
-use linux::{BUFFER_LEN, Change, Interface, Packet, PacketSocket, State};
+
+use dataplane::frame::offload::{LargeSend, VirtioHeader};
+use dpdk::{Losses, Mbuf};
+use linux::{Change, Interface, PacketSocket, State};
 use rustix::thread::CapabilitySet;
 
 use super::capabilities::{self, Capabilities};
+use super::intake::Intake;
 use super::link::{Carrier, Condition, Facts, Link, Port, Prepared};
-use super::port::{Ends, Reader, Receiver, Reject, Sent, Transmitter, Writer};
+use super::port::{Ends, Reader, Reject, Sent, Writer};
 use super::{Driver, Pools};
 use crate::config::{Device, PortSettings};
 use crate::error::{Result, failure, nearest, usage};
-use crate::host::{NumaNode, has_capability};
+use crate::host::has_capability;
 
 /// What the socket's own queue can hold, once its packets have been cut into frames.
 pub const BACKLOG_BYTES: usize = 18 << 20;
@@ -131,12 +131,12 @@ impl Attachment {
         Ok(())
     }
 
-    fn send(&self, frame: &[u8]) -> Sent {
+    fn send(&self, header: VirtioHeader, packet: &[u8]) -> Sent {
         // Without a carrier the kernel takes every frame and discards it.
         if !self.was_running.load(Ordering::Relaxed) {
             return Sent::NotNow;
         }
-        let send = || self.socket.send(frame).map_err(|error| error.raw_os_error());
+        let send = || self.socket.send(&header.0, packet).map_err(|error| error.raw_os_error());
         match send() {
             Ok(()) => Sent::Yes,
             // A veth says this of a frame too long for its peer, as a queue does when it is full.
@@ -181,31 +181,23 @@ impl Prepared for Attachment {
         Attachment::claim(self)
     }
 
-    fn start(mut self: Box<Self>, port: &PortSettings, pools: &Pools, _: bool) -> Result<Port> {
+    fn start(mut self: Box<Self>, _: &PortSettings, pools: &Pools, _: bool) -> Result<Port> {
         Attachment::start(&mut self)?;
-        let (attachment, (numa_node, pool)) = (Arc::<Self>::from(self), pools.nearest(port));
-        let reader = InterfaceReader {
-            attachment: attachment.clone(),
-            pool,
-            max_frame: pools.size.room.into(),
-            buffer: new_buffer(),
-            unfinished: None,
-        };
+        let (attachment, buffers) = (Arc::<Self>::from(self), pools.for_port()?);
+        let facts = Facts::of_own_driver("linux", &buffers);
+        let reader =
+            InterfaceReader { attachment: attachment.clone(), intake: Intake::new(buffers, pools) };
         let writer = InterfaceWriter { attachment: attachment.clone(), window: Cells::ZERO };
-        let ends = Ends {
-            receivers: vec![Receiver::Own(Box::new(reader))],
-            transmitter: Transmitter::Own(Box::new(writer)),
-        };
         let (was_deleted, state, megabits) = Default::default();
         let link =
-            InterfaceLink { attachment, numa_node, is_stale: true, was_deleted, state, megabits };
-        Ok(Port { ends: Some(ends), link: Box::new(link) })
+            InterfaceLink { attachment, facts, is_stale: true, was_deleted, state, megabits };
+        Ok(Port { ends: Some(Ends::own(reader, writer)), link: Box::new(link) })
     }
 }
 
 struct InterfaceLink {
     attachment: Arc<Attachment>,
-    numa_node: Option<NumaNode>,
+    facts: Facts,
     /// Whether the kernel has announced a change since `state` and `megabits` were read.
     is_stale: bool,
     /// An interface that leaves the namespace and returns keeps its index, but not its socket.
@@ -216,8 +208,7 @@ struct InterfaceLink {
 
 impl Link for InterfaceLink {
     fn facts(&self) -> Facts {
-        let (driver, numa_node) = ("linux".into(), self.numa_node);
-        Facts { driver, interrupts: true, numa_node, ..Facts::default() }
+        self.facts.clone()
     }
 
     fn capabilities(&self) -> Capabilities {
@@ -257,8 +248,8 @@ impl Link for InterfaceLink {
 
     /// Counts what the socket still holds as missed. Nothing else is reading it.
     fn abandon_backlog(&self) {
-        let (Attachment { socket, missed, .. }, mut buffer) = (&*self.attachment, new_buffer());
-        let packets = std::iter::from_fn(|| socket.receive(&mut buffer).ok());
+        let Attachment { socket, missed, .. } = &*self.attachment;
+        let packets = std::iter::from_fn(|| socket.receive([&mut [], &mut []]).ok());
         missed.fetch_add(packets.take(MAX_BACKLOG).count() as u64, Ordering::Relaxed);
     }
 }
@@ -270,7 +261,12 @@ struct InterfaceWriter {
 
 impl Writer for InterfaceWriter {
     fn send(&mut self, frame: &[u8]) -> Sent {
-        self.attachment.send(frame)
+        self.attachment.send(VirtioHeader::default(), frame)
+    }
+
+    /// The kernel cuts it if the interface cannot.
+    fn send_large(&mut self, packet: &[u8], headers: LargeSend) -> Option<Sent> {
+        Some(self.attachment.send(VirtioHeader::of(headers), packet))
     }
 
     /// Frames in the interface's own queue can no longer be scheduled either.
@@ -281,71 +277,24 @@ impl Writer for InterfaceWriter {
     }
 }
 
-fn new_buffer() -> Box<[u8; BUFFER_LEN]> {
-    vec![0; BUFFER_LEN].try_into().expect("it has that length")
-}
-
-/// The packet in the buffer, and which of its frames are still to be made.
-struct Unfinished {
-    bytes: Range<usize>,
-    finisher: Finisher,
-    frames: Range<usize>,
-}
-
 struct InterfaceReader {
     attachment: Arc<Attachment>,
-    pool: Pool,
-    /// What a buffer of `pool` holds.
-    max_frame: usize,
-    buffer: Box<[u8; BUFFER_LEN]>,
-    unfinished: Option<Unfinished>,
+    intake: Intake,
 }
 
 impl Reader for InterfaceReader {
+    fn receive(&mut self, burst: &mut Vec<Mbuf>, reject: Reject) {
+        let socket = &self.attachment.socket;
+        self.intake.receive(burst, reject, |intake, reject| {
+            intake.take_from_kernel(reject, |into| socket.receive(into))
+        });
+    }
+
     fn interrupt(&self) -> Option<BorrowedFd<'_>> {
         Some(self.attachment.socket.as_fd())
     }
 
-    fn receive(&mut self, burst: &mut Vec<Mbuf>, reject: Reject) {
-        for _ in 0..BURST {
-            let Some(mut packet) = self.unfinished.take().or_else(|| self.read(reject)) else {
-                return;
-            };
-            let bytes = &self.buffer[packet.bytes.clone()];
-            let index = packet.frames.start;
-            let len = packet.finisher.frame_len(bytes, index);
-            if len > self.max_frame {
-                reject(DropReason::Oversized, len, &bytes[..len.min(bytes.len())]);
-                packet.frames.start += 1;
-            } else if let Some(frame) =
-                self.pool.alloc(len, |frame| packet.finisher.write(bytes, index, frame))
-            {
-                burst.push(frame);
-                packet.frames.start += 1;
-            }
-            self.unfinished = Some(packet).filter(|packet| !packet.frames.is_empty());
-        }
-    }
-}
-
-impl InterfaceReader {
-    fn read(&mut self, reject: Reject) -> Option<Unfinished> {
-        let (reason, bytes) = match self.attachment.socket.receive(&mut self.buffer) {
-            Ok(Packet { bytes, checksum, segment_size }) => match self.buffer.get(bytes.clone()) {
-                None => (DropReason::Oversized, bytes),
-                Some(packet) => match Finisher::new(packet, Offloads { checksum, segment_size }) {
-                    Ok(finisher) => {
-                        let frames = 0..finisher.frames(packet);
-                        return Some(Unfinished { bytes, finisher, frames });
-                    }
-                    Err(reason) => (reason, bytes),
-                },
-            },
-            // The kernel has discarded a packet whose offloads it cannot describe.
-            Err(error) if error.kind() == ErrorKind::InvalidInput => (DropReason::Malformed, 0..0),
-            Err(_) => return None,
-        };
-        reject(reason, bytes.len(), &self.buffer[bytes.start..bytes.end.min(BUFFER_LEN)]);
-        None
+    fn arm(&mut self, _: bool) -> bool {
+        self.intake.rest()
     }
 }

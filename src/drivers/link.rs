@@ -1,7 +1,11 @@
 //! The side of a port that stays outside the workers: starting it, and asking after it.
 
+use std::os::fd::OwnedFd;
+use std::sync::OnceLock;
+
 use dataplane::crossbar::flow_control::FlowControl;
 use dpdk::{Eal, Losses};
+use rustix::event::{EventfdFlags, eventfd};
 
 use super::Pools;
 use super::capabilities::{CAUTIOUS, Capabilities, HoldsBy};
@@ -9,6 +13,20 @@ use super::port::Ends;
 use crate::config::{BitRate, PortSettings};
 use crate::error::Result;
 use crate::host::NumaNode;
+
+static CHANGES: OnceLock<OwnedFd> = OnceLock::new();
+
+/// An event that is signalled by each [`announce_change`] from now on.
+pub fn changes() -> std::io::Result<&'static OwnedFd> {
+    let event = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+    Ok(CHANGES.get_or_init(|| event))
+}
+
+/// Has the switch look at its links now, and not only when it next would. Any thread may call it.
+pub fn announce_change() {
+    // A counter that is full has woken its reader already.
+    _ = CHANGES.get().map(|event| rustix::io::write(event, &1_u64.to_ne_bytes()));
+}
 
 /// A device that is known to be there and permitted, and has not been touched.
 ///
@@ -34,7 +52,7 @@ pub trait Prepared: Send {
     fn start(self: Box<Self>, port: &PortSettings, pools: &Pools, may_sleep: bool) -> Result<Port>;
 }
 
-/// A device, with its ends unless it is a client that has found no server yet.
+/// A device, with its ends unless those come and go with its peer.
 pub struct Port {
     pub ends: Option<Ends>,
     pub link: Box<dyn Link>,
@@ -49,6 +67,20 @@ pub struct Facts {
     pub interrupts: bool,
     /// Of its buffers.
     pub numa_node: Option<NumaNode>,
+    /// Whether it has a pool to itself.
+    pub has_own_buffers: bool,
+}
+
+impl Facts {
+    /// Those of one of our own drivers, which has an interrupt and reads into `buffers`.
+    pub fn of_own_driver(driver: &str, buffers: &dpdk::Buffers) -> Self {
+        Self {
+            driver: driver.into(),
+            interrupts: true,
+            has_own_buffers: buffers.is_on_demand(),
+            ..Self::default()
+        }
+    }
 }
 
 /// The state of a port's link.
@@ -104,15 +136,13 @@ pub trait Link: Send {
         Losses::default()
     }
 
-    /// Starts a client again once its last ends are gone, and returns its new ones.
-    fn restart(&mut self, _port: &PortSettings) -> Option<Ends> {
+    /// If its ends have changed since the last call, those that it has now.
+    fn take_ends(&mut self) -> Option<Option<Ends>> {
         None
     }
 
-    /// Whether a worker has ends that must go before it is restarted.
-    fn is_in_use(&self) -> bool {
-        false
-    }
+    /// Called once the workers have those ends.
+    fn note_plugged(&self) {}
 
     /// Whether it is a NIC that is given frames until someone looks, and finds its link gone.
     fn needs_watching(&self) -> bool {

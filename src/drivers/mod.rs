@@ -1,4 +1,4 @@
-//! The devices that ports are made of: DPDK's, Linux interfaces and capture files.
+//! The devices that ports are made of: DPDK's, Linux interfaces, taps, memif, vhost-user and capture files.
 //!
 //! To add a driver, write one file in this directory and add its `mod` line below. In that file:
 //!
@@ -11,12 +11,16 @@
 
 mod capabilities;
 mod ethdev;
+mod intake;
 pub mod interface;
 pub mod link;
+mod memif;
 mod open;
 mod pools;
 pub mod port;
 mod recording;
+mod tap;
+mod vhost;
 
 pub use self::capabilities::HoldsBy;
 pub use self::interface::Attachment;

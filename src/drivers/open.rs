@@ -6,6 +6,7 @@ use super::link::{Port, Prepared};
 use super::{Driver, Pools, ethdev};
 use crate::config::PortSettings;
 use crate::error::{Result, usage};
+use crate::traffic::TesterPort;
 
 /// Ports that are known to be there and permitted, and have not been touched.
 pub struct CheckedPorts<'a>(Vec<(&'a PortSettings, Box<dyn Prepared>)>);
@@ -32,9 +33,18 @@ impl<'a> CheckedPorts<'a> {
         Ok(Self(checked))
     }
 
-    /// For a caller that starts them itself. All are DPDK's.
-    pub fn probe(self, eal: Eal) -> Result<Vec<dpdk::Device>> {
-        self.0.iter().map(|(port, _)| ethdev::probe(eal, port, &port.device_string())).collect()
+    /// For a tester, which starts them itself and reads `queues` queues of each. All are DPDK's or memifs.
+    pub fn probe(self, eal: Eal, queues: u16) -> Result<Vec<TesterPort>> {
+        let open = |(port, _): &(&PortSettings, _)| match port.device.memif(port.max_frame())? {
+            Some(mut settings) => {
+                settings.receive_rings = queues;
+                super::memif::open(settings)
+                    .map(TesterPort::Memif)
+                    .map_err(|error| error.about(port))
+            }
+            None => ethdev::probe(eal, port, &port.device_string()).map(TesterPort::Dpdk),
+        };
+        self.0.iter().map(open).collect()
     }
 
     /// Every device is probed before any port starts.

@@ -51,12 +51,14 @@ pub fn free_hugepages() -> Megabytes {
     Megabytes(sizes.into_iter().filter_map(free).max().unwrap_or(0) >> 20)
 }
 
-/// The memory that a switch takes, all of it at start.
+/// The memory that a switch takes at start.
 #[derive(Clone, Copy, Debug)]
 pub struct Footprint {
     pub buffers: usize,
     /// The number of those buffers that depends on the ports' settings.
     pub in_devices: usize,
+    /// The number of ports that the rest are for.
+    pub ports: usize,
     /// The bytes that each buffer holds.
     pub room: u16,
     /// The largest MTU that fits those buffers.

@@ -25,8 +25,9 @@ pub fn remove_stale_socket(path: impl AsRef<Path>) {
     }
 }
 
-/// Refuses a path that has anything but a stale socket.
-pub fn check_socket_is_free(path: &str) -> Result<()> {
+/// Refuses a path at which no socket can be made, or that has anything but a stale socket.
+pub fn check_own_socket(path: &str) -> Result<()> {
+    check_socket_folder(path)?;
     match fs::symlink_metadata(path).map(|file| file.file_type().is_socket()) {
         Ok(false) => Err(usage!("{path} is there already, and is no socket. Give it another path")),
         Ok(true) if !is_stale(path.as_ref()) => {

@@ -3,19 +3,60 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use control::{Arbiter, ArbiterConfig, Grant, Notice, PerPort};
+use control::{Arbiter, Grant, MAX_RADIX, Notice, PerPort, WIDE};
 use crossbeam::utils::CachePadded;
+use crossbeam_queue::ArrayQueue;
 use dataplane::crossbar::AdapterConfig;
 
 use super::layout::{Layout, Owner};
 use super::ring::{Inbox, Outbox, ring};
+use crate::config::ArbiterSettings;
 
 /// Slots run so far. Only the arbiter writes it.
 pub type SlotCounter = Arc<CachePadded<AtomicU64>>;
 
+/// An arbiter for the ports of one layout. The narrow one is several times quicker.
+pub enum SizedArbiter {
+    Narrow(Box<Arbiter>),
+    Wide(Box<Arbiter<WIDE>>),
+}
+
+/// Evaluates `$body` with an arbiter of either width.
+macro_rules! either {
+    ($sized:expr, $arbiter:ident => $body:expr) => {
+        match $sized {
+            SizedArbiter::Narrow($arbiter) => $body,
+            SizedArbiter::Wide($arbiter) => $body,
+        }
+    };
+}
+
+impl SizedArbiter {
+    pub fn new(settings: &ArbiterSettings, layout: &Layout) -> Self {
+        let config = settings.for_ports(layout.used.max(layout.at_start.ports));
+        let mut sized = match config.ports {
+            ..=MAX_RADIX => Self::Narrow(Arbiter::new(config).into()),
+            _ => Self::Wide(Arbiter::new(config).into()),
+        };
+        for queues in layout.queues.iter().filter(|queues| queues.len() > 1) {
+            either!(&mut sized, arbiter => arbiter.join(queues.resized()));
+        }
+        sized
+    }
+
+    #[inline]
+    fn handle(&mut self, notice: Notice) {
+        either!(self, arbiter => arbiter.handle(notice));
+    }
+}
+
+/// Where the arbiter for a new layout waits, until the thread that has the old one takes it.
+pub type Successor = Arc<ArrayQueue<SizedArbiter>>;
+
 /// The arbiter, with rings to and from each worker that is on another thread.
 pub struct LiveArbiter {
-    arbiter: Arbiter,
+    arbiter: SizedArbiter,
+    successor: Successor,
     owners: PerPort<Owner>,
     notices: Vec<Inbox<Notice>>,
     /// By worker. The one that hosts the arbiter has none.
@@ -30,11 +71,22 @@ pub fn max_notices(config: &AdapterConfig) -> usize {
 }
 
 impl LiveArbiter {
-    pub fn new(config: ArbiterConfig, layout: &Layout, slots: SlotCounter) -> Self {
-        let grants = (0..layout.workers).map(|_| None).collect();
-        let mut arbiter = Arbiter::new(config);
-        layout.queues.iter().filter(|it| it.len() > 1).for_each(|&queues| arbiter.join(queues));
-        Self { arbiter, owners: layout.owners.clone(), notices: Vec::new(), grants, slots }
+    pub fn new(
+        settings: &ArbiterSettings,
+        layout: &Layout,
+        successor: Successor,
+        slots: SlotCounter,
+    ) -> Self {
+        let (arbiter, grants) =
+            (SizedArbiter::new(settings, layout), (0..layout.workers).map(|_| None).collect());
+        Self {
+            arbiter,
+            successor,
+            owners: layout.owners.clone(),
+            notices: Vec::new(),
+            grants,
+            slots,
+        }
     }
 
     /// Connects a worker on another thread.
@@ -54,22 +106,32 @@ impl LiveArbiter {
         for inbox in &mut self.notices {
             was_busy |= inbox.receive(|notice| self.arbiter.handle(notice));
         }
-        if self.arbiter.is_idle() {
-            return was_busy;
-        }
-        let mut slots = self.slots.load(Ordering::Relaxed);
-        while !self.arbiter.is_idle() {
+        let mut slots = 0;
+        let mut issue = |grant: Grant| match &mut self.grants[self.owners[grant.input].worker()] {
+            Some(outbox) => outbox.send(grant),
+            None => grant_to_host(grant),
+        };
+        either!(&mut self.arbiter, arbiter => while !arbiter.is_idle() {
             slots += 1;
-            self.arbiter.run_slot(|grant| {
-                match &mut self.grants[self.owners[grant.input].worker()] {
-                    Some(outbox) => outbox.send(grant),
-                    None => grant_to_host(grant),
-                }
-            });
-        }
+            arbiter.run_slot(&mut issue);
+        });
         self.grants.iter_mut().flatten().for_each(Outbox::flush);
-        self.slots.store(slots, Ordering::Relaxed);
-        true
+        if slots > 0 {
+            self.slots.store(self.slots.load(Ordering::Relaxed) + slots, Ordering::Relaxed);
+        }
+        if !self.successor.is_empty() {
+            self.hand_over();
+        }
+        was_busy || slots > 0
+    }
+
+    /// The arbiter is idle.
+    #[cold]
+    fn hand_over(&mut self) {
+        if let Some(mut successor) = self.successor.pop() {
+            either!(&mut successor, new => either!(&self.arbiter, old => new.take_over(old)));
+            self.arbiter = successor;
+        }
     }
 }
 

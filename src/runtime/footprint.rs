@@ -1,4 +1,4 @@
-//! The memory that a switch takes, all of it at start.
+//! The memory that a switch takes at start.
 
 use control::Notice;
 use dataplane::bridge::AddressTable;
@@ -12,7 +12,7 @@ use super::uplink::fabric::UPLINK_QUEUE;
 use super::uplink::network::LINK_QUEUE;
 use super::uplink::{Outbound, UplinkMessage};
 use super::wiring::{Message, max_messages};
-use crate::config::{Config, MAX_MTU, Membership, NetworkMembership, PortSettings};
+use crate::config::{Config, Device, MAX_MTU, Membership, NetworkMembership, PortSettings};
 use crate::error::{Result, usage};
 use crate::host::{Footprint, Megabytes};
 
@@ -26,6 +26,8 @@ const DPDK_OVERHEAD: Megabytes = Megabytes(32);
 const PROGRAM: Megabytes = Megabytes(48);
 /// A queued frame's descriptor, a queued train, or a slot of an egress queue.
 const QUEUE_ENTRY_BYTES: usize = 16;
+/// What a port that has a pool of its own takes while it is idle.
+const IDLE_PORT_BYTES: usize = 512 << 10;
 /// A pcap record's header and the shortest usual frame.
 const MIN_PCAP_RECORD: u64 = 16 + 42;
 
@@ -38,10 +40,11 @@ fn replayed_frames(port: &PortSettings) -> usize {
 }
 
 /// The buffers that a port's settings add to those that any place on the crossbar takes.
-fn device_buffers(port: &PortSettings, adapters: &AdapterConfig) -> usize {
+fn device_buffers(port: &PortSettings, adapters: &AdapterConfig, workers: usize) -> usize {
+    let tx_queues = if matches!(port.device, Device::Pci(_)) { workers.max(1) } else { 1 };
     let for_pauses =
         if port.has_pauses() { port.descriptors() + adapters.parked_frames() } else { 0 };
-    (port.queues() + 1) * port.descriptors() + for_pauses + replayed_frames(port)
+    (port.queues() + tx_queues) * port.descriptors() + for_pauses + replayed_frames(port)
 }
 
 /// Drivers count the check sequence too.
@@ -51,6 +54,16 @@ fn room_for(port: &PortSettings) -> u16 {
 
 /// What a switch with these settings takes. `extra_buffers` are for others who share its pool.
 pub fn footprint(config: &Config, extra_buffers: usize) -> Footprint {
+    let room = config.devices().map(room_for).max().unwrap_or(MIN_ROOM as u16);
+    let mut sharing = config.clone();
+    sharing.ports.retain(|port| config.shares_pool(port));
+    let shared = shared_footprint(&sharing, room, extra_buffers);
+    let own = Megabytes::covering((config.ports.len() - sharing.ports.len()) * IDLE_PORT_BYTES);
+    Footprint { heap: shared.heap + own, ..shared }
+}
+
+/// The same for ports that all have their buffers in one pool.
+fn shared_footprint(config: &Config, room: u16, extra_buffers: usize) -> Footprint {
     let (adapters, workers) = (config.adapters(), config.workers.len().max(1));
     let inputs = adapters.ports - adapters.remote_inputs;
 
@@ -58,7 +71,7 @@ pub fn footprint(config: &Config, extra_buffers: usize) -> Footprint {
     // two workers already has its room in the egress queue.
     let nic = PortSettings::nic();
     let devices = config.devices().chain(std::iter::repeat_n(&nic, config.spare_ports()));
-    let in_devices = devices.map(|port| device_buffers(port, &adapters)).sum();
+    let in_devices = devices.map(|port| device_buffers(port, &adapters, workers)).sum();
     let mut in_queues =
         inputs * adapters.ingress_frames() + adapters.outputs * adapters.egress_frames();
     let outbound = Outbound::of(config, &adapters);
@@ -77,7 +90,6 @@ pub fn footprint(config: &Config, extra_buffers: usize) -> Footprint {
         streams += bytes;
     }
     let buffers = in_queues + in_devices + (workers + 1) * (Pool::CACHED + BURST) + extra_buffers;
-    let room = config.devices().map(room_for).max().unwrap_or(MIN_ROOM as u16);
 
     let queues = (in_queues + adapters.outputs * adapters.egress_trains()) * QUEUE_ENTRY_BYTES;
     let rings = workers * (workers - 1) * max_messages(&adapters, workers) * size_of::<Message>();
@@ -87,6 +99,7 @@ pub fn footprint(config: &Config, extra_buffers: usize) -> Footprint {
     Footprint {
         buffers,
         in_devices,
+        ports: adapters.outputs,
         room,
         max_mtu: (usize::from(room) - CHECK_SEQUENCE - ethernet::max_frame(0)).min(MAX_MTU),
         dpdk: Megabytes::covering(buffers * Pool::bytes_per_buffer(room)) + DPDK_OVERHEAD,
@@ -95,9 +108,11 @@ pub fn footprint(config: &Config, extra_buffers: usize) -> Footprint {
 }
 
 /// Whether a running switch of this size, whose crossbar has `adapters`, can take other ports.
+/// `sharing` are those of them that would use the pool that was made at start.
 pub(super) fn check_room(
     size: &Footprint,
     wanted: &Config,
+    sharing: Vec<&PortSettings>,
     adapters: &AdapterConfig,
 ) -> Result<()> {
     if let Some(port) = wanted.devices().find(|port| room_for(port) > size.room) {
@@ -106,10 +121,12 @@ pub(super) fn check_room(
             size.room
         ));
     }
-    if wanted.devices().map(|port| device_buffers(port, adapters)).sum::<usize>() > size.in_devices
-    {
+    let devices = sharing.iter().copied().chain(wanted.devices().skip(wanted.ports.len()));
+    let in_devices: usize =
+        devices.map(|port| device_buffers(port, adapters, wanted.workers.len())).sum();
+    if sharing.len() > size.ports || in_devices > size.in_devices {
         return Err(usage!(
-            "too few buffers were made at start for these ports. Remove one, or restart with more `spare_ports`"
+            "too few buffers were made at start for these devices of DPDK's. Remove one, or restart with more `spare_ports`"
         ));
     }
     Ok(())

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use control::Instant;
+use control::{Instant, PortId};
 use crossbeam::utils::CachePadded;
 use rustix::event::{EventfdFlags, Timespec, epoll, eventfd};
 
@@ -16,6 +16,9 @@ use rustix::event::{EventfdFlags, Timespec, epoll, eventfd};
 const SPIN: Duration = Duration::from_micros(20);
 /// All threads stay awake for between half of this and all of it after any has had work.
 const LINGER: Duration = Duration::from_millis(10);
+
+/// What an interrupt carries if it is no input's.
+const NO_PLACE: u64 = u64::MAX;
 
 /// Wakes every thread when one finds work, so that none waits for a sleeper's answer.
 pub struct Wakeup {
@@ -64,17 +67,20 @@ impl Idler {
         let interrupts = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         let idler =
             Self { spin, last_busy: Instant::default(), wakeup: wakeup.cloned(), interrupts };
-        wakeup.iter().for_each(|wakeup| idler.wake_on(std::os::fd::AsFd::as_fd(&wakeup.event)));
+        wakeup
+            .iter()
+            .try_for_each(|wakeup| idler.wake_on(std::os::fd::AsFd::as_fd(&wakeup.event), None))?;
         Ok(idler)
     }
 
-    /// Each new event on `interrupt` ends a sleep, so nobody needs to read it. Without one, a sleep
-    /// only lasts its full time.
-    pub fn wake_on(&self, interrupt: BorrowedFd) {
-        if self.wakeup.is_some() {
-            let flags = epoll::EventFlags::IN | epoll::EventFlags::ET;
-            _ = epoll::add(&self.interrupts, interrupt, epoll::EventData::new_u64(0), flags);
-        }
+    /// Each new event on `interrupt` ends a [`wait`](Self::wait), so nobody needs to read it. `place`
+    /// is that of its input, if it has one.
+    pub fn wake_on(&self, interrupt: BorrowedFd, place: Option<usize>) -> io::Result<()> {
+        let (data, flags) = (
+            place.map_or(NO_PLACE, |place| place as u64),
+            epoll::EventFlags::IN | epoll::EventFlags::ET,
+        );
+        Ok(epoll::add(&self.interrupts, interrupt, epoll::EventData::new_u64(data), flags)?)
     }
 
     pub fn forget(&self, interrupt: BorrowedFd) {
@@ -95,10 +101,16 @@ impl Idler {
         false
     }
 
-    /// Says whether an interrupt ended it.
-    pub fn sleep(&self, longest: Duration) -> bool {
-        let mut events = [MaybeUninit::uninit(); 8];
-        epoll::wait(&self.interrupts, &mut events, Timespec::try_from(longest).ok().as_ref())
-            .is_ok_and(|(events, _)| !events.is_empty())
+    /// Sleeps until an interrupt comes, and says whether one did. `heard` gets the places of inputs.
+    pub fn wait(&self, longest: Duration, heard: impl FnMut(PortId)) -> bool {
+        let mut events = [MaybeUninit::uninit(); 64];
+        let Ok((events, _)) =
+            epoll::wait(&self.interrupts, &mut events, Timespec::try_from(longest).ok().as_ref())
+        else {
+            return false;
+        };
+        let places = events.iter().map(|event| event.data.u64()).filter(|&place| place != NO_PLACE);
+        places.map(|place| PortId::new(place as usize)).for_each(heard);
+        !events.is_empty()
     }
 }

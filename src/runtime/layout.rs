@@ -1,9 +1,11 @@
-//! The crossbar's ports, and which worker has each. Neither changes while the switch runs.
+//! The crossbar's ports, and which worker has each.
 //!
-//! First come the outputs, each with its first receive queue: the ports of the file and then the
-//! spare ones. Their further receive queues follow, and last the inputs that stand for remote ports.
+//! Each receive queue has a number on the crossbar, and a port's output has that of its first. At
+//! start the ports come first, then their further queues, and last the inputs that stand for remote
+//! ports. A switch that is alone gives a new port the lowest numbers that are free. A number never
+//! changes its worker.
 
-use control::{PerPort, PortId, PortSet};
+use control::{MAX_PORTS, PerPort, PortId, PortSet};
 use dataplane::crossbar::AdapterConfig;
 
 use crate::config::Config;
@@ -11,8 +13,8 @@ use crate::config::Config;
 /// The worker that has an input, and the input's place among that worker's.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Owner {
-    worker: u8,
-    place: u8,
+    worker: u16,
+    place: u16,
 }
 
 impl Owner {
@@ -29,11 +31,18 @@ impl Owner {
 
 #[derive(Clone, Debug)]
 pub struct Layout {
+    /// For the most ports that there can ever be. Queues are made this long, and touched as needed.
     pub adapters: AdapterConfig,
+    /// For the ports that there were at start, and the spare ones.
+    pub at_start: AdapterConfig,
     pub workers: usize,
     pub owners: PerPort<Owner>,
     /// By output, its receive queues.
     pub queues: PerPort<PortSet>,
+    /// The numbers below this have been used by receive queues.
+    pub used: usize,
+    /// Whether ports can have other numbers than they had at start.
+    is_open: bool,
     /// The number of a fabric's uplink, or of a network's first link.
     first_cable: usize,
 }
@@ -41,28 +50,73 @@ pub struct Layout {
 impl Layout {
     /// Deals the ports out to the workers in turn, and a port's further queues to the next ones.
     pub fn new(config: &Config, workers: usize) -> Self {
-        let adapters = config.adapters();
-        let firsts = (0..adapters.outputs).map(|port| (Some(port), port));
+        let (at_start, is_open) = (config.adapters(), config.is_alone());
+        // The last number stands for the uplink, which such a switch does not have.
+        let most = AdapterConfig { ports: MAX_PORTS - 1, outputs: MAX_PORTS - 1, ..at_start };
+        let adapters = if is_open { most } else { at_start };
+        let firsts = (0..config.ports.len()).map(|port| (Some(port), port));
         let further = config.ports.iter().enumerate().flat_map(|(port, settings)| {
             (1..settings.queues()).map(move |queue| (Some(port), port + queue))
         });
-        let inputs =
-            firsts.chain(further).chain(std::iter::repeat_n((None, 0), adapters.remote_inputs));
+        let used = config.ports.iter().map(|port| port.queues()).sum();
+        let rest = (used..adapters.ports).map(|number| (None, if is_open { number } else { 0 }));
         let first_cable = adapters.outputs + usize::from(config.network_membership.is_some());
         let (owners, queues) = Default::default();
-        let mut layout = Self { adapters, workers, owners, queues, first_cable };
+        let mut layout =
+            Self { adapters, at_start, workers, owners, queues, used, is_open, first_cable };
         let mut places = vec![0; workers];
-        for (input, (port, turn)) in inputs.enumerate() {
+        for (input, (port, turn)) in firsts.chain(further).chain(rest).enumerate() {
             let (input, worker) = (PortId::new(input), turn % workers);
-            layout.owners[input] = Owner { worker: worker as u8, place: places[worker] };
+            layout.owners[input] = Owner { worker: worker as u16, place: places[worker] };
             places[worker] += 1;
             port.into_iter().for_each(|port| layout.queues[PortId::new(port)].insert(input));
         }
         layout
     }
 
+    /// The numbers that an output can have.
     pub fn outputs(&self) -> PortSet {
         PortSet::first(self.adapters.outputs)
+    }
+
+    /// For the ports that there are now, which share each output's room.
+    pub fn shares(&self) -> AdapterConfig {
+        let outputs = self.queues.iter().filter(|queues| !queues.is_empty()).count();
+        let inputs = self.queues.iter().map(PortSet::len).sum::<usize>();
+        let AdapterConfig { ports: at_start, outputs: outputs_at_start, .. } = self.at_start;
+        AdapterConfig {
+            ports: inputs.max(at_start),
+            outputs: outputs.max(outputs_at_start),
+            ..self.at_start
+        }
+    }
+
+    /// Finds a new port's receive queues among the `free` numbers. The lowest is the port's own.
+    pub fn choose(&self, mut free: PortSet, queues: usize) -> Option<PortSet> {
+        if !self.is_open {
+            return free.into_iter().map(|port| self.queues[port]).find(|own| own.len() == queues);
+        }
+        let first = self.owners[free.into_iter().next()?].worker();
+        let take = |queue| {
+            let is_next =
+                |number: &PortId| self.owners[*number].worker() == (first + queue) % self.workers;
+            let number = free.into_iter().find(is_next).or(free.into_iter().next())?;
+            free.remove(number);
+            Some(number)
+        };
+        (0..queues).map(take).collect()
+    }
+
+    pub fn assign(&mut self, port: PortId, queues: PortSet) {
+        self.queues[port] = queues;
+        self.used = queues.into_iter().fold(self.used, |used, number| used.max(number.index() + 1));
+    }
+
+    /// Frees the numbers of a port that has gone, if they can go to a port of another shape.
+    pub fn release(&mut self, port: PortId) {
+        if self.is_open {
+            self.queues[port] = PortSet::EMPTY;
+        }
     }
 
     /// The number under which all other switches are counted.
@@ -80,12 +134,13 @@ impl Layout {
         port.index().checked_sub(self.first_cable)
     }
 
-    /// All receive queues, each with its port.
-    pub fn inputs(&self) -> impl Iterator<Item = (PortId, PortId)> {
-        let port_of =
-            |input| self.outputs().into_iter().find(|&port| self.queues[port].contains(input));
-        let inputs = PortSet::first(self.adapters.ports).into_iter();
-        inputs.filter_map(move |input| Some((input, port_of(input)?)))
+    /// All numbers that receive queues have used, each with its port. A free one is its own port.
+    pub fn inputs(&self) -> impl Iterator<Item = (PortId, PortId)> + use<> {
+        let mut port_of = PerPort::from_fn(|input| input);
+        for port in self.outputs() {
+            self.queues[port].into_iter().for_each(|input| port_of[input] = port);
+        }
+        PortSet::first(self.used).into_iter().map(move |input| (input, port_of[input]))
     }
 
     /// A worker's, in the order of their places.

@@ -1,13 +1,14 @@
 //! The switch on real ports and real threads.
 //!
 //! Each receive queue belongs to one `worker`, and a port's output to that of its first. Workers
-//! reach each other and the `arbiter` through the rings of their `wiring`, whose `layout` is
-//! fixed at start. A [`Switch`] starts and stops them, plugs ports in and out, and looks on.
+//! reach each other and the `arbiter` through the rings of their `wiring`, as the `layout`
+//! says. A [`Switch`] starts and stops them, plugs ports in and out, and looks on.
 
 mod arbiter;
 mod footprint;
 mod idle;
 mod layout;
+mod outlet;
 mod plan;
 mod report;
 mod ring;

@@ -8,7 +8,7 @@ use dataplane::crossbar::{AdapterConfig, WhenFull};
 use dataplane::engine::{Plan, PortPlan};
 
 use super::layout::Layout;
-use crate::config::{Config, Device, PortSettings, WhenSlow};
+use crate::config::{Config, PortSettings, WhenSlow};
 use crate::drivers::interface::BACKLOG_BYTES;
 use crate::drivers::link::Condition;
 use crate::drivers::{Carrier, HoldsBy};
@@ -31,10 +31,8 @@ impl OpenPort<'_> {
         let wants_to_hold = settings.when_full == WhenFull::Pause;
         let frames =
             |count: usize| count * Cells::covering(settings.max_frame() as u32).bytes() as usize;
-        let in_device = match settings.device {
-            Device::Interface(_) => BACKLOG_BYTES,
-            _ => frames(settings.descriptors()),
-        };
+        let in_device =
+            if settings.device.is_linux() { BACKLOG_BYTES } else { frames(settings.descriptors()) };
         let (when_full, overflow_bytes) = match holds_by {
             _ if !wants_to_hold => (WhenFull::Drop, 0),
             HoldsBy::Nothing => (WhenFull::Drop, in_device + frames(config.queue_frames.0)),
@@ -63,6 +61,6 @@ pub fn plan<'a>(
         lossy.set(port.id, port.settings.when_slow == WhenSlow::Drop);
     }
     let (stall_timeout, flood_patience) = (config.stall_timeout.0, config.flood_patience.0);
-    let adapters = AdapterConfig { stall_timeout, flood_patience, ..layout.adapters };
+    let adapters = AdapterConfig { stall_timeout, flood_patience, ..layout.shares() };
     Plan { policy: Arc::new(policy), adapters, ports: plans, lossy }
 }

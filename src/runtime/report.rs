@@ -1,12 +1,11 @@
 //! Counters on their way out of the workers. A worker keeps its own, and copies them out
 //! between passes when it is asked, so a reader can never hold it up.
 
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use control::{Cells, Counts, Lane, Lanes, PerPort, PortSet};
-use crossbeam::utils::CachePadded;
+use control::{Cells, Counts, Lane, Lanes, PerPort, PortId, PortSet};
+
 use crossbeam_queue::ArrayQueue;
 use dataplane::bridge::Flap;
 use dataplane::carrier::segment::Counters;
@@ -19,6 +18,18 @@ use crate::telemetry::Latency;
 
 /// How long a reader waits for a worker before it makes do with that worker's last report.
 const PATIENCE: Duration = Duration::from_millis(200);
+
+/// More VOQs than a worker is likely to have frames in at once.
+pub const MAX_VOQS: usize = 1 << 16;
+
+/// The frames that one receive queue has for one output, in one lane.
+#[derive(Clone, Copy, Debug)]
+pub struct VoqDepth {
+    input: PortId,
+    output: PortId,
+    lane: Lane,
+    frames: usize,
+}
 
 /// A port's way out.
 #[derive(Clone, Copy, Debug, Default)]
@@ -40,8 +51,8 @@ pub struct Report {
     /// Frames in each port's VOQs and in its egress queue.
     pub queued: PerPort<usize>,
     pub stalled: PortSet,
-    /// By input and output, the frames in each lane's VOQ.
-    pub voqs: PerPort<PerPort<[u32; Lane::COUNT]>>,
+    /// Those that are not empty. In a sum of reports they are in the order of their input and output.
+    pub(super) voqs: Vec<VoqDepth>,
     pub outputs: PerPort<Output>,
     /// Those of them that the worker has.
     pub owned: PortSet,
@@ -60,15 +71,12 @@ pub struct Report {
 
 impl Report {
     pub(super) fn add(&mut self, other: &Self) {
-        let ports = PortSet::first(control::MAX_PORTS);
-        for port in ports {
+        for port in PortSet::ALL {
             self.ledger[port] += other.ledger[port];
             self.queued[port] += other.queued[port];
-            for output in ports.into_iter().filter(|_| other.queued[port] > 0) {
-                let lanes = self.voqs[port][output].iter_mut().zip(other.voqs[port][output]);
-                lanes.for_each(|(mine, theirs)| *mine += theirs);
-            }
         }
+        self.voqs.extend(&other.voqs);
+        self.voqs.sort_unstable_by_key(|voq| (voq.input, voq.output));
         self.stalled = self.stalled | other.stalled;
         self.paused = self.paused | other.paused;
         other.owned.into_iter().for_each(|port| self.outputs[port] = other.outputs[port]);
@@ -78,6 +86,22 @@ impl Report {
         self.latency += other.latency;
         self.fabric = self.fabric.take().or_else(|| other.fabric.clone());
         self.network = self.network.take().or_else(|| other.network.clone());
+    }
+
+    pub(super) fn note_voq(&mut self, input: PortId, output: PortId, lane: Lane, frames: usize) {
+        self.voqs.extend((frames > 0).then_some(VoqDepth { input, output, lane, frames }));
+    }
+
+    /// By lane, the frames that wait at `input` for `output`.
+    pub fn voq(&self, input: PortId, output: PortId) -> [usize; Lane::COUNT] {
+        let first = self.voqs.partition_point(|voq| (voq.input, voq.output) < (input, output));
+        let mut frames = [0; _];
+        for voq in
+            self.voqs[first..].iter().take_while(|voq| (voq.input, voq.output) == (input, output))
+        {
+            frames[voq.lane.index()] += voq.frames;
+        }
+        frames
     }
 
     /// Frames from other switches that are in no ledger yet.
@@ -96,7 +120,8 @@ impl Report {
 
 /// Where one worker is asked, and answers.
 pub struct ReportExchange {
-    wanted: CachePadded<AtomicBool>,
+    /// A question brings the memory that its answer needs.
+    question: ArrayQueue<Vec<VoqDepth>>,
     answer: ArrayQueue<Report>,
     /// Only readers take this lock.
     latest: Mutex<Report>,
@@ -104,17 +129,26 @@ pub struct ReportExchange {
 
 impl ReportExchange {
     pub fn new() -> Arc<Self> {
-        let (wanted, latest) = Default::default();
-        Arc::new(Self { wanted, answer: ArrayQueue::new(1), latest })
+        Arc::new(Self {
+            question: ArrayQueue::new(1),
+            answer: ArrayQueue::new(1),
+            latest: Mutex::default(),
+        })
     }
 
     /// Called by the worker.
     #[inline]
-    pub fn answer(&self, report: impl FnOnce() -> Report) {
-        if self.wanted.load(Ordering::Relaxed) {
-            self.wanted.store(false, Ordering::Relaxed);
-            _ = self.answer.push(report());
+    pub fn answer(&self, report: impl FnOnce(Vec<VoqDepth>) -> Report) {
+        if !self.question.is_empty() {
+            self.write_answer(report);
         }
+    }
+
+    /// A report is large, so it is kept out of the polling loop's stack frame.
+    #[cold]
+    #[inline(never)]
+    fn write_answer(&self, report: impl FnOnce(Vec<VoqDepth>) -> Report) {
+        _ = self.question.pop().map(|voqs| self.answer.push(report(voqs)));
     }
 }
 
@@ -127,7 +161,7 @@ pub fn gather(exchanges: &[Arc<ReportExchange>], wakeup: &Wakeup) -> Report {
         let mut take = || exchange.answer.pop().map(|report| *latest = report).is_some();
         // One that came too late for the last reader.
         take();
-        exchange.wanted.store(true, Ordering::Relaxed);
+        _ = exchange.question.push(Vec::with_capacity(MAX_VOQS));
         wakeup.nudge();
         while !take() && Instant::now() < deadline {
             std::thread::sleep(Duration::from_micros(100));

@@ -1,40 +1,48 @@
 //! Messages from one core to another, published in batches.
 
+use std::collections::VecDeque;
+
 use ringbuf::traits::{Consumer, Producer, Split};
 use ringbuf::{HeapCons, HeapProd, HeapRb};
 
 /// Each publication moves a cache line to the other core, so messages share one.
 const BATCH: usize = 256;
+/// A longer ring would not stay in the cache.
+const MAX_SLOTS: usize = 8192;
 
-/// `capacity` is the most messages that the protocol can have on their way, so a sender never
-/// finds the ring full.
+/// `capacity` is the most messages that the protocol can have on their way. Those that find the
+/// ring full wait with their sender, in memory that is not touched until then.
 pub fn ring<T>(capacity: usize) -> (Outbox<T>, Inbox<T>) {
-    let (producer, consumer) = HeapRb::new(capacity).split();
-    (Outbox { batch: Vec::with_capacity(BATCH), producer }, Inbox(consumer))
+    let (producer, consumer) = HeapRb::new(capacity.min(MAX_SLOTS)).split();
+    (Outbox { unsent: VecDeque::with_capacity(capacity), producer }, Inbox(consumer))
 }
 
 pub struct Outbox<T> {
-    batch: Vec<T>,
+    unsent: VecDeque<T>,
     producer: HeapProd<T>,
 }
 
 impl<T> Outbox<T> {
-    /// The message is on its way at the latest after the next [`flush`](Self::flush).
+    /// The message is on its way after a [`flush`](Self::flush) that leaves it [empty](Self::is_empty).
     #[inline]
     pub fn send(&mut self, message: T) {
-        if self.batch.len() == BATCH {
+        self.unsent.push_back(message);
+        if self.unsent.len() % BATCH == 0 {
             self.flush();
         }
-        self.batch.push(message);
     }
 
     #[inline]
     pub fn flush(&mut self) {
-        let messages = self.batch.len();
-        if messages > 0 {
-            let pushed = self.producer.push_iter(self.batch.drain(..));
-            assert_eq!(pushed, messages, "a ring holds all that can be on its way");
+        if !self.unsent.is_empty() {
+            let count =
+                ringbuf::traits::Observer::vacant_len(&self.producer).min(self.unsent.len());
+            self.producer.push_iter(self.unsent.drain(..count));
         }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.unsent.is_empty()
     }
 }
 

@@ -175,7 +175,7 @@ impl Status {
     /// The names of the outputs that fill an input's queues: that with the most frames there, and
     /// any with half as many. Those that lose their own excess fill nothing.
     pub fn backlogged_outputs(&self, input: PortId) -> Vec<&str> {
-        let frames = |output: &PortStatus| self.report.voqs[input][output.id].iter().sum::<u32>();
+        let frames = |output: &PortStatus| self.report.voq(input, output.id).iter().sum::<usize>();
         let outputs =
             || self.ports.iter().filter(|output| output.settings.when_slow == WhenSlow::Hold);
         let least = outputs().map(frames).max().unwrap_or(0).div_ceil(2).max(1);

@@ -91,7 +91,7 @@ impl Threads {
             drop(started);
             while let Some(now) = flags.next_pass(clock) {
                 if idler.after_pass(live.turn(|_| unreachable!("every worker has a ring")), now) {
-                    idler.sleep(ARBITERS_SLEEP);
+                    idler.wait(ARBITERS_SLEEP, drop);
                 }
             }
             None
@@ -109,14 +109,13 @@ impl Threads {
             let poller = pin(cpu).and_then(enter).map_err(|error| started.send(error)).ok()?;
             drop(started);
             while let Some(now) = flags.next_pass(clock) {
-                poller.between_bursts();
                 worker.set_time(now);
-                exchange.answer(|| worker.report());
+                exchange.answer(|voqs| worker.report(voqs));
                 if !commands.is_empty() {
                     commands.pop().into_iter().for_each(|command| command(&mut worker));
                 }
                 worker.pass(&poller, now);
-                worker.rest(now);
+                worker.rest(&poller, now);
             }
             worker.set_time(clock.now());
             Some(worker)

@@ -12,6 +12,8 @@ use serde::{Deserialize, Serialize};
 /// For each worker.
 const RING_BYTES: usize = 8 << 20;
 const HEADER: usize = 16;
+/// A record has 24 bits for a frame's length, and the rest of that word for its port's high byte.
+const MAX_LEN: usize = (1 << 24) - 1;
 
 /// What happened to a frame at a port.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -87,9 +89,11 @@ impl CaptureWriter {
             return self.missed += 1;
         }
         self.record.clear();
-        self.record.extend([port.index() as u8, code]);
+        let [port, high] = (port.index() as u16).to_le_bytes();
+        let [l0, l1, l2, _] = (frame.len().min(MAX_LEN) as u32).to_le_bytes();
+        self.record.extend([port, code]);
         self.record.extend((kept.len() as u16).to_le_bytes());
-        self.record.extend((frame.len() as u32).to_le_bytes());
+        self.record.extend([l0, l1, l2, high]);
         self.record.extend(now.as_nanos().to_le_bytes());
         self.record.extend(kept);
         self.ring.push_slice(&self.record);
@@ -126,14 +130,14 @@ impl Record {
     pub fn read(from: &mut impl Read) -> io::Result<Self> {
         let mut header = [0; HEADER];
         from.read_exact(&mut header)?;
-        let [port, code, k0, k1, l0, l1, l2, l3, number @ ..] = header;
+        let [port, code, k0, k1, l0, l1, l2, high, number @ ..] = header;
         let (number, mut bytes) =
             (u64::from_le_bytes(number), vec![0; u16::from_le_bytes([k0, k1]).into()]);
         let Some(event) = Event::all().nth(code.into()) else {
             return Ok(Self::End { missed: number });
         };
         from.read_exact(&mut bytes)?;
-        let len = u32::from_le_bytes([l0, l1, l2, l3]);
+        let (len, port) = (u32::from_le_bytes([l0, l1, l2, 0]), u16::from_le_bytes([port, high]));
         Ok(Self::Frame { at: Instant::from_nanos(number), port: port.into(), event, len, bytes })
     }
 }

@@ -1,69 +1,114 @@
 //! What a worker writes down: its ledger, and frames for whoever is capturing them.
 
+use std::num::NonZeroU16;
 use std::ops::Range;
 
 use control::{Instant, PortId};
 use dataplane::bridge::FrameStore;
-use dataplane::crossbar::Ledger;
+use dataplane::crossbar::{Annotations, Ledger};
 use dataplane::frame::DropReason;
-use dpdk::{Mbuf, Pool};
+use dpdk::{Buffers, Mbuf};
 
 use super::Latency;
 use super::capture::{CaptureWriter, Event};
 
+/// A frame's stamp is the time of its arrival, with the number of the worker that received it in
+/// place of the lowest nanoseconds.
+const WORKERS: u64 = dpdk::MAX_PORTS.next_power_of_two() as u64;
+const MAX_DEPARTURES: usize = 4096;
+
 pub struct Recorder {
-    /// Frames that leave an overflow buffer get their packet buffers from here.
-    pool: Pool,
+    worker: u64,
+    /// Frames that leave an overflow buffer get their packet buffers from the first of these, and
+    /// large sends from the second.
+    restored: [Buffers; 2],
     pub ledger: Ledger,
     pub latency: Latency,
     pub captures: Vec<CaptureWriter>,
     /// The time of this pass.
     pub now: Instant,
-    /// The stamp and length of each frame that has left in this pass. The next one's time ends
+    /// The stamp of each run of frames that has left in this pass, and its length. The next one's time ends
     /// their stay, so that a pass reads the clock once.
-    pub departures: Vec<(u64, usize)>,
+    departures: Vec<(u64, u64)>,
 }
 
 impl Recorder {
-    pub fn new(pool: Pool, max_departures: usize) -> Self {
+    pub fn new(worker: usize, restored: [Buffers; 2]) -> Self {
         let (ledger, latency, captures, now) = Default::default();
         Self {
-            pool,
+            worker: worker as u64,
+            restored,
             ledger,
             latency,
             captures,
             now,
-            departures: Vec::with_capacity(max_departures),
+            departures: Vec::with_capacity(MAX_DEPARTURES),
         }
+    }
+
+    /// The stamp for a frame that this worker received at `arrival`.
+    #[inline]
+    pub fn stamp(&self, arrival: Instant) -> u64 {
+        arrival.as_nanos() / WORKERS * WORKERS + self.worker
+    }
+
+    /// The number of the worker that received `frame`.
+    #[inline]
+    pub fn receiver_of(frame: &Mbuf) -> usize {
+        (frame.stamp() % WORKERS) as usize
     }
 
     #[inline]
     pub fn set_time(&mut self, now: Instant) {
-        for run in self.departures.chunk_by(|a, b| a.0 == b.0) {
-            self.latency.record(now.as_nanos().saturating_sub(run[0].0), run.len() as u64);
+        for (stamp, frames) in self.departures.drain(..) {
+            self.latency.record(now.as_nanos().saturating_sub(stamp), frames);
         }
-        self.departures.clear();
         self.now = now;
     }
 
-    /// Notes frames that a port is about to be offered. One that it takes may be freed at once.
+    /// Makes room to count so many more frames without allocating.
     #[inline]
-    pub fn note_offer(&mut self, frames: &[Mbuf]) -> usize {
-        let first = self.departures.len();
-        if let Some(field) = frames.first().map(Mbuf::stamp_field) {
-            self.departures
-                .extend(frames.iter().map(|frame| (field.get(frame), frame.frame_len())));
+    pub fn make_room(&mut self, frames: usize) {
+        if self.departures.len() + frames > MAX_DEPARTURES {
+            self.set_time(self.now);
         }
-        first
     }
 
-    /// Counts the frames that it `took` of the offer that began at `first`.
-    #[inline]
-    pub fn count_sent(&mut self, port: PortId, first: usize, took: usize) {
-        self.departures.truncate(first + took);
-        self.ledger[port].tx_frames += took as u64;
-        self.ledger[port].tx_bytes +=
-            self.departures[first..].iter().map(|note| note.1 as u64).sum::<u64>();
+    /// Counts `frames` as sent, as far as the first that `is_fit` refuses, and returns how many that is.
+    /// Call it before they are offered, since a port may free those that it takes at once.
+    #[inline(always)]
+    pub fn count_sent(
+        &mut self,
+        port: PortId,
+        frames: &[Mbuf],
+        is_fit: impl Fn(&Mbuf) -> bool,
+    ) -> usize {
+        let Some(field) = frames.first().map(Mbuf::stamp_field) else { return 0 };
+        let (mut count, mut bytes, mut stamp, mut run_start) = (0, 0, field.get(&frames[0]), 0);
+        for frame in frames.iter().take_while(|frame| is_fit(frame)) {
+            if field.get(frame) != stamp {
+                self.departures.push((stamp, count - run_start));
+                (stamp, run_start) = (field.get(frame), count);
+            }
+            (count, bytes) = (count + 1, bytes + frame.frame_len() as u64);
+        }
+        self.departures.extend((count > 0).then_some((stamp, count - run_start)));
+        self.ledger[port].tx_frames += count;
+        self.ledger[port].tx_bytes += bytes;
+        count as usize
+    }
+
+    /// Takes back the count of the last frames, which the port has refused.
+    #[inline(never)]
+    pub fn uncount<'a>(&mut self, port: PortId, refused: impl Iterator<Item = &'a Mbuf>) {
+        for frame in refused {
+            self.ledger[port].tx_frames -= 1;
+            self.ledger[port].tx_bytes -= frame.frame_len() as u64;
+            self.departures.pop_if(|(_, frames)| {
+                *frames -= 1;
+                *frames == 0
+            });
+        }
     }
 
     #[inline]
@@ -92,8 +137,22 @@ impl FrameStore for Recorder {
         Instant::from_nanos(frame.stamp())
     }
 
-    fn allocate(&self, len: usize, arrival: Instant, fill: impl FnOnce(&mut [u8])) -> Option<Mbuf> {
-        self.pool.alloc(len, fill).inspect(|frame| frame.set_stamp(arrival.as_nanos()))
+    #[inline]
+    fn segment_size(frame: &Mbuf) -> Option<NonZeroU16> {
+        frame.segment_size()
+    }
+
+    fn allocate(
+        &self,
+        len: usize,
+        annotations: Annotations,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Option<Mbuf> {
+        let mut frame =
+            self.restored[usize::from(annotations.segment_size.is_some())].alloc(len, fill)?;
+        frame.set_stamp(self.stamp(annotations.arrival));
+        frame.set_segment_size(annotations.segment_size);
+        Some(frame)
     }
 
     #[inline]
@@ -101,8 +160,8 @@ impl FrameStore for Recorder {
         frame.share()
     }
 
-    #[inline]
-    fn splice(&self, frame: Mbuf, range: Range<usize>, bytes: &[u8]) -> Result<Mbuf, Mbuf> {
+    #[inline(always)]
+    fn splice(&self, frame: &mut Mbuf, range: Range<usize>, bytes: &[u8]) -> bool {
         frame.splice(range, bytes)
     }
 

@@ -6,6 +6,7 @@
 mod flow;
 mod load;
 mod methods;
+mod port;
 mod probe;
 mod station;
 mod tally;
@@ -13,6 +14,7 @@ mod tester;
 
 pub use self::load::{Load, Pace};
 pub(crate) use self::methods::{Bench, Limit, Trial};
+pub use self::port::TesterPort;
 pub(crate) use self::probe::Probe;
 pub use self::probe::{Destination, address};
 pub use self::tally::{Tally, fairness};

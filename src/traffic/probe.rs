@@ -49,6 +49,15 @@ pub(crate) struct Probe {
 }
 
 impl Probe {
+    /// All that is written and checked of a bare frame.
+    pub const HEADER: usize = PAYLOAD;
+
+    /// How many bytes matter of a frame of `len` bytes that begins with `start`.
+    #[inline]
+    pub fn significant_bytes(start: &[u8], len: usize) -> usize {
+        if start.get(ETHERTYPE) == Some(&BARE) { len.min(Self::HEADER) } else { len }
+    }
+
     #[inline]
     fn payload(&self, len: usize) -> Option<&'static [u8]> {
         let start = (self.sequence as usize).wrapping_add(self.source * 31) % PAYLOADS;

@@ -6,10 +6,11 @@ use std::time::Duration;
 use control::Instant;
 use dataplane::crossbar::BURST;
 use dataplane::frame::ethernet::MIN_FRAME;
-use dpdk::{Device, Mbuf, Poller, Pool, Port, PortConfig, Queues, RxQueue, TxQueue};
+use dpdk::{Mbuf, Poller, Pool};
 
 use super::flow::{Arrival, Flow};
 use super::load::{Hosts, Sender};
+use super::port::OpenPort;
 use super::{Destination, Load, Pace, Probe, Tally};
 
 /// What a paced reader may catch up on after a pause.
@@ -19,10 +20,8 @@ const SEND_AHEAD: u64 = 2 * BURST as u64;
 
 pub(super) struct Station {
     number: usize,
-    pub port: Port,
+    pub port: OpenPort,
     pool: Pool,
-    rx: Vec<RxQueue>,
-    tx: TxQueue,
     pub unsent: VecDeque<Mbuf>,
     /// Its places among its destinations and its lengths.
     turns: [usize; 2],
@@ -44,36 +43,10 @@ fn next<T: Copy>(list: &[T], turn: &mut usize) -> T {
 }
 
 impl Station {
-    pub fn new(
-        number: usize,
-        stations: usize,
-        device: Device,
-        config: PortConfig,
-    ) -> Result<Self, dpdk::Error> {
-        let mtu = config.mtu.min(device.limits()?.mtu);
-        let mut port = device.configure(PortConfig { mtu, ..config })?;
-        let Queues { rx, tx, .. } = port.start()?;
-        match port.set_promiscuous() {
-            Err(error) if error.kind() != std::io::ErrorKind::Unsupported => return Err(error),
-            _ => {}
-        }
+    pub fn new(number: usize, stations: usize, port: OpenPort, pool: Pool) -> Self {
         let (next_to, flows) = (vec![0; stations + 1], vec![Default::default(); stations]);
         let (unsent, turns, made, missed, pace, may_read_at) = Default::default();
-        Ok(Self {
-            number,
-            port,
-            pool: config.pool,
-            rx,
-            tx,
-            unsent,
-            turns,
-            made,
-            missed,
-            next_to,
-            flows,
-            pace,
-            may_read_at,
-        })
+        Self { number, port, pool, unsent, turns, made, missed, next_to, flows, pace, may_read_at }
     }
 
     pub fn begin(&mut self, load: &Load, now: Instant) {
@@ -99,6 +72,8 @@ impl Station {
     #[inline]
     pub fn generate(&mut self, load: &Load, sender: &Sender, frames: u64, now: Instant) -> u64 {
         let (stations, mut deliveries) = (self.flows.len(), 0);
+        let is_bare = load.is_bare || load.hosts.is_some();
+        self.port.prepare(frames as usize);
         for _ in 0..frames {
             let destination = next(&sender.destinations, &mut self.turns[0]);
             let (flow, readers) = match destination {
@@ -119,8 +94,11 @@ impl Station {
                 Some(Hosts::To(count)) => probe.emit_bare(frame, [0, host(count)]),
             };
             let len = next(&sender.lens, &mut self.turns[1]);
-            let Some(frame) = self.pool.alloc(len, emit) else { break };
-            self.unsent.push_back(frame);
+            let written = if is_bare { Probe::HEADER } else { len };
+            if !self.unsent.is_empty() || !self.port.send_in_place(len, written, emit) {
+                let Some(frame) = self.pool.alloc(len, emit) else { break };
+                self.unsent.push_back(frame);
+            }
             self.next_to[flow] += 1;
             self.made += 1;
             deliveries += readers;
@@ -131,55 +109,50 @@ impl Station {
     /// Says whether the port took anything.
     #[inline]
     pub fn flush(&mut self, poller: &Poller) -> bool {
-        !self.unsent.is_empty() && self.tx.transmit(poller, &mut self.unsent, u16::MAX) > 0
+        self.port.flush(poller, &mut self.unsent)
     }
 
-    /// A paced reader takes a few frames if it is time, and then waits for as long as they are worth.
+    /// Returns how many frames there are to [`check`](Self::check). A paced reader takes a few if it is time.
     #[inline]
-    pub fn receive(&mut self, poller: &Poller, now: Instant, burst: &mut Vec<Mbuf>) {
-        let mut take =
-            |most| self.rx.iter_mut().for_each(|queue| queue.receive(poller, burst, most));
-        let Pace::BytesPerSecond(rate) = self.pace else { return take(BURST) };
+    pub fn receive(&mut self, poller: &Poller, now: Instant) -> usize {
+        let Pace::BytesPerSecond(rate) = self.pace else { return self.port.receive(poller, BURST) };
         if rate == 0 || now < self.may_read_at {
-            return;
+            return 0;
         }
         let overdue = now.since(self.may_read_at).min(READ_AHEAD);
-        take(((overdue.as_secs_f64() * rate as f64) as usize / MIN_FRAME).max(1));
-        let bytes: u64 = burst.iter().map(|frame| frame.frame_len() as u64).sum();
-        let since = now.as_nanos() - overdue.as_nanos() as u64;
-        self.may_read_at = Instant::from_nanos(since + bytes * 1_000_000_000 / rate);
+        self.may_read_at = now - overdue;
+        self.port.receive(
+            poller,
+            ((overdue.as_secs_f64() * rate as f64) as usize / MIN_FRAME).clamp(1, BURST),
+        )
     }
 
-    /// Counts what it has received, and returns how much of that it was waiting for.
+    /// Counts what it has received, and returns how much of that it was waiting for. A paced reader
+    /// then waits for as long as those frames are worth.
     #[inline]
-    pub fn check(
-        &mut self,
-        burst: &mut Vec<Mbuf>,
-        load: &Load,
-        now: Instant,
-        tally: &mut Tally,
-    ) -> u64 {
-        let (reader, mut delivered) = (self.number, 0);
+    pub fn check(&mut self, load: &Load, now: Instant, tally: &mut Tally) -> u64 {
+        let (reader, mut delivered, mut bytes) = (self.number, 0, 0);
         // Frames that were sent together are timed together.
         let (mut run_sent_at, mut run) = (now, 0);
-        for frame in burst.drain(..) {
-            let probe = Probe::parse(frame.as_ref());
+        self.port.read(|frame, len| {
+            bytes += len as u64;
+            let probe = Probe::parse(frame);
             let Some(Probe { source, destination, sequence, sent_at }) =
                 probe.filter(|probe| probe.source < self.flows.len())
             else {
                 tally.corrupt += 1;
-                continue;
+                return;
             };
             let is_broadcast = destination == Destination::Broadcast;
             if source == reader || !(is_broadcast || destination == Destination::Station(reader)) {
                 tally.strays += 1;
-                continue;
+                return;
             }
             let arrival = self.flows[source][usize::from(is_broadcast)].arrive(sequence);
             tally.reordered += u64::from(matches!(arrival, Arrival::Overtaken | Arrival::Repeated));
             if matches!(arrival, Arrival::InOrder | Arrival::Overtaken) {
                 tally.frames[source][reader] += 1;
-                tally.bytes[source][reader] += frame.frame_len() as u64;
+                tally.bytes[source][reader] += len as u64;
                 delivered += 1;
                 if run_sent_at != sent_at {
                     tally.time(now.since(run_sent_at), run);
@@ -187,8 +160,12 @@ impl Station {
                 }
                 run += u64::from(load.probe.as_ref().is_none_or(|probe| probe.station == source));
             }
-        }
+        });
         tally.time(now.since(run_sent_at), run);
+        if let Pace::BytesPerSecond(rate @ 1..) = self.pace {
+            self.may_read_at =
+                self.may_read_at + Duration::from_nanos(bytes * 1_000_000_000 / rate);
+        }
         delivered
     }
 }

@@ -5,12 +5,13 @@ use std::time::Duration;
 use control::Instant;
 use dataplane::crossbar::BURST;
 use dataplane::frame::ethernet::MIN_FRAME;
-use dpdk::{Device, Eal, Mbuf, Poller, Pool, PortConfig};
+use dpdk::{Device, Eal, Poller, Pool, PortConfig};
 use itertools::Itertools;
 
 use super::load::Sender;
+use super::port::OpenPort;
 use super::station::Station;
-use super::{Destination, Load, Tally};
+use super::{Destination, Load, Tally, TesterPort};
 use crate::clock::Clock;
 
 /// In a pass, for a sender and for a reader. A sender has more, so that it saturates whatever its
@@ -20,15 +21,14 @@ const LEAN_BURSTS: [usize; 2] = [1, 4];
 /// A probe that takes longer is left to arrive among the other frames.
 const LONGEST_PROBE: Duration = Duration::from_millis(20);
 
-/// Loads a switch through one DPDK port for each station. It stays on the thread that made it.
+/// Loads a switch through one port for each station. It stays on the thread that made it.
 pub struct Tester {
-    /// Dropped first: closing a port may wait for a thread that waits for the pollers.
     poller: Poller,
     stations: Vec<Station>,
     pool: Pool,
     clock: Clock,
     start: Instant,
-    burst: Vec<Mbuf>,
+
     tally: Tally,
     in_flight: u64,
 }
@@ -39,14 +39,25 @@ impl Tester {
 
     /// Starts `devices`. Pin the thread first.
     pub fn new(eal: Eal, config: PortConfig, devices: Vec<Device>) -> Result<Self, dpdk::Error> {
-        let count = devices.len();
-        let station = |(number, device)| Station::new(number, count, device, config);
+        Self::with_ports(eal, config, devices.into_iter().map(TesterPort::Dpdk).collect())
+    }
+
+    /// The same for ports of any kind.
+    pub fn with_ports(
+        eal: Eal,
+        config: PortConfig,
+        ports: Vec<TesterPort>,
+    ) -> Result<Self, dpdk::Error> {
+        let count = ports.len();
+        let station = |(number, port)| {
+            OpenPort::start(port, config).map(|port| Station::new(number, count, port, config.pool))
+        };
         Ok(Self {
-            stations: devices.into_iter().enumerate().map(station).collect::<Result<_, _>>()?,
+            stations: ports.into_iter().enumerate().map(station).collect::<Result<_, _>>()?,
             pool: config.pool,
             clock: Clock::start(),
             start: Instant::default(),
-            burst: Vec::with_capacity(BURST),
+
             tally: Tally::new(count),
             in_flight: 0,
             poller: eal.enter()?,
@@ -58,13 +69,13 @@ impl Tester {
     }
 
     /// A station whose link is down.
-    pub(crate) fn unlinked(&self) -> Option<usize> {
-        self.stations.iter().position(|station| station.port.link().is_none())
+    pub(crate) fn unlinked(&mut self) -> Option<usize> {
+        self.stations.iter_mut().position(|station| !station.port.has_link())
     }
 
     /// Frames that its own ports have had no room for.
     pub(crate) fn overruns(&self) -> u64 {
-        self.stations.iter().map(|station| station.port.losses().ring_full).sum()
+        self.stations.iter().map(|station| station.port.overruns()).sum()
     }
 
     /// Waits for every link, and then has each station broadcast once so that the switch learns
@@ -75,10 +86,10 @@ impl Tester {
             if self.clock.now().since(start) > patience {
                 return false;
             }
-            self.poller.between_bursts();
+
             std::thread::sleep(Duration::from_millis(1));
         }
-        // A memif client offers the switch no room until it has polled once.
+        // DPDK's memif client offers the switch no room until it has polled once.
         let load = Load::default();
         self.pass(&load, start);
         for station in 0..self.stations.len() {
@@ -145,6 +156,8 @@ impl Tester {
     }
 
     fn begin(&mut self, load: &Load) -> Instant {
+        // A memif takes up a new peer when it is asked for its link.
+        self.stations.iter_mut().for_each(|station| _ = station.port.has_link());
         self.start = self.clock.now();
         self.stations.iter_mut().for_each(|station| station.begin(load, self.start));
         self.start
@@ -162,7 +175,6 @@ impl Tester {
     }
 
     fn pass(&mut self, load: &Load, now: Instant) {
-        self.poller.between_bursts();
         let ([sends, reads], mut moved) = (if load.is_lean { LEAN_BURSTS } else { BURSTS }, false);
         for sender in &load.senders {
             for _ in 0..sends {
@@ -193,7 +205,7 @@ impl Tester {
     fn send(&mut self, load: &Load, sender: &Sender, frames: u64, now: Instant) -> bool {
         let station = &mut self.stations[sender.station];
         let deliveries = station.generate(load, sender, frames, now);
-        let moved = station.flush(&self.poller);
+        let moved = station.flush(&self.poller) || station.unsent.len() < frames as usize;
         self.tally.sent += deliveries;
         self.tally.held += station.unsent.len() as u64;
         self.in_flight += deliveries;
@@ -224,11 +236,10 @@ impl Tester {
     fn read(&mut self, reader: usize, bursts: usize, load: &Load, now: Instant) -> bool {
         let (station, mut frames) = (&mut self.stations[reader], 0);
         for burst in 0..bursts {
-            station.receive(&self.poller, now, &mut self.burst);
-            frames += self.burst.len();
-            if !self.burst.is_empty() {
-                let delivered =
-                    station.check(&mut self.burst, load, self.clock.now(), &mut self.tally);
+            let received = station.receive(&self.poller, now);
+            frames += received;
+            if received > 0 {
+                let delivered = station.check(load, self.clock.now(), &mut self.tally);
                 self.in_flight = self.in_flight.saturating_sub(delivered);
             }
             if frames < (burst + 1) * BURST {

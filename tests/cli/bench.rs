@@ -25,5 +25,5 @@ fn wrong_calls_are_refused_before_anything_is_sent() {
 fn a_switch_that_is_not_there_is_named_as_the_cause() {
     let client = |id| format!("net_memif{id},role=client,id={id},socket=/osmosis-nobody");
     let line = format!("bench {} {}", client(0), client(1));
-    assert_refused(&mut osmosis(&line), 1, "needs its switch running first");
+    assert_refused(&mut osmosis(&line), 1, "the link of device 1 is down. Is the switch running");
 }

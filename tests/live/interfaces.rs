@@ -1,10 +1,10 @@
 //! Hosts in namespaces, on veths whose offloads are as the kernel leaves them.
 
 use std::hash::{DefaultHasher, Hasher};
-use std::io::{ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream, UdpSocket};
 
-use linux::{BUFFER_LEN, Interface, PacketSocket};
+use linux::{Interface, PacketSocket};
 use testbed::{Exclusive, Namespace, PATIENCE, Switch, frame, has, wait_for};
 
 use crate::{OSMOSIS, PATIENT};
@@ -259,22 +259,37 @@ fn a_port_follows_its_interfaces_mtu_or_says_why_not() {
     network.switch.stop();
 }
 
-pub fn socket(namespace: &Namespace, interface: &str) -> PacketSocket {
+/// Sends and reads whole frames on an interface.
+pub struct RawSocket(pub PacketSocket);
+
+impl RawSocket {
+    pub fn send(&self, frame: &[u8]) -> io::Result<()> {
+        self.0.send(&Default::default(), frame)
+    }
+
+    /// The next packet, with its tag back in place, and its virtio header.
+    pub fn receive(&self) -> io::Result<(Vec<u8>, linux::VirtioHeader)> {
+        let mut bytes = vec![0; 1 << 16];
+        let linux::Packet { len, header, tag } = self.0.receive([&mut bytes, &mut []])?;
+        bytes.truncate(len);
+        bytes.splice(12..12, tag.into_iter().flatten());
+        Ok((bytes, header))
+    }
+}
+
+pub fn socket(namespace: &Namespace, interface: &str) -> RawSocket {
     namespace.enter(|| {
         let socket = PacketSocket::new().unwrap();
         socket.bind(&Interface::find(interface).unwrap()).unwrap();
-        socket
+        RawSocket(socket)
     })
 }
 
-pub fn next_frame(socket: &PacketSocket, is_wanted: impl Fn(&[u8]) -> bool) -> Vec<u8> {
-    let mut buffer = [0; BUFFER_LEN];
+pub fn next_frame(socket: &RawSocket, is_wanted: impl Fn(&[u8]) -> bool) -> Vec<u8> {
     wait_for("a frame", || {
         loop {
-            match socket.receive(&mut buffer) {
-                Ok(packet) if is_wanted(&buffer[packet.bytes.clone()]) => {
-                    return Some(buffer[packet.bytes].to_vec());
-                }
+            match socket.receive() {
+                Ok((frame, _)) if is_wanted(&frame) => return Some(frame),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return None,
                 _ => {}
             }

@@ -3,13 +3,12 @@
 use std::fs;
 use std::io::ErrorKind;
 
-use linux::{BUFFER_LEN, PacketSocket};
 use serde_json::Value;
 use testbed::{
     Exclusive, FakeBus, FakeNic, Namespace, Switch, frame, has, run, wait_for, write_pcap,
 };
 
-use crate::interfaces::{next_frame, ping, socket};
+use crate::interfaces::{RawSocket, next_frame, ping, socket};
 use crate::{OSMOSIS, PATIENT, threads};
 
 const ETHERTYPE: [u8; 2] = [0x88, 0xb5];
@@ -20,7 +19,7 @@ const STOPPED_READER: &str = "[[port]]\ndevice = 'net_memif0,role=server,socket=
 struct Rig {
     switch: Switch,
     nic: FakeNic,
-    stations: [PacketSocket; 2],
+    stations: [RawSocket; 2],
     middle: Namespace,
     _rest: (FakeBus, [Namespace; 2], Exclusive),
 }
@@ -81,12 +80,9 @@ impl Rig {
 
     /// Overloads the NIC until a pause comes out of it, and returns the pause's opcode.
     fn provoke_pause(&self) -> [u8; 2] {
-        let mut buffer = [0; BUFFER_LEN];
         (0..10).for_each(|_| self.overload());
-        wait_for("a pause", || match self.stations[0].receive(&mut buffer) {
-            Ok(packet) => {
-                buffer[packet.bytes][12..].strip_prefix(&[0x88, 8])?.first_chunk().copied()
-            }
+        wait_for("a pause", || match self.stations[0].receive() {
+            Ok((frame, _)) => frame[12..].strip_prefix(&[0x88, 8])?.first_chunk().copied(),
             Err(error) => {
                 assert_eq!(error.kind(), ErrorKind::WouldBlock);
                 None

@@ -51,10 +51,11 @@ fn memif_and_vhost_connect_again_in_either_role_and_after_the_switch_is_killed()
             )
         };
         let visit = |switch: &Switch| {
-            exchange(
-                switch,
-                &mut [0, 1].map(|n| RawPort::open(driver, &fill(theirs, n)).connected()),
-            );
+            // These are DPDK's own ends, so this also shows that ours work with those.
+            let mut peers =
+                [0, 1].map(|n| RawPort::of_dpdk(driver, &fill(theirs, n), 1).connected());
+            exchange(switch, &mut peers);
+            drop(peers);
             wait_for("the links to go", || {
                 (switch.metrics().sum("port_up", &[]) == 0).then_some(())
             });

@@ -62,15 +62,13 @@ bool shim_port_needs_reset(uint16_t port)
 	return states[port].needs_reset;
 }
 
-int shim_port_probe(const char *name, const char *device)
+int shim_port_probe(const char *device)
 {
 	int error;
 
 	shim_is_probing = true;
 	error = rte_dev_probe(device);
 	shim_is_probing = false;
-	if (error != 0)
-		shim_memif_forget(name);
 	return error;
 }
 
@@ -228,21 +226,6 @@ static int stop_and_close(uint16_t port)
 	return rte_eth_dev_close(port) ?: stopped;
 }
 
-static int apply(int (*act)(uint16_t port), uint16_t port)
-{
-	struct rte_eth_dev_info info;
-
-	if (rte_eth_dev_info_get(port, &info) == 0 && info.driver_name != NULL &&
-	    strcmp(info.driver_name, "net_memif") == 0)
-		return shim_memif_exclude_peers(act, port);
-	return act(port);
-}
-
-int shim_port_stop(uint16_t port)
-{
-	return apply(rte_eth_dev_stop, port);
-}
-
 int shim_port_close(uint16_t port)
 {
 	struct rte_eth_dev_info info;
@@ -250,7 +233,7 @@ int shim_port_close(uint16_t port)
 	int error;
 
 	states[port].has_link_interrupt = false;
-	error = apply(stop_and_close, port);
+	error = stop_and_close(port);
 	/* Or else its name stays taken, and a PCI device stays ours. */
 	if (device != NULL && rte_eth_find_next_of(0, device) == RTE_MAX_ETHPORTS) {
 		int removed = rte_dev_remove(device);

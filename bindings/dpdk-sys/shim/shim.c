@@ -6,7 +6,6 @@
 
 #include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 
 #include <rte_eal.h>
 #include <rte_errno.h>
@@ -14,7 +13,6 @@
 #include <rte_mbuf.h>
 #include <rte_mbuf_dyn.h>
 #include <rte_mbuf_pool_ops.h>
-#include <rte_rcu_qsbr.h>
 #include <rte_timer.h>
 
 #define FIELD_IS(field, type) \
@@ -23,9 +21,10 @@ FIELD_IS(buf_addr, void *);
 FIELD_IS(data_off, uint16_t);
 FIELD_IS(pkt_len, uint32_t);
 FIELD_IS(data_len, uint16_t);
-
-/* The threads that poll ports. */
-static struct rte_rcu_qsbr *pollers;
+FIELD_IS(buf_len, uint16_t);
+FIELD_IS(refcnt, uint16_t);
+FIELD_IS(ol_flags, uint64_t);
+FIELD_IS(pool, void *);
 
 static __thread bool is_poller;
 
@@ -51,7 +50,6 @@ int shim_init(int argc, char **argv, shim_logger *logger, size_t *stamp_offset)
 {
 	static const struct rte_mbuf_dynfield stamp = {
 		.name = "osmosis_stamp", .size = sizeof(uint64_t), .align = sizeof(uint64_t)};
-	struct rte_rcu_qsbr *rcu;
 	int result;
 
 	silence_printf(argc, argv);
@@ -63,16 +61,11 @@ int shim_init(int argc, char **argv, shim_logger *logger, size_t *stamp_offset)
 	result = rte_timer_subsystem_init();
 	if (result != 0 && result != -EALREADY)
 		return result;
-	rcu = rte_zmalloc(NULL, rte_rcu_qsbr_get_memsize(RTE_MAX_LCORE), RTE_CACHE_LINE_SIZE);
-	if (rcu == NULL || rte_rcu_qsbr_init(rcu, RTE_MAX_LCORE) != 0)
-		return -ENOMEM;
-	__atomic_store_n(&pollers, rcu, __ATOMIC_RELEASE);
 	return shim_port_listen();
 }
 
 int shim_tend(void)
 {
-	shim_close_leftovers();
 	return rte_lcore_id() == rte_get_main_lcore() ? rte_timer_manage() : -EPERM;
 }
 
@@ -83,45 +76,14 @@ int shim_thread_enter(void)
 		return -EALREADY;
 	if (rte_thread_register() != 0)
 		return last_error();
-	rte_rcu_qsbr_thread_register(pollers, rte_lcore_id());
-	rte_rcu_qsbr_thread_online(pollers, rte_lcore_id());
 	is_poller = true;
 	return 0;
 }
 
-void shim_thread_wait(sem_t *done)
-{
-	if (is_poller)
-		rte_rcu_qsbr_thread_offline(pollers, rte_lcore_id());
-	while (sem_wait(done) != 0)
-		continue;
-	if (is_poller)
-		rte_rcu_qsbr_thread_online(pollers, rte_lcore_id());
-}
-
-void shim_thread_quiesce(void)
-{
-	rte_rcu_qsbr_quiescent(pollers, rte_lcore_id());
-}
-
 void shim_thread_leave(void)
 {
-	rte_rcu_qsbr_thread_offline(pollers, rte_lcore_id());
-	rte_rcu_qsbr_thread_unregister(pollers, rte_lcore_id());
 	rte_thread_unregister();
 	is_poller = false;
-}
-
-void shim_await_pollers(void)
-{
-	struct rte_rcu_qsbr *rcu = __atomic_load_n(&pollers, __ATOMIC_ACQUIRE);
-	uint64_t token;
-
-	if (rcu == NULL)
-		return;
-	token = rte_rcu_qsbr_start(rcu);
-	while (!rte_rcu_qsbr_check(rcu, token, false))
-		usleep(50);
 }
 
 /*
@@ -192,21 +154,38 @@ bool shim_mbuf_share(struct rte_mbuf *mbuf)
 	return true;
 }
 
-bool shim_mbuf_grow(struct rte_mbuf *mbuf, int bytes)
+bool shim_mbuf_alloc_bulk(struct rte_mempool *pool, struct rte_mbuf **mbufs, unsigned count)
 {
-	if (!RTE_MBUF_DIRECT(mbuf) || rte_mbuf_refcnt_read(mbuf) != 1)
-		return false;
-	return (bytes < 0 ? rte_pktmbuf_adj(mbuf, -bytes) : rte_pktmbuf_prepend(mbuf, bytes)) != NULL;
+	return rte_pktmbuf_alloc_bulk(pool, mbufs, count) == 0;
+}
+
+void shim_mbuf_free_bulk(struct rte_mbuf **mbufs, unsigned count)
+{
+	rte_pktmbuf_free_bulk(mbufs, count);
+}
+
+void shim_mbuf_gather(const struct rte_mbuf *mbuf, void *into, uint32_t len)
+{
+	const void *bytes = rte_pktmbuf_read(mbuf, 0, len, into);
+
+	if (bytes != NULL && bytes != into)
+		memcpy(into, bytes, len);
+}
+
+uint16_t shim_mbuf_segment_size(const struct rte_mbuf *mbuf)
+{
+	return mbuf->tso_segsz;
+}
+
+void shim_mbuf_set_segment_size(struct rte_mbuf *mbuf, uint16_t size)
+{
+	mbuf->ol_flags = (mbuf->ol_flags & SHIM_MBUF_IS_ATTACHED) | (size != 0 ? SHIM_MBUF_HAS_SEGMENTS : 0);
+	mbuf->tso_segsz = size;
 }
 
 bool shim_mbuf_linearize(struct rte_mbuf *mbuf)
 {
 	return RTE_MBUF_DIRECT(mbuf) && rte_mbuf_refcnt_read(mbuf) == 1 && rte_pktmbuf_linearize(mbuf) == 0;
-}
-
-struct rte_mempool *shim_mbuf_pool(const struct rte_mbuf *mbuf)
-{
-	return mbuf->pool;
 }
 
 void shim_mbuf_free(struct rte_mbuf *mbuf)

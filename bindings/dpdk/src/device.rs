@@ -47,7 +47,7 @@ impl Device {
         Self { id, interrupt_mask: Mutex::new(()), former_mtu: None, former_pauses: None }
     }
 
-    /// Takes the device that a string such as `net_memif0,role=server` or `0000:3b:00.0` names,
+    /// Takes the device that a string such as `net_null0,size=64` or `0000:3b:00.0` names,
     /// probing it unless the EAL has.
     pub fn open(_: Eal, device: &str) -> Result<Self, Error> {
         let name = c_string(device.split(',').next().unwrap_or_default())?;
@@ -57,7 +57,7 @@ impl Device {
         let mut find = || check(|| unsafe { sys::shim_port_find(name.as_ptr(), &mut id) });
         if find().is_err_and(|error| !error.is_ambiguous()) {
             // SAFETY: as above.
-            check(|| unsafe { sys::shim_port_probe(name.as_ptr(), device.as_ptr()) })?;
+            check(|| unsafe { sys::shim_port_probe(device.as_ptr()) })?;
         }
         find()?;
         if owned.contains(&id) {

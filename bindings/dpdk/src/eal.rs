@@ -33,9 +33,10 @@ impl Eal {
         Ok(Self(()))
     }
 
-    /// Runs the drivers' timers, such as the watchdog that finds an ENA device dead, and closes what
-    /// departed peers have left open. It fails on any thread but the one that called [`Eal::init`].
+    /// Runs the drivers' timers, such as the watchdog that finds an ENA device dead, and frees the
+    /// pools that are no longer used. It fails on any thread but the one that called [`Eal::init`].
     pub fn tend(self) -> Result<(), Error> {
+        crate::pool::free_unused();
         let _control = control();
         // SAFETY: the EAL is running, and no other control call is.
         check(|| unsafe { sys::shim_tend() })
@@ -57,23 +58,13 @@ impl Eal {
     }
 }
 
-/// Gives its thread a buffer cache in each pool, and keeps a departed memif peer's memory mapped
-/// until the thread's next [`Poller::between_bursts`].
+/// Gives its thread a buffer cache in each pool.
 #[derive(Debug)]
 pub struct Poller(PhantomData<*const ()>);
 
-impl Poller {
-    /// Call this in every pass of the polling loop: DPDK's interrupt thread may be waiting for it.
-    #[inline]
-    pub fn between_bursts(&self) {
-        // SAFETY: this thread has entered, since a `Poller` cannot leave its thread.
-        unsafe { sys::shim_thread_quiesce() }
-    }
-}
-
 impl Drop for Poller {
     fn drop(&mut self) {
-        // SAFETY: as in `between_bursts`.
+        // SAFETY: this thread has entered, since a `Poller` cannot leave its thread.
         unsafe { sys::shim_thread_leave() }
     }
 }

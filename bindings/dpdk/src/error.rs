@@ -83,9 +83,15 @@ impl fmt::Display for Error {
 
 impl std::error::Error for Error {}
 
+impl From<io::Error> for Error {
+    fn from(cause: io::Error) -> Self {
+        Self { cause, log: Vec::new() }
+    }
+}
+
 impl From<io::ErrorKind> for Error {
     fn from(kind: io::ErrorKind) -> Self {
-        Self { cause: kind.into(), log: Vec::new() }
+        io::Error::from(kind).into()
     }
 }
 
@@ -102,5 +108,5 @@ pub(crate) fn check(call: impl FnOnce() -> c_int) -> Result<(), Error> {
 }
 
 pub(crate) fn c_string(text: &str) -> Result<CString, Error> {
-    CString::new(text).map_err(|error| Error { cause: error.into(), log: Vec::new() })
+    CString::new(text).map_err(|error| io::Error::from(error).into())
 }

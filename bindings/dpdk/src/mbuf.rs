@@ -1,8 +1,10 @@
 //! One reference to a packet buffer.
 
+use std::collections::VecDeque;
+use std::num::NonZeroU16;
 use std::ops::Range;
 use std::ptr::NonNull;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU16, AtomicU64, AtomicUsize, Ordering};
 
 use dpdk_sys as sys;
 
@@ -28,6 +30,133 @@ impl Mbuf {
     unsafe fn field<T>(&self, offset: sys::shim_layout) -> &T {
         // SAFETY: the header lives while this reference does; the rest is the caller's promise.
         unsafe { self.0.byte_add(offset as usize).cast().as_ref() }
+    }
+
+    /// # Safety
+    /// As for [`field`](Self::field), and this must be the only reference.
+    #[inline(always)]
+    unsafe fn set_field<T>(&mut self, offset: sys::shim_layout, value: T) {
+        // SAFETY: the caller's promise.
+        unsafe { self.0.byte_add(offset as usize).cast().write(value) }
+    }
+
+    #[inline(always)]
+    fn flags(&self) -> u64 {
+        // SAFETY: the shim asserts the field's size.
+        unsafe { *self.field(sys::SHIM_MBUF_OL_FLAGS) }
+    }
+
+    /// It must not be kept beyond this frame's life.
+    #[inline(always)]
+    fn pool(&self) -> Pool {
+        // SAFETY: the shim asserts the field's size.
+        Pool(unsafe { *self.field(sys::SHIM_MBUF_POOL) })
+    }
+
+    /// Whether its buffer is one of `pool`'s.
+    #[inline(always)]
+    pub fn is_from(&self, pool: Pool) -> bool {
+        self.pool() == pool
+    }
+
+    /// Whether its buffer was made [on demand](crate::Buffers::on_demand).
+    pub fn is_on_demand(&self) -> bool {
+        // SAFETY: a pool outlives its buffers.
+        unsafe { sys::shim_pool_is_stack(self.pool().0) }
+    }
+
+    /// Whether no other reference shares its bytes.
+    #[inline(always)]
+    pub fn is_exclusive(&self) -> bool {
+        // SAFETY: the shim asserts the field's size, and DPDK changes it atomically.
+        let references = unsafe { self.field::<AtomicU16>(sys::SHIM_MBUF_REFCNT) };
+        references.load(Ordering::Acquire) == 1 && self.flags() & sys::SHIM_MBUF_IS_ATTACHED == 0
+    }
+
+    /// The bytes of its buffer that come before the frame.
+    #[inline(always)]
+    fn headroom(&self) -> usize {
+        // SAFETY: the shim asserts the field's size.
+        unsafe { (*self.field::<u16>(sys::SHIM_MBUF_DATA_OFF)).into() }
+    }
+
+    /// Moves the frame's two ends within its buffer, and returns its bytes. `None`, and nothing
+    /// changes, if it is shared or a chain, or if the buffer is too short.
+    #[inline(always)]
+    fn reshape(&mut self, headroom: usize, len: usize) -> Option<&mut [u8]> {
+        // SAFETY: the shim asserts each field's size. They are written only through the one reference,
+        // and keep the frame within its buffer.
+        unsafe {
+            let room = usize::from(*self.field::<u16>(sys::SHIM_MBUF_BUF_LEN));
+            if headroom.checked_add(len)? > room || !self.is_exclusive() || !self.is_whole() {
+                return None;
+            }
+            self.set_field(sys::SHIM_MBUF_DATA_OFF, headroom as u16);
+            self.set_field(sys::SHIM_MBUF_DATA_LEN, len as u16);
+            self.set_field(sys::SHIM_MBUF_PKT_LEN, len as u32);
+            Some(&mut *self.segment())
+        }
+    }
+
+    /// Makes it `len` bytes long, and returns them to be written. `None` if it is shared or a chain, or
+    /// if its buffer is too short.
+    #[inline(always)]
+    pub fn resize(&mut self, len: usize) -> Option<&mut [u8]> {
+        self.reshape(self.headroom(), len)
+    }
+
+    /// If it stands for several frames, the payload of each.
+    #[inline(always)]
+    pub fn segment_size(&self) -> Option<NonZeroU16> {
+        if self.flags() & sys::SHIM_MBUF_HAS_SEGMENTS == 0 {
+            return None;
+        }
+        // SAFETY: the buffer is live.
+        NonZeroU16::new(unsafe { sys::shim_mbuf_segment_size(self.0.as_ptr()) })
+    }
+
+    /// Says that it stands for several frames, or for one. This forgets what its driver had said.
+    ///
+    /// # Panics
+    /// If it is shared.
+    pub fn set_segment_size(&mut self, size: Option<NonZeroU16>) {
+        assert!(self.is_exclusive());
+        // SAFETY: the buffer is live, and this is the only reference.
+        unsafe { sys::shim_mbuf_set_segment_size(self.0.as_ptr(), size.map_or(0, NonZeroU16::get)) }
+    }
+
+    /// Whether its driver says that its TCP, UDP or SCTP checksum has been left to the receiver.
+    #[inline(always)]
+    pub fn has_unfinished_checksum(&self) -> bool {
+        self.flags() & sys::SHIM_MBUF_CHECKSUM_STATE == sys::SHIM_MBUF_CHECKSUM_UNFINISHED
+    }
+
+    /// Copies as much of its start as fits, from all the buffers of a chain.
+    pub fn gather(&self, into: &mut [u8]) {
+        // SAFETY: the buffer is live, and both it and `into` have that many bytes.
+        unsafe {
+            sys::shim_mbuf_gather(
+                self.0.as_ptr(),
+                into.as_mut_ptr().cast(),
+                into.len().min(self.frame_len()) as u32,
+            )
+        }
+    }
+
+    /// Drops the first `count` frames of `queue`, which is quicker than dropping each.
+    #[inline]
+    pub fn free_front(queue: &mut VecDeque<Self>, count: usize) {
+        assert!(count <= queue.len());
+        let (front, back) = queue.as_mut_slices();
+        let first = count.min(front.len());
+        for frames in [&mut front[..first], &mut back[..count - first]]
+            .into_iter()
+            .filter(|it| !it.is_empty())
+        {
+            // SAFETY: an `Mbuf` is a pointer, and these are forgotten below.
+            unsafe { sys::shim_mbuf_free_bulk(frames.as_mut_ptr().cast(), frames.len() as _) }
+        }
+        queue.drain(..count).for_each(std::mem::forget);
     }
 
     /// The first segment.
@@ -89,19 +218,17 @@ impl Mbuf {
         Self(self.0)
     }
 
-    /// The first segment with `bytes` in place of `range`, and with its stamp. What comes before
-    /// the range is moved, unless the buffer is shared and must be copied. It gives the frame back
-    /// if there is no buffer for that.
-    #[inline]
-    pub fn splice(self, range: Range<usize>, bytes: &[u8]) -> Result<Self, Self> {
+    /// Puts `bytes` in place of `range`. What comes before the range is moved, unless the buffer is
+    /// shared and must be copied. Returns false, and changes nothing, if there is no buffer for that.
+    #[inline(always)]
+    pub fn splice(&mut self, range: Range<usize>, bytes: &[u8]) -> bool {
         let (old, end) = (self.as_ref()[range.clone()].len(), range.start + bytes.len());
-        let growth = i16::try_from(bytes.len() as isize - old as isize).ok();
-        // SAFETY: the buffer is live, and nothing borrows its bytes.
-        let grow = |bytes: i16| unsafe { sys::shim_mbuf_grow(self.0.as_ptr(), bytes.into()) };
-        if !growth.is_some_and(grow) {
-            return self.copy_spliced(range, bytes).ok_or(self);
+        let len = self.as_ref().len() - old + bytes.len();
+        let headroom = (self.headroom() + old).checked_sub(bytes.len());
+        if headroom.and_then(|headroom| self.reshape(headroom, len)).is_none() {
+            return self.copy_spliced(self.pool(), range, bytes).map(|copy| *self = copy).is_some();
         }
-        // SAFETY: growing has shown that this is the only reference. The old start is within the
+        // SAFETY: reshaping has shown that this is the only reference. The old start is within the
         // buffer, whichever way the frame's start has moved.
         let frame = unsafe {
             let start = self.segment().cast::<u8>();
@@ -109,7 +236,7 @@ impl Mbuf {
             &mut *self.segment()
         };
         frame[range.start..end].copy_from_slice(bytes);
-        Ok(self)
+        true
     }
 
     /// Gathers a frame that its driver spread over several buffers into the first. Says whether
@@ -119,16 +246,15 @@ impl Mbuf {
         unsafe { sys::shim_mbuf_linearize(self.0.as_ptr()) }
     }
 
-    /// A copy with `padding` at its end, if there is a buffer for one.
-    pub fn padded(&self, padding: &[u8]) -> Option<Self> {
-        self.copy_spliced(self.as_ref().len()..self.as_ref().len(), padding)
+    /// A copy in `pool` with `padding` at its end, if there is a buffer for one.
+    pub fn copy_to(&self, pool: Pool, padding: &[u8]) -> Option<Self> {
+        self.copy_spliced(pool, self.as_ref().len()..self.as_ref().len(), padding)
     }
 
-    fn copy_spliced(&self, range: Range<usize>, bytes: &[u8]) -> Option<Self> {
+    #[inline(never)]
+    fn copy_spliced(&self, pool: Pool, range: Range<usize>, bytes: &[u8]) -> Option<Self> {
         let parts = [&self.as_ref()[..range.start], bytes, &self.as_ref()[range.end..]];
-        // SAFETY: the buffer is live.
-        let pool = Pool(unsafe { sys::shim_mbuf_pool(self.0.as_ptr()) });
-        let copy = pool.alloc(parts.iter().map(|part| part.len()).sum(), |mut rest| {
+        let mut copy = pool.alloc(parts.iter().map(|part| part.len()).sum(), |mut rest| {
             for part in parts {
                 rest.split_off_mut(..part.len())
                     .expect("it is as long as the parts")
@@ -136,6 +262,7 @@ impl Mbuf {
             }
         })?;
         copy.set_stamp(self.stamp());
+        copy.set_segment_size(self.segment_size());
         Some(copy)
     }
 }

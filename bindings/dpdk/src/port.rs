@@ -28,6 +28,8 @@ pub struct PortConfig {
     pub mtu: u16,
     /// At most [`Limits::rx_queues`](crate::Limits::rx_queues).
     pub rx_queues: u16,
+    /// Ordinary transmit queues, as far as the device has them.
+    pub tx_queues: u16,
     /// Descriptors in each queue, as far as the device allows.
     pub descriptors: u16,
     /// Whether receive queues should have an [interrupt](RxQueue::interrupt).
@@ -53,6 +55,7 @@ impl PortConfig {
             pool,
             mtu: 1500,
             rx_queues: 1,
+            tx_queues: 1,
             descriptors: 1024,
             has_interrupts: false,
             has_urgent_queue: false,
@@ -102,8 +105,10 @@ unsafe impl Send for Port {}
 pub struct Queues {
     /// As many as were asked for.
     pub rx: Vec<RxQueue>,
-    /// For all ordinary frames.
+    /// For ordinary frames.
     pub tx: TxQueue,
+    /// Any further queues for those.
+    pub more_tx: Vec<TxQueue>,
     /// For those that must not wait behind them, if it was asked for and the device has one.
     pub urgent: Option<TxQueue>,
 }
@@ -116,7 +121,7 @@ impl Port {
             pool: config.pool.0,
             mtu: config.mtu,
             rx_queues: config.rx_queues,
-            tx_queues: 1 + u16::from(config.has_urgent_queue),
+            tx_queues: config.tx_queues + u16::from(config.has_urgent_queue),
             rx_descriptors: config.descriptors,
             tx_descriptors: config.descriptors,
             has_rss: false,
@@ -134,15 +139,10 @@ impl Port {
         }
     }
 
-    /// Starts the device, stopping it first if need be. It fails while a queue from an earlier
-    /// start is left.
+    /// Starts the device, which can be done once.
     pub fn start(&mut self) -> Result<Queues, Error> {
-        if self.is_in_use() {
+        if self.is_started {
             return Err(ErrorKind::ResourceBusy.into());
-        }
-        if std::mem::take(&mut self.is_started) {
-            // SAFETY: the device is open, and none of its queues is in use.
-            self.device.call(|id| unsafe { sys::shim_port_stop(id) })?;
         }
         // SAFETY: the device is configured.
         let result = self.device.call(|id| unsafe { sys::shim_port_start(id) });
@@ -159,10 +159,12 @@ impl Port {
             RxQueue::new(self.device.clone(), queue, interrupt.filter(|&interrupt| interrupt >= 0))
         };
         let tx = |queue| TxQueue::new(self.device.clone(), queue);
+        let ordinary = (self.setup.tx_queues - u16::from(self.config.has_urgent_queue)).max(1);
         Ok(Queues {
             rx: (0..self.setup.rx_queues).map(rx).collect(),
             tx: tx(0),
-            urgent: (self.setup.tx_queues > 1).then(|| tx(1)),
+            more_tx: (1..ordinary).map(tx).collect(),
+            urgent: (ordinary < self.setup.tx_queues).then(|| tx(ordinary)),
         })
     }
 
@@ -193,11 +195,6 @@ impl Port {
         // SAFETY: the device is open, and the call writes six bytes.
         self.device.call(|id| unsafe { sys::shim_port_address(id, address.as_mut_ptr()) })?;
         Ok(address)
-    }
-
-    /// Whether any of its queues is left.
-    pub fn is_in_use(&self) -> bool {
-        Arc::strong_count(&self.device) > 1
     }
 
     /// The descriptors that the device allowed in each receive queue.

@@ -5,25 +5,28 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::{Mutex, PoisonError};
 
 use neli::consts::nl::NlmF;
-use neli::consts::rtnl::{Arphrd, Iff, Ifla, RtAddrFamily, Rtm};
+use neli::consts::rtnl::{Arphrd, Iff, Ifla, RtAddrFamily, Rtm, Tca};
 use neli::consts::socket::{Msg, NlFamily};
 use neli::nl::{NlPayload, Nlmsghdr, NlmsghdrBuilder};
-use neli::rtnl::{Ifinfomsg, IfinfomsgBuilder, RtattrBuilder};
+use neli::rtnl::{Ifinfomsg, IfinfomsgBuilder, RtattrBuilder, Tcmsg, TcmsgBuilder};
 use neli::socket::NlSocket;
 use neli::types::RtBuffer;
 use neli::utils::Groups;
-use neli::{FromBytes, Size, ToBytes};
+use neli::{FromBytes, FromBytesWithInput, Size, ToBytes};
 
 use crate::check;
 
 /// The kernel allows an interface 64 KiB of alternative names, and lists them in each message.
 const MAX_MESSAGE: usize = 80 << 10;
 
-/// Reads one message, and returns its type and its interface. An acknowledgement has no interface.
-fn receive(socket: &NlSocket, flags: Msg) -> io::Result<(Rtm, Option<Ifinfomsg>)> {
+/// Reads one message, and returns its type and its payload. An acknowledgement has no payload.
+fn receive<P>(socket: &NlSocket, flags: Msg) -> io::Result<(Rtm, Option<P>)>
+where
+    P: Clone + Size + FromBytesWithInput<Input = usize>,
+{
     let mut buffer = vec![0; MAX_MESSAGE];
     let (len, _) = socket.recv(&mut buffer[..], flags)?;
-    let message = Nlmsghdr::<Rtm, Ifinfomsg>::from_bytes(&mut Cursor::new(&buffer[..len]));
+    let message = Nlmsghdr::<Rtm, P>::from_bytes(&mut Cursor::new(&buffer[..len]));
     let message = message.map_err(io::Error::other)?;
     match message.nl_payload() {
         NlPayload::Err(refusal) => Err(io::Error::from_raw_os_error(-refusal.error())),
@@ -36,8 +39,16 @@ fn request(socket: &NlSocket, kind: Rtm, link: IfinfomsgBuilder) -> io::Result<O
     // Without this flag a change has no reply. With it a question would have two.
     let acknowledgement = if kind == Rtm::Setlink { NlmF::ACK } else { NlmF::empty() };
     let link = link.ifi_family(RtAddrFamily::Unspecified).build().map_err(io::Error::other)?;
-    let header = NlmsghdrBuilder::default().nl_type(kind).nl_flags(NlmF::REQUEST | acknowledgement);
-    let message = header.nl_payload(NlPayload::Payload(link)).build().map_err(io::Error::other)?;
+    exchange(socket, kind, acknowledgement, link)
+}
+
+fn exchange<P>(socket: &NlSocket, kind: Rtm, flags: NlmF, payload: P) -> io::Result<Option<P>>
+where
+    P: Clone + Size + ToBytes + FromBytesWithInput<Input = usize>,
+{
+    let header = NlmsghdrBuilder::default().nl_type(kind).nl_flags(NlmF::REQUEST | flags);
+    let message =
+        header.nl_payload(NlPayload::Payload(payload)).build().map_err(io::Error::other)?;
     let mut bytes = Cursor::new(Vec::new());
     message.to_bytes(&mut bytes).map_err(io::Error::other)?;
     socket.send(bytes.get_ref(), Msg::empty())?;
@@ -65,12 +76,22 @@ pub struct State {
     pub is_running: bool,
     /// Whether somebody has set that flag. A packet socket's membership does not show here.
     pub is_promiscuous: bool,
+    /// Whether frames can wait in a queueing discipline while its driver takes none.
+    pub has_qdisc: bool,
+    /// The frames that its driver has dropped on their way out.
+    pub tx_dropped: u64,
 }
 
 fn look_up(socket: &NlSocket, name: &str) -> io::Result<State> {
     let link = request(socket, Rtm::Getlink, with_attribute(Ifla::Ifname, name)?)?;
     let link = link.ok_or(io::ErrorKind::InvalidData)?;
-    let mtu = link.rtattrs().get_attr_handle().get_attr_payload_as::<u32>(Ifla::Mtu);
+    let attributes = link.rtattrs().get_attr_handle();
+    let mtu = attributes.get_attr_payload_as::<u32>(Ifla::Mtu);
+    let bytes =
+        |kind| attributes.get_attribute(kind).map_or(&[][..], |it| it.rta_payload().as_ref());
+    // It is the eighth counter of `struct rtnl_link_stats64`.
+    let tx_dropped =
+        bytes(Ifla::Stats64).as_chunks().0.get(7).map_or(0, |&count| u64::from_ne_bytes(count));
     Ok(State {
         index: *link.ifi_index(),
         mtu: mtu.map_err(io::Error::other)? as usize,
@@ -78,6 +99,8 @@ fn look_up(socket: &NlSocket, name: &str) -> io::Result<State> {
         is_up: link.ifi_flags().contains(Iff::UP),
         is_running: link.ifi_flags().contains(Iff::RUNNING),
         is_promiscuous: link.ifi_flags().contains(Iff::PROMISC),
+        has_qdisc: !bytes(Ifla::Qdisc).starts_with(b"noqueue"),
+        tx_dropped,
     })
 }
 
@@ -143,6 +166,38 @@ impl Interface {
         self.change(with_attribute(Ifla::Mtu, mtu as u32)?)
     }
 
+    /// Changes its `txqueuelen`.
+    pub fn set_queue_length(&self, packets: u32) -> io::Result<()> {
+        self.change(with_attribute(Ifla::Txqlen, packets)?)
+    }
+
+    /// Replaces its default queueing discipline with a FIFO. The error is `AlreadyExists` if somebody
+    /// has chosen one.
+    pub fn add_fifo(&self, packets: u32) -> io::Result<()> {
+        const ROOT: u32 = u32::MAX;
+        let attribute =
+            |kind, value: &[u8]| RtattrBuilder::default().rta_type(kind).rta_payload(value).build();
+        let attributes =
+            [attribute(Tca::Kind, b"pfifo\0"), attribute(Tca::Options, &packets.to_ne_bytes())];
+        let attributes =
+            attributes.into_iter().collect::<Result<_, _>>().map_err(io::Error::other)?;
+        let qdisc =
+            TcmsgBuilder::default().tcm_family(0).tcm_ifindex(self.found.index).tcm_handle(0);
+        let qdisc = qdisc
+            .tcm_parent(ROOT)
+            .tcm_info(0)
+            .rtattrs(attributes)
+            .build()
+            .map_err(io::Error::other)?;
+        exchange::<Tcmsg>(
+            &self.socket(),
+            Rtm::Newqdisc,
+            NlmF::ACK | NlmF::CREATE | NlmF::EXCL,
+            qdisc,
+        )
+        .map(drop)
+    }
+
     fn change(&self, link: IfinfomsgBuilder) -> io::Result<()> {
         request(&self.socket(), Rtm::Setlink, link.ifi_index(self.found.index)).map(drop)
     }
@@ -172,7 +227,7 @@ impl Monitor {
     /// The next change, if one is waiting. Call it until there is none, because after an overflow
     /// the kernel announces nothing until all that is waiting has been read.
     pub fn take(&self) -> Option<Change> {
-        match receive(&self.0, Msg::DONTWAIT) {
+        match receive::<Ifinfomsg>(&self.0, Msg::DONTWAIT) {
             // A Linux bridge sends the same type under its own family when a port leaves it.
             Ok((Rtm::Dellink, Some(link))) if *link.ifi_family() == RtAddrFamily::Unspecified => {
                 Some(Change::Deleted(*link.ifi_index()))

@@ -4,38 +4,17 @@
 //! which VLAN tag it removed. DPDK's `af_packet` driver hides all that. The socket joins no fanout
 //! group, so IP fragments stay fragments.
 
-use std::io::{self, IoSlice, IoSliceMut};
+use std::io::{self, IoSliceMut};
 use std::mem::zeroed;
-use std::ops::Range;
+
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use libc::{SOL_PACKET, SOL_SOCKET, c_int};
 
-use crate::{Interface, check};
+use crate::{Interface, Packet, VirtioHeader, check, write_packet};
 
-/// A receive buffer that holds a packet of the greatest `gso_max_size`, its link headers and a
-/// restored tag.
-pub const BUFFER_LEN: usize = 514 * 1024;
-
-const ADDRESSES: usize = 12;
-const TAG: usize = 4;
 /// The kernel doubles it. That is above the largest TCP window that Linux opens by default.
 const QUEUE_BYTES: c_int = 8 << 20;
-
-/// `struct virtio_net_hdr`, which comes before every packet.
-const VNET_HEADER: usize = 10;
-const VNET_NEEDS_CHECKSUM: u8 = 1;
-
-/// What [`PacketSocket::receive`] put in the buffer.
-#[derive(Clone, Debug)]
-pub struct Packet {
-    /// Where its bytes are. It ends past the buffer if it did not fit.
-    pub bytes: Range<usize>,
-    /// Where an unfinished checksum starts in those bytes, and how far past that it belongs.
-    pub checksum: Option<(usize, usize)>,
-    /// The payload bytes for each frame, if the packet stands for several.
-    pub segment_size: Option<usize>,
-}
 
 /// A raw socket. Its interface is promiscuous until it closes, however the process ends.
 #[derive(Debug)]
@@ -81,13 +60,13 @@ impl PacketSocket {
         self.set(SOL_PACKET, libc::PACKET_ADD_MEMBERSHIP, membership)
     }
 
-    /// Reads one packet, with its VLAN tag back in place.
-    pub fn receive(&self, buffer: &mut [u8; BUFFER_LEN]) -> io::Result<Packet> {
+    /// Reads one packet.
+    pub fn receive(&self, [first, second]: [&mut [u8]; 2]) -> io::Result<Packet> {
         #[repr(C)]
         struct Control(libc::cmsghdr, libc::tpacket_auxdata);
 
-        let mut vnet = [0; VNET_HEADER];
-        let mut parts = [IoSliceMut::new(&mut vnet), IoSliceMut::new(&mut buffer[TAG..])];
+        let mut header = VirtioHeader::default();
+        let mut parts = [&mut header, first, second].map(IoSliceMut::new);
         // SAFETY: all zeroes is valid for both, which are integers and raw pointers.
         let (mut message, mut control): (libc::msghdr, Control) = unsafe { zeroed() };
         (message.msg_iov, message.msg_iovlen) = (parts.as_mut_ptr().cast(), parts.len() as _);
@@ -98,29 +77,15 @@ impl PacketSocket {
             check(unsafe { libc::recvmsg(self.0.as_raw_fd(), &mut message, libc::MSG_TRUNC) })?;
 
         let Control(_, auxiliary) = control;
-        let mut start = TAG;
-        if auxiliary.tp_status & libc::TP_STATUS_VLAN_VALID != 0 {
-            start = 0;
-            buffer.copy_within(TAG..TAG + ADDRESSES, 0);
-            buffer[ADDRESSES..][..2].copy_from_slice(&auxiliary.tp_vlan_tpid.to_be_bytes());
-            buffer[ADDRESSES + 2..][..2].copy_from_slice(&auxiliary.tp_vlan_tci.to_be_bytes());
-        }
-        let field = |at: usize| usize::from(u16::from_ne_bytes([vnet[at], vnet[at + 1]]));
-        let (flags, segmentation) = (vnet[0], vnet[1]);
-        Ok(Packet {
-            bytes: start..TAG + (len as usize).saturating_sub(VNET_HEADER),
-            checksum: (flags & VNET_NEEDS_CHECKSUM != 0)
-                .then(|| (field(6) + TAG - start, field(8))),
-            segment_size: (segmentation != 0).then(|| field(4)),
-        })
+        let tag = u32::from(auxiliary.tp_vlan_tpid) << 16 | u32::from(auxiliary.tp_vlan_tci);
+        let tag =
+            (auxiliary.tp_status & libc::TP_STATUS_VLAN_VALID != 0).then_some(tag.to_be_bytes());
+        Ok(Packet { len: (len as usize).saturating_sub(header.len()), header, tag })
     }
 
-    /// Sends one finished frame.
-    pub fn send(&self, frame: &[u8]) -> io::Result<()> {
-        let parts = [IoSlice::new(&[0; VNET_HEADER]), IoSlice::new(frame)];
-        // SAFETY: `IoSlice` is an `iovec`, and the slices outlive the call.
-        check(unsafe { libc::writev(self.0.as_raw_fd(), parts.as_ptr().cast(), parts.len() as _) })
-            .map(drop)
+    /// Sends one packet.
+    pub fn send(&self, header: &VirtioHeader, packet: &[u8]) -> io::Result<()> {
+        write_packet(&self.0, header, packet)
     }
 
     /// Limits the frames that it has sent and that still wait in the interface's queue.

@@ -3,35 +3,35 @@
 //! A hand sweeps the diagonals of the request matrix. The edges of a diagonal share no port,
 //! so all that have gone unserved since the hand's last visit can be booked at once.
 
-use crate::{Matching, PerPort, PortId, PortSet, Requests, Slots};
+use crate::{Matching, PortArray, PortBits, PortId, Requests, Slots};
 
 #[derive(Debug)]
-pub(crate) struct AgeRule {
+pub(crate) struct AgeRule<const WORDS: usize> {
     ports: usize,
     /// Slots from one diagonal to the next.
     stride: u64,
     countdown: u64,
     diagonal: usize,
     /// For each input, the outputs it was asking for at the last visit and has not had since.
-    unserved: PerPort<PortSet>,
+    unserved: PortArray<PortBits<WORDS>, WORDS>,
 }
 
-impl AgeRule {
+impl<const WORDS: usize> AgeRule<WORDS> {
     /// An edge is seen on one sweep and booked on the next, so two sweeps must fit in `limit`.
     pub fn new(ports: usize, limit: Option<Slots>) -> Self {
         let stride = limit.map_or(u64::MAX, |limit| limit.0 / (2 * ports as u64));
         assert!(stride > 0, "the age limit is at least twice the ports");
-        Self { ports, stride, countdown: stride, diagonal: 0, unserved: PerPort::default() }
+        Self { ports, stride, countdown: stride, diagonal: 0, unserved: PortArray::default() }
     }
 
     /// Call once a slot, with the matching that is just starting and so is empty.
     #[inline]
     pub fn rescue(
         &mut self,
-        requests: &Requests,
-        held: PortSet,
-        open: PortSet,
-        matching: &mut Matching,
+        requests: &Requests<WORDS>,
+        held: PortBits<WORDS>,
+        open: PortBits<WORDS>,
+        matching: &mut Matching<WORDS>,
     ) {
         self.countdown -= 1;
         if self.countdown > 0 {

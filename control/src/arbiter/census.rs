@@ -8,7 +8,7 @@
 
 use std::time::Duration;
 
-use crate::{Cells, Instant, PerPort, PortId, PortSet, RoundTrip};
+use crate::{Cells, Instant, PerPort64, PortId, PortSet64, RoundTrip};
 
 /// Adapter to arbiter, about the VOQ for one output.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,9 +52,9 @@ struct Queue {
 /// What one adapter has asked the arbiter for.
 #[derive(Debug)]
 pub struct Petitioner {
-    queues: PerPort<Queue>,
+    queues: PerPort64<Queue>,
     /// The outputs with cells pending or a drift to report.
-    active: PortSet,
+    active: PortSet64,
     next_number: u16,
     round_trip: RoundTrip,
     batching: Duration,
@@ -119,7 +119,7 @@ impl Petitioner {
 
     /// Another arbiter has taken over. It knows nothing, and a census of each VOQ tells it.
     pub fn change_arbiter(&mut self) {
-        for output in PortSet::first(crate::MAX_PORTS) {
+        for output in PortSet64::first(crate::MAX_RADIX) {
             let pending = self.queues[output].pending;
             self.queues[output] = Queue { pending, ..Queue::default() };
             self.active.set(output, pending > Cells::ZERO);

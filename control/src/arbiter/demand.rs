@@ -7,7 +7,7 @@
 //!
 //! A port with several receive queues has an input for each. They take turns at one place in a round.
 
-use crate::{Cells, Lane, Pause, PerPort, PortId, PortSet, Request, Requests};
+use crate::{Cells, Lane, Notice, Pause, PortArray, PortBits, PortId, Request, Requests};
 
 /// Trains in a row that a pair's high lane may send while its low lane waits.
 const HIGH_LANE_RUN: u8 = 3;
@@ -36,55 +36,56 @@ impl Pair {
 }
 
 #[derive(Debug)]
-pub(crate) struct Demand {
-    pairs: Box<PerPort<PerPort<Pair>>>,
+pub(crate) struct Demand<const WORDS: usize> {
+    /// By input and output.
+    pairs: Box<[PortArray<Pair, WORDS>]>,
     slot_cells: Cells,
     /// The outputs that go in rounds.
-    congested: PortSet,
+    congested: PortBits<WORDS>,
     /// For each output, the inputs that have cells for it.
-    waiting: PerPort<PortSet>,
+    waiting: PortArray<PortBits<WORDS>, WORDS>,
     /// For each output, the inputs that have had their turn in this round.
-    served: PerPort<PortSet>,
+    served: PortArray<PortBits<WORDS>, WORDS>,
     /// Sets of inputs that are one port, and for each output those that have had the port's turn.
-    siblings: Vec<PortSet>,
-    rested: PerPort<PortSet>,
-    paused: PerPort<Option<Lane>>,
+    siblings: Vec<PortBits<WORDS>>,
+    rested: PortArray<PortBits<WORDS>, WORDS>,
+    paused: PortArray<Option<Lane>, WORDS>,
     /// Waiting and not served.
-    eligible: Requests,
+    eligible: Requests<WORDS>,
     /// Entry `k` has the pairs with more than `k` trains.
-    lengths: Box<[Requests]>,
+    lengths: Box<[Requests<WORDS>]>,
 }
 
-impl Demand {
+impl<const WORDS: usize> Demand<WORDS> {
     /// [`longer_than`](Self::longer_than) will answer for counts below `lengths`.
     pub fn new(slot_cells: Cells, lengths: usize) -> Self {
         Self {
-            pairs: Box::default(),
+            pairs: vec![PortArray::default(); PortBits::<WORDS>::ALL.len()].into(),
             slot_cells,
-            congested: PortSet::EMPTY,
-            waiting: PerPort::default(),
-            served: PerPort::default(),
+            congested: PortBits::EMPTY,
+            waiting: PortArray::default(),
+            served: PortArray::default(),
             siblings: Vec::new(),
-            rested: PerPort::default(),
-            paused: PerPort::default(),
+            rested: PortArray::default(),
+            paused: PortArray::default(),
             eligible: Requests::default(),
             lengths: vec![Requests::default(); lengths].into(),
         }
     }
 
     #[inline]
-    pub fn eligible(&self) -> &Requests {
+    pub fn eligible(&self) -> &Requests<WORDS> {
         &self.eligible
     }
 
     #[inline]
-    pub fn longer_than(&self, trains: usize) -> Option<&Requests> {
+    pub fn longer_than(&self, trains: usize) -> Option<&Requests<WORDS>> {
         self.lengths.get(trains)
     }
 
     #[inline]
     pub fn waiting(&self, input: PortId, output: PortId) -> Cells {
-        let [low, high] = self.pairs[input][output].cells;
+        let [low, high] = self.pairs[input.index()][output].cells;
         low + high
     }
 
@@ -92,9 +93,9 @@ impl Demand {
     pub fn add(&mut self, request: Request) {
         let Request { input, output, lane, cells } = request;
         if self.paused[output] == Some(lane) {
-            return self.pairs[input][output].shelved += cells;
+            return self.pairs[input.index()][output].shelved += cells;
         }
-        self.pairs[input][output].cells[lane.index()] += cells;
+        self.pairs[input.index()][output].cells[lane.index()] += cells;
         self.waiting[output].insert(input);
         if !self.served[output].contains(input) {
             self.eligible.insert(input, output);
@@ -105,7 +106,7 @@ impl Demand {
     /// Takes the next train of an eligible pair.
     #[inline]
     pub fn take_train(&mut self, input: PortId, output: PortId) -> (Lane, Cells) {
-        let pair = &mut self.pairs[input][output];
+        let pair = &mut self.pairs[input.index()][output];
         let lane = pair.next_lane();
         let cells = pair.cells[lane.index()].min(self.slot_cells);
         pair.cells[lane.index()] -= cells;
@@ -121,7 +122,7 @@ impl Demand {
     }
 
     pub fn withdraw(&mut self, Request { input, output, lane, cells }: Request) -> Cells {
-        let queued = &mut self.pairs[input][output].cells[lane.index()];
+        let queued = &mut self.pairs[input.index()][output].cells[lane.index()];
         let cells = cells.min(*queued);
         *queued -= cells;
         if cells > Cells::ZERO && self.waiting(input, output) == Cells::ZERO {
@@ -133,21 +134,41 @@ impl Demand {
         cells
     }
 
-    pub fn join(&mut self, inputs: PortSet) {
+    /// The messages that would bring a new arbiter to the same counts.
+    pub fn notices(&self) -> impl Iterator<Item = Notice> {
+        PortBits::<WORDS>::ALL.into_iter().flat_map(move |output| {
+            let paused = self.paused[output];
+            let requests = PortBits::<WORDS>::ALL.into_iter().flat_map(move |input| {
+                let Pair { cells, shelved, .. } = self.pairs[input.index()][output];
+                let cells = move |lane: Lane| {
+                    if paused == Some(lane) { shelved } else { cells[lane.index()] }
+                };
+                Lane::ALL.map(|lane| Request { input, output, lane, cells: cells(lane) })
+            });
+            let requests =
+                requests.filter(|request| request.cells > Cells::ZERO).map(Notice::Request);
+            paused
+                .map(|_| Notice::Pause(Pause { output, lane: paused }))
+                .into_iter()
+                .chain(requests)
+        })
+    }
+
+    pub fn join(&mut self, inputs: PortBits<WORDS>) {
         self.siblings.push(inputs);
     }
 
     #[cold]
     pub fn pause(&mut self, Pause { output, lane }: Pause) {
         let resumed = std::mem::replace(&mut self.paused[output], lane);
-        for input in PortSet::first(crate::MAX_PORTS) {
-            let cells = std::mem::take(&mut self.pairs[input][output].shelved);
+        for input in PortBits::<WORDS>::ALL {
+            let cells = std::mem::take(&mut self.pairs[input.index()][output].shelved);
             if let Some(lane) = resumed.filter(|_| cells > Cells::ZERO) {
                 self.add(Request { input, output, lane, cells });
             }
             if let Some(lane) = lane {
                 let cells = self.withdraw(Request { input, output, lane, cells: Cells(u32::MAX) });
-                self.pairs[input][output].shelved += cells;
+                self.pairs[input.index()][output].shelved += cells;
             }
         }
     }
@@ -178,8 +199,8 @@ impl Demand {
 
     /// The inputs that leave the coming round to a sibling.
     #[inline]
-    fn sitting_out(&mut self, output: PortId) -> PortSet {
-        let (rested, mut out) = (&mut self.rested[output], PortSet::EMPTY);
+    fn sitting_out(&mut self, output: PortId) -> PortBits<WORDS> {
+        let (rested, mut out) = (&mut self.rested[output], PortBits::EMPTY);
         for &siblings in &self.siblings {
             let waiting = self.waiting[output] & siblings;
             if (waiting - *rested).is_empty() {

@@ -1,21 +1,21 @@
 //! What a matcher reads and what it writes.
 
-use crate::{PerPort, PortId, PortSet};
+use crate::{PortArray, PortBits, PortId};
 
 /// Which inputs ask for which outputs, as a bit matrix that is kept both ways round.
 #[derive(Clone, Debug, Default)]
-pub struct Requests {
+pub struct Requests<const WORDS: usize = 1> {
     /// The outputs that each input asks for.
-    pub by_input: PerPort<PortSet>,
+    pub by_input: PortArray<PortBits<WORDS>, WORDS>,
     /// The inputs that ask for each output.
-    pub by_output: PerPort<PortSet>,
+    pub by_output: PortArray<PortBits<WORDS>, WORDS>,
     /// The inputs that ask for anything.
-    pub inputs: PortSet,
+    pub inputs: PortBits<WORDS>,
     /// The outputs that anyone asks for.
-    pub outputs: PortSet,
+    pub outputs: PortBits<WORDS>,
 }
 
-impl Requests {
+impl<const WORDS: usize> Requests<WORDS> {
     /// Whether `input` asks for `output`.
     #[inline]
     pub fn contains(&self, input: PortId, output: PortId) -> bool {
@@ -57,16 +57,16 @@ impl Requests {
 
 /// Edges from inputs to outputs, no two of which share a port.
 #[derive(Clone, Debug, Default)]
-pub struct Matching {
+pub struct Matching<const WORDS: usize = 1> {
     /// The inputs that have an edge.
-    pub inputs: PortSet,
+    pub inputs: PortBits<WORDS>,
     /// The outputs that have an edge.
-    pub outputs: PortSet,
+    pub outputs: PortBits<WORDS>,
     /// Meaningful for the members of `inputs` only.
-    pub output_of: PerPort<PortId>,
+    pub output_of: PortArray<PortId, WORDS>,
 }
 
-impl Matching {
+impl<const WORDS: usize> Matching<WORDS> {
     /// Adds an edge between two free ports.
     #[inline]
     pub fn insert(&mut self, input: PortId, output: PortId) {
@@ -90,7 +90,7 @@ impl Matching {
 
     #[inline]
     pub(crate) fn clear(&mut self) {
-        self.inputs = PortSet::EMPTY;
-        self.outputs = PortSet::EMPTY;
+        self.inputs = PortBits::EMPTY;
+        self.outputs = PortBits::EMPTY;
     }
 }

@@ -18,8 +18,8 @@ use self::age::AgeRule;
 use self::demand::Demand;
 use self::serena::Serena;
 use crate::{
-    Cells, Discipline, Freed, Grant, Matching, Notice, PerPort, PortId, PortSet, Request, Requests,
-    RoundRobin, Slots,
+    Cells, Discipline, Freed, Grant, Matching, Notice, PortArray, PortBits, PortId, Request,
+    Requests, RoundRobin, Slots,
 };
 
 /// How FLPPR keeps its stages from all booking the same cell.
@@ -97,44 +97,44 @@ pub struct ArbiterConfig {
 
 /// A matching on its way down the pipeline, with the train booked on each edge.
 #[derive(Clone, Debug, Default)]
-struct Booking {
-    matching: Matching,
+struct Booking<const WORDS: usize> {
+    matching: Matching<WORDS>,
     /// The inputs whose edge has been through the grant filter.
-    filtered: PortSet,
+    filtered: PortBits<WORDS>,
     /// Those of them that have a train.
-    loaded: PortSet,
-    grants: PerPort<Grant>,
+    loaded: PortBits<WORDS>,
+    grants: PortArray<Grant, WORDS>,
 }
 
 /// Requests on one side and egress space on the other. Booking a train takes from both.
 #[derive(Debug)]
-struct Allocation {
+struct Allocation<const WORDS: usize> {
     slot_cells: Cells,
-    demand: Demand,
-    age: AgeRule,
+    demand: Demand<WORDS>,
+    age: AgeRule<WORDS>,
     /// Egress space that is neither filled nor booked.
-    room: PerPort<Cells>,
+    room: PortArray<Cells, WORDS>,
     /// The outputs that are on: they have room for a whole train.
-    open: PortSet,
+    open: PortBits<WORDS>,
     /// Between hosts, the inputs whose link is busy.
-    held: PortSet,
+    held: PortBits<WORDS>,
     has_rounds: bool,
 }
 
-/// Decides which input sends to which output in each slot.
+/// Decides which input sends to which output in each slot. It has 64 ports for each of its `WORDS`.
 #[derive(Debug)]
-pub struct Arbiter {
-    allocation: Allocation,
+pub struct Arbiter<const WORDS: usize = 1> {
+    allocation: Allocation<WORDS>,
     filter: Filter,
-    serena: Option<Box<Serena>>,
+    serena: Option<Box<Serena<WORDS>>>,
     /// By stage.
-    matchers: Box<[RoundRobin]>,
+    matchers: Box<[RoundRobin<WORDS>]>,
     /// A ring, in which `due` is issued next.
-    pipeline: Box<[Booking]>,
+    pipeline: Box<[Booking<WORDS>]>,
     due: usize,
 }
 
-impl Arbiter {
+impl<const WORDS: usize> Arbiter<WORDS> {
     /// # Panics
     /// If `config` breaks a limit stated on its fields.
     pub fn new(config: ArbiterConfig) -> Self {
@@ -151,9 +151,9 @@ impl Arbiter {
                 slot_cells,
                 demand: Demand::new(slot_cells, lengths),
                 age: AgeRule::new(ports, config.age_limit),
-                room: PerPort::from_fn(|_| egress_cells),
-                open: PortSet::first(ports),
-                held: PortSet::EMPTY,
+                room: PortArray::from_fn(|_| egress_cells),
+                open: PortBits::first(ports),
+                held: PortBits::EMPTY,
                 has_rounds: true,
             },
             filter,
@@ -162,6 +162,23 @@ impl Arbiter {
             pipeline: vec![Booking::default(); stages].into(),
             due: 0,
         }
+    }
+
+    /// Has this new arbiter carry on where `old`, which may have had fewer ports, left off.
+    ///
+    /// # Panics
+    /// Unless `old` is [idle](Self::is_idle).
+    pub fn take_over<const OLD: usize>(&mut self, old: &Arbiter<OLD>) {
+        assert!(old.is_idle(), "its booked trains would be lost");
+        for output in PortBits::<OLD>::ALL & PortBits::<WORDS>::ALL.resized() {
+            let Allocation { room, open, slot_cells, .. } = &mut self.allocation;
+            room[output] = old.allocation.room[output];
+            if room[output] < *slot_cells {
+                open.remove(output);
+                self.allocation.demand.begin_rounds(output);
+            }
+        }
+        old.allocation.demand.notices().for_each(|notice| self.handle(notice));
     }
 
     /// Plain iSLIP or DRRM whose inputs can be held. It has no rounds, which would make an output
@@ -177,7 +194,7 @@ impl Arbiter {
 
     /// These inputs, and no others, get no grant for now.
     #[inline]
-    pub(crate) fn hold(&mut self, inputs: PortSet) {
+    pub(crate) fn hold(&mut self, inputs: PortBits<WORDS>) {
         self.allocation.held = inputs;
     }
 
@@ -204,7 +221,7 @@ impl Arbiter {
     }
 
     /// Gives `inputs` one share of a congested output between them. This allocates.
-    pub fn join(&mut self, inputs: PortSet) {
+    pub fn join(&mut self, inputs: PortBits<WORDS>) {
         self.allocation.demand.join(inputs);
     }
 
@@ -277,12 +294,12 @@ impl Arbiter {
             issue(booking.grants[input]);
         }
         booking.matching.clear();
-        booking.filtered = PortSet::EMPTY;
+        booking.filtered = PortBits::EMPTY;
         self.due = place(1);
     }
 }
 
-impl Allocation {
+impl<const WORDS: usize> Allocation<WORDS> {
     #[inline]
     fn has_candidates(&self) -> bool {
         let Requests { outputs, by_output, .. } = self.demand.eligible();
@@ -291,7 +308,7 @@ impl Allocation {
 
     /// Loads each new edge, and decides what becomes of those that there is no train for.
     #[inline]
-    fn filter_grants(&mut self, booking: &mut Booking, filter: Filter) {
+    fn filter_grants(&mut self, booking: &mut Booking<WORDS>, filter: Filter) {
         for input in booking.matching.inputs - booking.filtered {
             if !self.load(booking, input) && filter != Filter::Keep {
                 booking.matching.remove(input);
@@ -302,7 +319,7 @@ impl Allocation {
 
     /// Books a train on an edge, and egress space for it, if there are both.
     #[inline]
-    fn load(&mut self, booking: &mut Booking, input: PortId) -> bool {
+    fn load(&mut self, booking: &mut Booking<WORDS>, input: PortId) -> bool {
         let output = booking.matching.output_of[input];
         if !(self.demand.eligible().by_input[input] & self.open).contains(output) {
             return false;

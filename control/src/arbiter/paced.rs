@@ -10,8 +10,8 @@
 use std::time::Duration;
 
 use crate::{
-    Answer, Arbiter, ArbiterConfig, Cells, Freed, Instant, Lane, Line, Pacer, PerPort, Petition,
-    PortId, PortSet, Request,
+    Answer, Arbiter, ArbiterConfig, Cells, Freed, Instant, Lane, Line, Pacer, PerPort64, Petition,
+    PortId, PortSet64, Request,
 };
 
 /// More than any window, so that nothing that a node says can overflow a counter.
@@ -23,16 +23,16 @@ pub struct PacedArbiter {
     arbiter: Arbiter,
     line: Line,
     slot_cells: Cells,
-    uplinks: PerPort<Pacer>,
-    held: PortSet,
+    uplinks: PerPort64<Pacer>,
+    held: PortSet64,
     slots: u64,
     /// By input and output: requested and not yet issued, whether booked or not.
-    owed: Box<PerPort<PerPort<Cells>>>,
-    downlinks: PerPort<Pacer>,
+    owed: Box<PerPort64<PerPort64<Cells>>>,
+    downlinks: PerPort64<Pacer>,
     /// Granted cells whose room has not come back, and the outputs that have any.
-    passing: PerPort<Cells>,
-    busy: PortSet,
-    off: PortSet,
+    passing: PerPort64<Cells>,
+    busy: PortSet64,
+    off: PortSet64,
 }
 
 impl PacedArbiter {
@@ -43,14 +43,14 @@ impl PacedArbiter {
             arbiter: Arbiter::for_links(ArbiterConfig { egress_cells, ..config }),
             line,
             slot_cells: config.slot_cells,
-            uplinks: PerPort::from_fn(|_| Pacer::new(slack)),
-            held: PortSet::EMPTY,
+            uplinks: PerPort64::from_fn(|_| Pacer::new(slack)),
+            held: PortSet64::EMPTY,
             slots: 0,
             owed: Box::default(),
-            downlinks: PerPort::from_fn(|_| Pacer::new(slack)),
-            passing: PerPort::default(),
-            busy: PortSet::EMPTY,
-            off: PortSet::EMPTY,
+            downlinks: PerPort64::from_fn(|_| Pacer::new(slack)),
+            passing: PerPort64::default(),
+            busy: PortSet64::EMPTY,
+            off: PortSet64::EMPTY,
         }
     }
 
@@ -84,7 +84,7 @@ impl PacedArbiter {
 
     /// Drops what is owed to a node that has gone, and switches its output on.
     pub fn forget(&mut self, node: PortId) {
-        for output in PortSet::first(crate::MAX_PORTS) {
+        for output in PortSet64::first(crate::MAX_RADIX) {
             self.handle(node, output, Petition::Adjust(i32::MIN));
         }
         self.off.remove(node);

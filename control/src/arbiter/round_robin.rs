@@ -4,7 +4,7 @@
 //! pointer, and every port on the other side chooses the next proposer from its own. Pointers
 //! move only for matches of the first iteration, which is what spreads them apart under load.
 
-use crate::{MAX_PORTS, Matching, PerPort, PortId, PortSet, Requests};
+use crate::{Matching, PortArray, PortBits, PortId, Requests};
 
 /// Which side proposes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,69 +15,43 @@ pub enum Discipline {
     Drrm,
 }
 
-/// The ports from a pointer's own to the last. In this form a choice takes no shift or rotation.
+/// The ports that come before a pointer's own. In this form a choice takes no shift or rotation.
 #[derive(Clone, Copy, Debug, Default)]
-struct Pointer(PortSet);
+struct Pointer<const WORDS: usize>(PortBits<WORDS>);
 
-impl Pointer {
-    /// The first of `among`, which is not empty, going round the circle.
+impl<const WORDS: usize> Pointer<WORDS> {
     #[inline]
-    fn choose(self, among: PortSet) -> Choice {
-        Choice(if (among & self.0).is_empty() { among } else { among & self.0 }.bits())
-    }
-}
-
-/// A port, as the lowest bit that is set.
-#[derive(Clone, Copy)]
-struct Choice(u64);
-
-impl Choice {
-    #[inline]
-    fn each(ports: PortSet) -> impl Iterator<Item = Self> {
-        let mut rest = ports.bits();
-        std::iter::from_fn(move || {
-            let choice = (rest != 0).then_some(Self(rest))?;
-            rest &= rest - 1;
-            Some(choice)
-        })
+    fn after(port: PortId) -> Self {
+        Self(PortBits::first(port.index() + 1))
     }
 
+    /// The first of `among`, going round the circle.
     #[inline]
-    fn port(self) -> PortId {
-        PortId::new(self.0.trailing_zeros() as usize % MAX_PORTS)
-    }
-
-    #[inline]
-    fn alone(self) -> PortSet {
-        PortSet::from_bits(self.0 & self.0.wrapping_neg())
-    }
-
-    #[inline]
-    fn successor(self) -> Pointer {
-        Pointer(PortSet::from_bits(self.0 ^ self.0.wrapping_neg()))
+    fn choose(self, among: PortBits<WORDS>) -> Option<PortId> {
+        if (among - self.0).is_empty() { among } else { among - self.0 }.into_iter().next()
     }
 }
 
 /// A matcher with a round-robin pointer at every port.
 #[derive(Clone, Debug)]
-pub struct RoundRobin {
+pub struct RoundRobin<const WORDS: usize = 1> {
     discipline: Discipline,
     iterations: usize,
-    proposer_pointers: PerPort<Pointer>,
-    chooser_pointers: PerPort<Pointer>,
+    proposer_pointers: PortArray<Pointer<WORDS>, WORDS>,
+    chooser_pointers: PortArray<Pointer<WORDS>, WORDS>,
     /// Scratch space, empty between iterations.
-    proposals: PerPort<PortSet>,
+    proposals: PortArray<PortBits<WORDS>, WORDS>,
 }
 
-impl RoundRobin {
+impl<const WORDS: usize> RoundRobin<WORDS> {
     /// One that runs `iterations` in each call of [`extend`](Self::extend).
     pub fn new(discipline: Discipline, iterations: usize) -> Self {
         Self {
             discipline,
             iterations,
-            proposer_pointers: PerPort::default(),
-            chooser_pointers: PerPort::default(),
-            proposals: PerPort::default(),
+            proposer_pointers: PortArray::default(),
+            chooser_pointers: PortArray::default(),
+            proposals: PortArray::default(),
         }
     }
 
@@ -86,10 +60,10 @@ impl RoundRobin {
     #[inline]
     pub fn extend(
         &mut self,
-        requests: &Requests,
-        held: PortSet,
-        open: PortSet,
-        matching: &mut Matching,
+        requests: &Requests<WORDS>,
+        held: PortBits<WORDS>,
+        open: PortBits<WORDS>,
+        matching: &mut Matching<WORDS>,
     ) {
         let inputs = requests.inputs - held - matching.inputs;
         let outputs = (requests.outputs & open) - matching.outputs;
@@ -112,36 +86,36 @@ impl RoundRobin {
     #[inline]
     fn pair(
         &mut self,
-        candidates: &PerPort<PortSet>,
-        mut proposers: PortSet,
-        choosers: PortSet,
+        candidates: &PortArray<PortBits<WORDS>, WORDS>,
+        mut proposers: PortBits<WORDS>,
+        choosers: PortBits<WORDS>,
         mut matched: impl FnMut(PortId, PortId),
-    ) -> (PortSet, PortSet) {
-        let (mut chosen, mut free) = (PortSet::EMPTY, choosers);
+    ) -> (PortBits<WORDS>, PortBits<WORDS>) {
+        let (mut chosen, mut free) = (PortBits::EMPTY, choosers);
         for iteration in 0..self.iterations {
             if proposers.is_empty() || free.is_empty() {
                 break;
             }
-            let mut courted = PortSet::EMPTY;
-            for proposer in Choice::each(proposers) {
-                let among = candidates[proposer.port()] & free;
-                if among.is_empty() {
-                    proposers = proposers - proposer.alone();
-                    continue;
+            let mut courted = PortBits::EMPTY;
+            for proposer in proposers {
+                match self.proposer_pointers[proposer].choose(candidates[proposer] & free) {
+                    None => proposers.remove(proposer),
+                    Some(chooser) => {
+                        self.proposals[chooser].insert(proposer);
+                        courted.insert(chooser);
+                    }
                 }
-                let chooser = self.proposer_pointers[proposer.port()].choose(among);
-                let proposals = &mut self.proposals[chooser.port()];
-                (*proposals, courted) = (*proposals | proposer.alone(), courted | chooser.alone());
             }
-            for chooser in Choice::each(courted) {
-                let proposals = std::mem::take(&mut self.proposals[chooser.port()]);
-                let proposer = self.chooser_pointers[chooser.port()].choose(proposals);
+            for chooser in courted {
+                let proposals = std::mem::take(&mut self.proposals[chooser]);
+                let proposer =
+                    self.chooser_pointers[chooser].choose(proposals).expect("it was courted");
                 if iteration == 0 {
-                    self.proposer_pointers[proposer.port()] = chooser.successor();
-                    self.chooser_pointers[chooser.port()] = proposer.successor();
+                    self.proposer_pointers[proposer] = Pointer::after(chooser);
+                    self.chooser_pointers[chooser] = Pointer::after(proposer);
                 }
-                chosen = chosen | proposer.alone();
-                matched(proposer.port(), chooser.port());
+                chosen.insert(proposer);
+                matched(proposer, chooser);
             }
             (proposers, free) = (proposers - chosen, free - courted);
         }

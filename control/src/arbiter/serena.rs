@@ -5,33 +5,33 @@
 //! one it gives disjoint cycles of alternating edges, and in each cycle the heavier half stays.
 
 use super::demand::Demand;
-use crate::{Matching, PerPort, PortId, PortSet};
+use crate::{Matching, PortArray, PortBits, PortId};
 
 #[derive(Debug)]
-pub(crate) struct Serena {
-    ports: PortSet,
+pub(crate) struct Serena<const WORDS: usize> {
+    ports: PortBits<WORDS>,
     /// Each input's output. It is a permutation.
-    kept: PerPort<PortId>,
+    kept: PortArray<PortId, WORDS>,
     /// The inputs that have had an arrival since the last slot, and the longest VOQ that had one.
-    arrived: PortSet,
-    arrival: PerPort<PortId>,
+    arrived: PortBits<WORDS>,
+    arrival: PortArray<PortId, WORDS>,
     /// Where the pairing of ports without an arrival starts, so that it differs each slot.
     pointer: PortId,
 }
 
-impl Serena {
+impl<const WORDS: usize> Serena<WORDS> {
     pub fn new(ports: usize) -> Self {
         Self {
-            ports: PortSet::first(ports),
-            kept: PerPort::from_fn(|input| input),
-            arrived: PortSet::EMPTY,
-            arrival: PerPort::default(),
+            ports: PortBits::first(ports),
+            kept: PortArray::from_fn(|input| input),
+            arrived: PortBits::EMPTY,
+            arrival: PortArray::default(),
             pointer: PortId::default(),
         }
     }
 
     #[inline]
-    pub fn note_arrival(&mut self, input: PortId, output: PortId, demand: &Demand) {
+    pub fn note_arrival(&mut self, input: PortId, output: PortId, demand: &Demand<WORDS>) {
         let is_heaviest = !self.arrived.contains(input)
             || demand.waiting(input, output) >= demand.waiting(input, self.arrival[input]);
         if is_heaviest {
@@ -42,7 +42,12 @@ impl Serena {
 
     /// Adds the kept edges that have cells, between free ports and to `open` outputs only.
     #[inline]
-    pub fn extend(&mut self, demand: &Demand, open: PortSet, matching: &mut Matching) {
+    pub fn extend(
+        &mut self,
+        demand: &Demand<WORDS>,
+        open: PortBits<WORDS>,
+        matching: &mut Matching<WORDS>,
+    ) {
         let proposed = self.propose(demand);
         self.merge(&proposed, demand);
         let free = open - matching.outputs;
@@ -58,10 +63,10 @@ impl Serena {
     /// A permutation, as each output's input: the longest VOQ with an arrival for it, or else one
     /// of the inputs left over.
     #[inline]
-    fn propose(&mut self, demand: &Demand) -> PerPort<PortId> {
-        let mut input_of = PerPort::default();
-        let mut heaviest = PerPort::<u32>::default();
-        let mut taken = PortSet::EMPTY;
+    fn propose(&mut self, demand: &Demand<WORDS>) -> PortArray<PortId, WORDS> {
+        let mut input_of = PortArray::default();
+        let mut heaviest = PortArray::<u32, WORDS>::default();
+        let mut taken = PortBits::EMPTY;
         for input in std::mem::take(&mut self.arrived) {
             let output = self.arrival[input];
             let weight = demand.waiting(input, output).0;
@@ -70,7 +75,7 @@ impl Serena {
             heaviest[output] = heaviest[output].max(weight);
             taken.insert(output);
         }
-        let matched: PortSet = taken.into_iter().map(|output| input_of[output]).collect();
+        let matched: PortBits<WORDS> = taken.into_iter().map(|output| input_of[output]).collect();
         self.pointer = self.ports.next_from(self.pointer.successor()).unwrap_or_default();
         for (output, input) in
             (self.ports - taken).into_iter().zip((self.ports - matched).starting_at(self.pointer))
@@ -81,9 +86,9 @@ impl Serena {
     }
 
     #[inline]
-    fn merge(&mut self, proposed_input: &PerPort<PortId>, demand: &Demand) {
+    fn merge(&mut self, proposed_input: &PortArray<PortId, WORDS>, demand: &Demand<WORDS>) {
         let weight = |input, output| i64::from(demand.waiting(input, output).0);
-        let mut proposed_output = PerPort::default();
+        let mut proposed_output = PortArray::<_, WORDS>::default();
         let mut unvisited = self.ports;
         while let Some(mut input) = unvisited.into_iter().next() {
             let (before, mut gain) = (unvisited, 0);

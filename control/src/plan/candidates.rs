@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use super::loading::Loading;
 use super::{Budget, Demand};
-use crate::MAX_PORTS;
+use crate::MAX_RADIX;
 use crate::topology::{SwitchId, Topology};
 
 /// The busiest links whose flows a candidate is scored by, for one circuit.
@@ -31,7 +31,7 @@ impl<'a> Survey<'a> {
     pub fn ports(&self, switch: SwitchId) -> usize {
         match self.topology.endpoints_of(switch).len() {
             0 => 0,
-            endpoints => self.ports.min(MAX_PORTS - endpoints - self.topology.links(switch).len()),
+            endpoints => self.ports.min(MAX_RADIX - endpoints - self.topology.links(switch).len()),
         }
     }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::{Navigator, Outlook, Routing};
 use crate::topology::{Circuit, Course, FarEnd, Level, OPTICAL, Order, Route, SwitchId, Topology};
-use crate::{MAX_PORTS, PortId};
+use crate::{MAX_RADIX, PortId};
 
 struct Blind;
 
@@ -107,10 +107,10 @@ impl Topology {
             }
             let ports = ends.map(|end| links[end.index()].len());
             if a == b
-                || (0..2).any(|end| ports[end] + base.endpoints_of(ends[end]).len() == MAX_PORTS)
+                || (0..2).any(|end| ports[end] + base.endpoints_of(ends[end]).len() == MAX_RADIX)
             {
                 return Err(refuse(format!(
-                    "it needs two switches that each use fewer than {MAX_PORTS} ports"
+                    "it needs two switches that each use fewer than {MAX_RADIX} ports"
                 )));
             }
             for (near, far) in [(0, 1), (1, 0)] {

@@ -1,7 +1,7 @@
 //! What one switch has heard of the links that are down.
 
 use crate::topology::{SwitchId, Topology};
-use crate::{PortId, PortSet};
+use crate::{PortId, PortSet64};
 
 /// What a switch says of its own links. Until it has said anything, all are taken to be up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -11,7 +11,7 @@ pub struct Bulletin {
     /// A higher one replaces a lower.
     pub version: u32,
     /// Its ports whose links are down.
-    pub down: PortSet,
+    pub down: PortSet64,
 }
 
 #[derive(Debug, Default)]
@@ -25,7 +25,9 @@ pub(super) struct Faults {
 impl Faults {
     pub fn of(&self, switch: SwitchId) -> Bulletin {
         let place = self.bulletins.binary_search_by_key(&switch, |bulletin| bulletin.switch);
-        place.map_or(Bulletin { switch, version: 0, down: PortSet::EMPTY }, |at| self.bulletins[at])
+        place.map_or(Bulletin { switch, version: 0, down: PortSet64::EMPTY }, |at| {
+            self.bulletins[at]
+        })
     }
 
     /// Says whether it was news. A switch that has restarted may use a version twice, so there

@@ -8,7 +8,7 @@ use super::search::Search;
 use super::tree::Branches;
 use super::{Bulletin, Routing};
 use crate::topology::{Course, Dragonfly, FatTree, Route, Shape, Span, SwitchId, Topology};
-use crate::{PortId, PortSet};
+use crate::{PortId, PortSet64};
 
 /// A minimal route is kept while its queue is no longer than twice the other's and this many
 /// packets. With less, bursts of benign traffic are sent the long way and cost throughput.
@@ -178,7 +178,7 @@ impl Navigator {
     }
 
     /// The links on which a broadcast to `span` leaves, but for the one that it came by.
-    pub fn branches(&self, span: Span) -> PortSet {
+    pub fn branches(&self, span: Span) -> PortSet64 {
         self.branches
             .get_or_init(|| Branches::of(self.me, &self.topology, &self.faults))
             .towards(span)

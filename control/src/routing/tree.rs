@@ -5,7 +5,7 @@
 
 use super::faults::Faults;
 use crate::topology::{Span, SwitchId, Topology};
-use crate::{PortId, PortSet};
+use crate::{PortId, PortSet64};
 
 /// The endpoints of a subtree: the numbers that they lie between, and how many they are.
 #[derive(Clone, Copy, Debug)]
@@ -63,7 +63,7 @@ impl Branches {
     }
 
     /// The links beyond which some of `span` may be.
-    pub fn towards(&self, Span { first, last }: Span) -> PortSet {
+    pub fn towards(&self, Span { first, last }: Span) -> PortSet64 {
         let Reach { start, end, count } = self.own;
         let is_all_below = start <= first.0 && last.0 < end && count == end - start;
         let children =

@@ -4,7 +4,7 @@
 //! reaches everywhere and each further one allows a turn from down to up.
 
 use super::{FarEnd, Order, Size};
-use crate::MAX_PORTS;
+use crate::MAX_RADIX;
 
 /// Switches, and the cables between them.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -55,10 +55,10 @@ impl Graph {
             neighbours[b as usize].push((a, ports[0]));
         }
         let ports = |switch: usize| neighbours[switch].len() + endpoints[switch] as usize;
-        if let Some(switch) = (0..switches).find(|&switch| ports(switch) > MAX_PORTS) {
-            let (ports, extra) = (ports(switch), ports(switch) - MAX_PORTS);
+        if let Some(switch) = (0..switches).find(|&switch| ports(switch) > MAX_RADIX) {
+            let (ports, extra) = (ports(switch), ports(switch) - MAX_RADIX);
             return Err(format!(
-                "switch {switch} needs {ports} ports, and the limit is {MAX_PORTS}. Take {extra} of its links or endpoints away"
+                "switch {switch} needs {ports} ports, and the limit is {MAX_RADIX}. Take {extra} of its links or endpoints away"
             ));
         }
         let total = endpoints.iter().map(|&count| u64::from(count)).sum();

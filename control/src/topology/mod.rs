@@ -22,7 +22,7 @@ pub use self::order::{Level, Order};
 pub use self::route::{Course, Route};
 pub use self::shape::{Shape, Size};
 pub use self::torus::Torus;
-use crate::{MAX_PORTS, PortId};
+use crate::{MAX_RADIX, PortId};
 
 /// A switch's number in its topology.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -124,7 +124,7 @@ impl Topology {
     pub fn obstacle(shape: &Shape) -> Option<String> {
         let size = shape.size();
         let limits = [
-            (size.radix, MAX_PORTS as u64, "ports on a switch"),
+            (size.radix, MAX_RADIX as u64, "ports on a switch"),
             (size.hops - 1, Route::MAX_LINKS as u64, "links on a route"),
             (size.switches, Self::MAX, "switches"),
             (size.endpoints, Self::MAX, "endpoints"),

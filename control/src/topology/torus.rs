@@ -104,7 +104,7 @@ impl Torus {
     pub(crate) fn smaller(&self) -> impl Iterator<Item = Self> {
         let shrink = |torus: &Self| {
             let mut torus = torus.clone();
-            let is_crowded = torus.size().radix > crate::MAX_PORTS as u64;
+            let is_crowded = torus.size().radix > crate::MAX_RADIX as u64;
             match torus.rings.iter_mut().max()? {
                 _ if is_crowded => torus.endpoints -= 1,
                 longest @ 3.. => *longest -= 1 + *longest / 128,

@@ -1,15 +1,79 @@
-//! The fast path, for a frame between two known stations that needs nothing learnt or rewritten.
+//! The fast path, for a frame between two known stations that needs nothing learnt. It takes
+//! frames of any VLAN and EtherType, and adds or removes their tag.
 //!
-//! A run of such frames is looked up before any is queued. That loop writes nothing that it reads,
-//! so the CPU waits for the table's cache misses together and not one by one.
+//! A run of such frames is looked up before any is changed or queued. Each step of that is a short
+//! loop over the whole run, which keeps its values in registers and overlaps the table's cache misses.
 
-use control::{Instant, Lane, PortSet};
+use control::{Instant, Lane, PortId};
 
-use super::{Bridge, FrameStore, Location, Origin, Target};
+use super::table::Probe;
+use super::{Bridge, FrameStore, Location, Memory, Origin, Policy, Target, rewrite};
 use crate::crossbar::flow_control::PauseFrame;
 use crate::crossbar::{BURST, Ingress};
 use crate::frame::Metadata;
-use crate::frame::ethernet::{ADDRESSES, Address, HEADER, Header, TAG, Vlan, is_tag};
+use crate::frame::ethernet::{
+    ADDRESSES, Address, CUSTOMER_TAG, HEADER, MIN_FRAME, TAG, Vlan, is_tag,
+};
+
+/// The first frames of a burst that can take the fast path, all in one lane.
+#[derive(Default)]
+struct Run {
+    frames: usize,
+    lane: Lane,
+    /// A bit for each frame whose tag must be added or removed.
+    retagged: u32,
+    targets: [Target; BURST],
+    /// With these, queueing need not read the frames again.
+    lens: [u16; BURST],
+}
+
+/// What the steps of a look-up hand to each other. It is kept, so that it need not be cleared.
+#[derive(Default)]
+pub(super) struct Scratch {
+    run: Run,
+    destinations: [Address; BURST],
+    sources: [Address; BURST],
+    probes: [Probe; BURST],
+}
+
+/// Where a burst has come from.
+#[derive(Clone, Copy)]
+struct Entrance {
+    input: PortId,
+    location: Location,
+    /// Whether its frames may go on to other switches.
+    has_uplink: bool,
+}
+
+/// The outer tag of a frame, of either kind. It is zero for a frame without one.
+#[derive(Clone, Copy, PartialEq)]
+struct OuterTag(u32);
+
+impl OuterTag {
+    const NONE: Self = Self(0);
+
+    #[inline(always)]
+    fn word(start: &[u8; HEADER + TAG]) -> [u8; TAG] {
+        *start[ADDRESSES..].first_chunk().expect("a tag fits")
+    }
+
+    #[inline(always)]
+    fn of(start: &[u8; HEADER + TAG]) -> Self {
+        let word = u32::from_be_bytes(Self::word(start));
+        Self(if is_tag((word >> 16) as u16) { word } else { 0 })
+    }
+
+    #[inline(always)]
+    fn priority(self) -> usize {
+        usize::from(self.0 as u16 >> 13)
+    }
+
+    /// The VLAN that it names, if it is an 802.1Q tag.
+    #[inline(always)]
+    fn vlan(self) -> Option<Vlan> {
+        ((self.0 >> 16) as u16 == CUSTOMER_TAG).then_some(Vlan::new(self.0 as u16))
+    }
+}
 
 impl Bridge {
     /// Does what [`forward`](Self::forward) would for each frame in turn, and empties `burst`.
@@ -23,129 +87,224 @@ impl Bridge {
         store: &mut D,
         mut obey: impl FnMut(PauseFrame),
     ) {
-        let (uplink, mut frames) = (self.policy.uplink, burst.drain(..));
-        let ((input, location), mut targets) =
-            (origin.entrance(uplink), [Target::default(); BURST]);
-        while let Some(first) = frames.as_slice().first() {
-            let (metadata, exits) = self.classify(now, first.as_ref(), &origin);
-            let (run, bytes) =
-                self.look_up(frames.as_slice(), metadata.vlan, location, exits, &mut targets);
-            if run == 0 {
-                let frame = frames.next().expect("there is a first");
-                self.forward(now, frame, origin.reborrow(), ingress, store).map(&mut obey);
+        let uplink = self.policy.uplink;
+        let (input, location) = origin.entrance(uplink);
+        let entrance =
+            Entrance { input, location, has_uplink: matches!(origin, Origin::Port(_, Some(_))) };
+        while !burst.is_empty() {
+            let Self { policy, memory, scratch, .. } = self;
+            let received = FastPath { policy, memory, entrance }.prepare(burst, store, scratch);
+            let run = &self.scratch.run;
+            if run.frames == 0 {
+                self.forward(now, burst.remove(0), origin.reborrow(), ingress, store)
+                    .map(&mut obey);
                 continue;
             }
             let account = &mut store.ledger()[input];
-            account.rx_frames += run as u64;
-            account.rx_bytes += bytes as u64;
-            let run = targets[..run].iter().copied().zip(&mut frames);
+            account.rx_frames += run.frames as u64;
+            account.rx_bytes += received as u64;
+            // Queueing does not read the VLAN, which may differ within a run.
+            let metadata = Metadata { arrival: now, input, vlan: Vlan::NONE, lane: run.lane };
+            let frames = run.targets.iter().copied().zip(burst.drain(..run.frames));
             if let Origin::Port(_, Some(remote)) = &mut origin {
-                run.for_each(|(target, frame)| match target.port == uplink {
+                frames.for_each(|(target, frame)| match target.port == uplink {
                     true => self.admit(frame, &metadata.in_low_lane(), target, remote, store),
                     false => self.admit(frame, &metadata, target, ingress, store),
                 });
-            } else if ingress.speculates && metadata.lane == Lane::Low {
-                let mut run = run.map(|(target, frame)| (target.output, frame));
-                while let Some((port, frame)) = ingress.join_express_until_refused(&mut run) {
+            } else if run.lane == Lane::Low {
+                let mut frames = frames
+                    .zip(&run.lens)
+                    .map(|((target, frame), &len)| (target.output, frame, len.into()));
+                while let Some((port, frame)) = ingress.join_express_until_refused(&mut frames) {
                     self.queue(frame, &metadata.in_low_lane(), Target::port(port), ingress, store);
                 }
             } else {
-                self.queue_all(run, &metadata, ingress, store);
+                self.queue_all(frames, &metadata, ingress, store);
+            }
+        }
+    }
+}
+
+struct FastPath<'a> {
+    policy: &'a Policy,
+    memory: &'a Memory,
+    entrance: Entrance,
+}
+
+impl FastPath<'_> {
+    /// Finds the run that `frames` begin with, and changes its tags. Returns the bytes that it came with.
+    #[inline(always)]
+    fn prepare<D: FrameStore>(
+        &self,
+        frames: &mut [D::Frame],
+        store: &D,
+        scratch: &mut Scratch,
+    ) -> u32 {
+        self.find_run(frames, scratch);
+        let bytes = |lens: &[u16]| lens.iter().map(|&len| u32::from(len)).sum::<u32>();
+        let run = &mut scratch.run;
+        let (found, received) = (run.frames, bytes(&run.lens[..run.frames]));
+        if run.retagged == 0 {
+            return received;
+        }
+        self.retag(frames, store, run);
+        received - bytes(&run.lens[run.frames..found])
+    }
+
+    /// A run is made of stretches that have one outer tag.
+    #[inline(never)]
+    fn find_run<F: AsRef<[u8]>>(&self, frames: &[F], scratch: &mut Scratch) {
+        (scratch.run.frames, scratch.run.retagged) = (0, 0);
+        let (policy, input, blocked) = (self.policy, self.entrance.input, &self.memory.blocked);
+        if matches!(self.entrance.location, Location::Endpoint(_)) || blocked.contains(input) {
+            return;
+        }
+        let (has_blocked, mut rest) =
+            (!blocked.get().is_empty(), &frames[..frames.len().min(BURST)]);
+        while let Some(tag) =
+            rest.first().and_then(|next| next.as_ref().first_chunk()).map(OuterTag::of)
+        {
+            let (vlan, lane) =
+                (tag.vlan().unwrap_or(policy.untagged[input]), policy.high.lane(tag.priority()));
+            let (members, is_tagged, first) =
+                (policy.members(vlan), tag.vlan().is_some(), scratch.run.frames);
+            // A tag that gives only a priority is for the slow path.
+            if !members.all.contains(input)
+                || tag.vlan() == Some(Vlan::NONE)
+                || (first > 0 && lane != scratch.run.lane)
+            {
+                return;
+            }
+            let read = match tag {
+                OuterTag::NONE => self.read_headers(rest, scratch, |word| {
+                    !is_tag(u16::from_be_bytes([word[0], word[1]]))
+                }),
+                OuterTag(tag) => self.read_headers(rest, scratch, |word| word == tag.to_be_bytes()),
+            };
+            let known = self.check_sources(read, vlan, scratch);
+            let mut count = self.find_targets(known, vlan, scratch);
+            let run = &mut scratch.run;
+            if has_blocked {
+                count = run.targets[first..][..count]
+                    .iter()
+                    .take_while(|it| !blocked.contains(it.port))
+                    .count();
+            }
+            (run.frames, run.lane, rest) = (first + count, lane, &rest[count..]);
+            if if is_tagged { members.has_untagged } else { members.has_tagged } {
+                let is_retagged =
+                    |index: usize| members.tagged.contains(run.targets[index].port) != is_tagged;
+                run.retagged |= (first..run.frames)
+                    .map(|index| u32::from(is_retagged(index)) << index)
+                    .sum::<u32>();
+            }
+            if count < read.max(1) {
+                return;
             }
         }
     }
 
-    /// The metadata of frames that have the same tag as this one, and the ports that they can leave
-    /// by unchanged. There are no such ports if these frames need more than a look-up.
-    #[inline]
-    fn classify<F>(
-        &self,
-        arrival: Instant,
-        frame: &[u8],
-        origin: &Origin<F>,
-    ) -> (Metadata, PortSet) {
-        let (policy, blocked) = (&*self.policy, self.memory.blocked.get());
-        let input = origin.entrance(policy.uplink).0;
-        let (tag, priority) =
-            Header::parse(frame).map_or((None, 0), |seen| (seen.tag, seen.priority));
-        let vlan = tag.map_or(policy.untagged[input], Vlan::new);
-        let members = policy.members(vlan);
-        let alike = match tag {
-            None => members.all - members.tagged,
-            Some(_) if vlan == Vlan::NONE => PortSet::EMPTY,
-            Some(_) => members.tagged,
-        };
-        let exits = match origin {
-            _ if !(members.all - blocked).contains(input) => PortSet::EMPTY,
-            Origin::Port(_, Some(_)) => alike,
-            Origin::Port(_, None) | Origin::Node(_) => alike.without(policy.uplink),
-            Origin::Endpoint(..) => PortSet::EMPTY,
-        };
-        let metadata = Metadata { arrival, input, vlan, lane: policy.high.lane(priority) };
-        (metadata, exits.without(input) - blocked)
-    }
-
-    /// Fills `targets` for the first frames, as long as they have the first one's tag, a known
-    /// source, and a destination among `exits`. Returns the number of those frames, and their bytes.
+    /// Copies out the addresses and lengths of the first frames, as long as they fit every port and
+    /// have a station's addresses, and `has_tag` accepts what follows those. Returns how many they are.
     #[inline(never)]
-    fn look_up<F: AsRef<[u8]>>(
+    fn read_headers<F: AsRef<[u8]>>(
         &self,
         frames: &[F],
-        vlan: Vlan,
-        from: Location,
-        exits: PortSet,
-        targets: &mut [Target; BURST],
-    ) -> (usize, usize) {
-        let (table, uplink) = (self.memory.table.reader(), self.policy.uplink);
-        let (fresh, longest) = (table.freshness(from), self.policy.fits_all);
-        let Some(first) = frames[0].as_ref().first_chunk() else { return (0, 0) };
-        let (kind, mut known_source) = (Kind::of(first), Address::NOBODY);
-        let mut target_of = |frame: &[u8]| {
-            let start =
-                frame.first_chunk().filter(|start| kind.is_of(start) && frame.len() <= longest)?;
-            let (destination, source) = Address::pair(start.first_chunk()?);
-            if source != known_source && (source.is_group() || !table.is_fresh(source, vlan, fresh))
+        scratch: &mut Scratch,
+        has_tag: impl Fn([u8; TAG]) -> bool,
+    ) -> usize {
+        let Scratch { run, destinations, sources, .. } = scratch;
+        let (longest, lens) = (self.policy.fits_all, &mut run.lens[run.frames..]);
+        let count = frames.len().min(lens.len()).min(BURST);
+        for index in 0..count {
+            let frame = frames[index].as_ref();
+            let Some(start) = frame.first_chunk::<{ HEADER + TAG }>() else { return index };
+            let (destination, source) = Address::pair(start.first_chunk().expect("a header fits"));
+            if frame.len() > longest
+                || !has_tag(OuterTag::word(start))
+                || destination.is_group() | source.is_group()
             {
-                return None;
+                return index;
             }
-            known_source = source;
-            let target = match table.locate(Some(destination).filter(|to| !to.is_group())?, vlan)? {
-                Location::Port(port) => Target::port(port),
-                far => Target { port: uplink, output: far.output() },
-            };
-            exits.contains(target.port).then_some(target)
-        };
-        let (mut run, mut bytes) = (0, 0);
-        for (frame, target) in frames.iter().zip(targets) {
-            let Some(found) = target_of(frame.as_ref()) else { break };
-            (*target, run, bytes) = (found, run + 1, bytes + frame.as_ref().len());
+            (destinations[index], sources[index], lens[index]) =
+                (destination, source, frame.len() as u16);
         }
-        (run, bytes)
-    }
-}
-
-/// The bytes where a tag would be, as far as they decide a frame's metadata.
-#[derive(Clone, Copy)]
-struct Kind {
-    bits: u32,
-    mask: u32,
-}
-
-impl Kind {
-    #[inline(always)]
-    fn word(start: &[u8; HEADER + TAG]) -> u32 {
-        u32::from_le_bytes(*start[ADDRESSES..].first_chunk().expect("a tag fits"))
+        count
     }
 
-    #[inline(always)]
-    fn of(start: &[u8; HEADER + TAG]) -> Self {
-        let has_tag = is_tag(u16::from_be_bytes([start[ADDRESSES], start[ADDRESSES + 1]]));
-        let mask = if has_tag { u32::MAX } else { u16::MAX.into() };
-        Self { bits: Self::word(start) & mask, mask }
+    /// Returns how many of the first `count` frames have a source that needs no learning.
+    #[inline(never)]
+    fn check_sources(&self, count: usize, vlan: Vlan, scratch: &mut Scratch) -> usize {
+        let (table, sources) = (self.memory.table.reader(), &scratch.sources[..count]);
+        let Some(&first) = sources.first() else { return 0 };
+        // Most ports have one station.
+        let is_one = sources.iter().fold(0, |bits, source| bits | source.0 ^ first.0) == 0;
+        let (sources, fresh) =
+            (if is_one { &sources[..1] } else { sources }, table.freshness(self.entrance.location));
+        table.probe(sources, vlan, &mut scratch.probes);
+        let mut pairs = sources.iter().zip(&scratch.probes);
+        pairs
+            .position(|(&source, &probe)| !table.is_fresh(source, vlan, probe, fresh))
+            .unwrap_or(count)
     }
 
-    #[inline(always)]
-    fn is_of(self, start: &[u8; HEADER + TAG]) -> bool {
-        Self::word(start) & self.mask == self.bits
+    /// Fills in targets as far as the first of `count` frames that has none, and returns how many.
+    #[inline(never)]
+    fn find_targets(&self, count: usize, vlan: Vlan, scratch: &mut Scratch) -> usize {
+        let Scratch { run, destinations, probes, .. } = scratch;
+        let (destinations, members, input) =
+            (&destinations[..count], &self.policy.members(vlan).all, self.entrance.input);
+        self.memory.table.reader().probe(destinations, vlan, probes);
+        let frames = destinations.iter().zip(&*probes).zip(&mut run.targets[run.frames..]);
+        for (index, ((&destination, probe), target)) in frames.enumerate() {
+            match probe.port_of(destination) {
+                Some(port) if port != input && members.contains(port) => {
+                    *target = Target::port(port)
+                }
+                _ if self.search(destination, vlan, target) => {}
+                _ => return index,
+            }
+        }
+        count
+    }
+
+    /// Fills in the target of a frame whose first probe did not show it, and says whether it has one.
+    #[cold]
+    #[inline(never)]
+    fn search(&self, destination: Address, vlan: Vlan, target: &mut Target) -> bool {
+        let (table, Entrance { input, has_uplink, .. }) =
+            (self.memory.table.reader(), self.entrance);
+        *target = match table.locate(destination, vlan).filter(|_| destination.is_individual()) {
+            Some(Location::Port(port)) => Target::port(port),
+            Some(far) if has_uplink => Target { port: self.policy.uplink, output: far.output() },
+            _ => return false,
+        };
+        target.port != input && self.policy.members(vlan).all.contains(target.port)
+    }
+
+    /// Adds and removes the tags of a run. It ends the run before a frame that would become too
+    /// long or too short, or that has a second tag.
+    #[inline(never)]
+    fn retag<D: FrameStore>(&self, frames: &mut [D::Frame], store: &D, run: &mut Run) {
+        let (untagged, longest) = (self.policy.untagged[self.entrance.input], self.policy.fits_all);
+        let mut retagged = run.retagged;
+        while retagged != 0 {
+            let index = retagged.trailing_zeros() as usize;
+            retagged &= retagged - 1;
+            let frame = &mut frames[index];
+            let start = frame.as_ref().first_chunk().expect("it has been looked up");
+            let (tag, len) = (OuterTag::of(start), frame.as_ref().len());
+            let is_done = if tag.vlan().is_none() {
+                len + TAG <= longest && rewrite::push_tag(store, frame, tag.priority(), untagged)
+            } else {
+                let is_stacked = start[ADDRESSES + TAG..] == CUSTOMER_TAG.to_be_bytes();
+                let needs_padding = (MIN_FRAME..MIN_FRAME + TAG).contains(&len);
+                !is_stacked && !needs_padding && rewrite::pop_tag(store, frame)
+            };
+            if !is_done {
+                return run.frames = index;
+            }
+            run.lens[index] = frame.as_ref().len() as u16;
+        }
     }
 }

@@ -30,6 +30,7 @@ pub use self::table::{AddressTable, Location, Station};
 use crate::crossbar::flow_control::PauseFrame;
 use crate::crossbar::{Ingress, SharedPorts};
 use crate::frame::ethernet::{Address, Header, Vlan};
+use crate::frame::offload::LargeSend;
 use crate::frame::{DropReason, Metadata};
 
 /// What the bridges of one switch share. None of it takes a lock.
@@ -73,6 +74,7 @@ pub struct Bridge {
     pub policy: Arc<Policy>,
     memory: Arc<Memory>,
     flaps: Flaps,
+    scratch: burst::Scratch,
 }
 
 /// Where a frame came from.
@@ -114,10 +116,17 @@ struct Parsed {
     members: Members,
 }
 
+/// The length that MTUs apply to. For a large send, that is the length of its first frame.
+#[inline]
+fn longest_frame<D: FrameStore>(frame: &D::Frame) -> usize {
+    let large = D::segment_size(frame).and_then(|size| LargeSend::of(frame.as_ref(), size));
+    large.map_or(frame.as_ref().len(), LargeSend::longest_frame)
+}
+
 impl Bridge {
     /// Bridges that have one `memory` act as one.
     pub fn new(memory: Arc<Memory>, policy: Arc<Policy>) -> Self {
-        Self { policy, memory, flaps: Flaps::new() }
+        Self { policy, memory, flaps: Flaps::new(), scratch: Default::default() }
     }
 
     /// What it has learnt.
@@ -147,11 +156,7 @@ impl Bridge {
 
     #[inline]
     fn locate(&self, destination: Address, vlan: Vlan) -> Option<Location> {
-        if destination.is_group() {
-            None
-        } else {
-            self.memory.table.reader().locate(destination, vlan)
-        }
+        self.memory.table.reader().locate(Some(destination).filter(|to| to.is_individual())?, vlan)
     }
 
     /// Queues or drops a frame, and enters it in the ledger. Two kinds of frame are in no ledger:
@@ -173,7 +178,10 @@ impl Bridge {
             Origin::Endpoint(_, only) => (None, only),
         };
         let bytes = frame.as_ref();
-        let mut parsed = self.parse(now, input, bytes);
+        let mut parsed = match longest_frame::<D>(&frame) > self.policy.rules[input].max_frame {
+            true => Err(DropReason::Oversized),
+            false => self.parse(now, input, bytes),
+        };
         if let (Ok(Parsed { members, .. }), Some(port)) = (&mut parsed, only) {
             members.all = members.all & PortSet::from_iter([uplink, port]);
         }
@@ -214,15 +222,12 @@ impl Bridge {
 
     #[inline(always)]
     fn parse(&self, arrival: Instant, input: PortId, frame: &[u8]) -> Result<Parsed, DropReason> {
-        if frame.len() > self.policy.rules[input].max_frame {
-            return Err(DropReason::Oversized);
-        }
         let header = Header::parse(frame)?;
         let named = header.tag.map(Vlan::new).filter(|&vlan| vlan != Vlan::NONE);
         let vlan = named.unwrap_or(self.policy.untagged[input]);
         let metadata =
             Metadata { arrival, input, vlan, lane: self.policy.high.lane(header.priority) };
-        let mut members = self.policy.members(vlan);
+        let mut members = *self.policy.members(vlan);
         members.all = members.all - self.memory.blocked.get();
         Ok(Parsed { metadata, header, members })
     }

@@ -59,6 +59,9 @@ pub(super) struct Members {
     pub all: PortSet,
     /// Those that its frames leave with a tag.
     pub tagged: PortSet,
+    /// Whether any port has its frames with a tag, and whether any has them without.
+    pub has_tagged: bool,
+    pub has_untagged: bool,
 }
 
 /// The settings of a whole bridge.
@@ -94,7 +97,7 @@ impl Policy {
             untagged: PerPort::default(),
             ports: PortSet::EMPTY,
             trunks: PortSet::EMPTY,
-            vlans: Box::new([Members::default(); _]),
+            vlans: vec![Members::default(); Vlan::COUNT].try_into().expect("it has that length"),
         };
         policy.add(uplink, &Tagging::Transparent, PortRules::default());
         policy
@@ -109,7 +112,9 @@ impl Policy {
         let mut join = |vlan: Vlan| {
             let members = &mut self.vlans[usize::from(vlan.number())];
             members.all.insert(port);
-            members.tagged.set(port, vlan != tagging.untagged());
+            let is_tagged = vlan != tagging.untagged();
+            members.tagged.set(port, is_tagged);
+            *if is_tagged { &mut members.has_tagged } else { &mut members.has_untagged } = true;
         };
         match tagging {
             Tagging::Transparent => (0..Vlan::COUNT as u16).map(Vlan::new).for_each(join),
@@ -119,7 +124,7 @@ impl Policy {
     }
 
     #[inline]
-    pub(super) fn members(&self, vlan: Vlan) -> Members {
-        self.vlans[usize::from(vlan.number())]
+    pub(super) fn members(&self, vlan: Vlan) -> &Members {
+        &self.vlans[usize::from(vlan.number())]
     }
 }

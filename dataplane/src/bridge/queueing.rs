@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use control::{PortId, PortSet};
 
-use super::{Bridge, FrameStore, Parsed, rewrite};
-use crate::crossbar::Ingress;
+use super::{Bridge, FrameStore, Parsed, longest_frame, rewrite};
+use crate::crossbar::{Annotations, Ingress};
 use crate::frame::{DropReason, Metadata};
 
 /// How much of a port's allowance for flooded frames it may use at once.
@@ -30,17 +30,20 @@ impl Target {
 #[cold]
 #[inline(never)]
 fn overflow<D: FrameStore>(
-    frame: &[u8],
+    frame: &D::Frame,
     metadata: &Metadata,
     target: Target,
     adapter: &mut Ingress<D::Frame>,
     store: &mut D,
 ) {
+    let annotations =
+        Annotations { arrival: metadata.arrival, segment_size: D::segment_size(frame) };
+    let frame = frame.as_ref();
     if adapter.is_lossy(target.output) {
         return store.discard(target.port, DropReason::SlowReader, frame);
     }
     let mut discard = |lost: &[u8]| store.discard(metadata.input, DropReason::QueueFull, lost);
-    if !adapter.overflow(target.output, metadata.lane, frame, metadata.arrival, &mut discard) {
+    if !adapter.overflow(target.output, metadata.lane, frame, annotations, &mut discard) {
         discard(frame);
     }
 }
@@ -58,25 +61,26 @@ impl Bridge {
     #[inline]
     pub(super) fn send<D: FrameStore>(
         &self,
-        frame: D::Frame,
+        mut frame: D::Frame,
         parsed: &Parsed,
         target: Target,
         adapter: &mut Ingress<D::Frame>,
         store: &mut D,
     ) {
         let (port, Parsed { metadata, header, .. }) = (target.port, parsed);
-        match rewrite::retag(
-            store,
-            frame,
-            header,
-            metadata.vlan,
-            self.tagged(parsed).contains(port),
-        ) {
-            Ok(frame) if frame.as_ref().len() <= self.policy.rules[port].max_frame => {
-                self.admit(frame, metadata, target, adapter, store)
-            }
-            Ok(frame) | Err(frame) => store.discard(port, DropReason::OutputMtu, frame.as_ref()),
+        let is_tagged = self.tagged(parsed).contains(port);
+        if rewrite::retag(store, &mut frame, header, metadata.vlan, is_tagged)
+            && self.fits::<D>(&frame, port)
+        {
+            self.admit(frame, metadata, target, adapter, store)
+        } else {
+            store.discard(port, DropReason::OutputMtu, frame.as_ref())
         }
+    }
+
+    #[inline]
+    fn fits<D: FrameStore>(&self, frame: &D::Frame, port: PortId) -> bool {
+        longest_frame::<D>(frame) <= self.policy.rules[port].max_frame
     }
 
     /// Queues a frame that can leave by its target as it is.
@@ -125,7 +129,7 @@ impl Bridge {
         }
         let len = frame.as_ref().len();
         if let Err(frame) = adapter.enqueue(target.output, metadata.lane, frame, len) {
-            overflow(frame.as_ref(), metadata, target, adapter, store);
+            overflow(&frame, metadata, target, adapter, store);
         }
     }
 
@@ -157,20 +161,23 @@ impl Bridge {
         let mut copy = |target: Target, metadata: Metadata, adapter: &mut Ingress<D::Frame>| {
             let (Target { port, output }, lane) = (target, metadata.lane);
             let is_tagged = tagged.contains(port);
-            let make =
-                || rewrite::retag(store, store.share(frame), &parsed.header, vlan, is_tagged);
+            let make = || {
+                let mut form = store.share(frame);
+                let is_made = rewrite::retag(store, &mut form, &parsed.header, vlan, is_tagged);
+                (form, is_made)
+            };
             match forms[usize::from(is_tagged)].get_or_insert_with(make) {
-                Ok(form) if form.as_ref().len() <= self.policy.rules[port].max_frame => {
+                (form, true) if self.fits::<D>(form, port) => {
                     let bytes = form.as_ref();
                     match adapter.enqueue_copy(output, lane, store.share(form), bytes.len()) {
                         Ok(()) => {}
                         Err(_) if adapter.is_lossy(output) || adapter.can_overflow() => {
-                            overflow(bytes, &metadata, target, adapter, store)
+                            overflow(form, &metadata, target, adapter, store)
                         }
                         Err(_) => store.discard(port, DropReason::FloodBacklog, bytes),
                     }
                 }
-                Ok(form) | Err(form) => store.discard(port, DropReason::OutputMtu, form.as_ref()),
+                (form, _) => store.discard(port, DropReason::OutputMtu, form.as_ref()),
             }
         };
         ingress.begin_flood(ports);

@@ -10,47 +10,60 @@ const IPV6: u16 = 0x86dd;
 const IPV4_CHECKSUM: usize = 10;
 const MAX_TAGS: usize = 2;
 
-/// The frame as it leaves a port that has `vlan` tagged, or untagged. Its priority is kept.
+/// Makes the frame as it leaves a port that has `vlan` tagged, or untagged, and says whether there
+/// was a buffer for that. Its priority is kept.
 #[inline]
 pub(super) fn retag<D: FrameStore>(
     store: &D,
-    frame: D::Frame,
+    frame: &mut D::Frame,
     header: &Header,
     vlan: Vlan,
     is_tagged: bool,
-) -> Result<D::Frame, D::Frame> {
-    let old = ADDRESSES..ADDRESSES + header.tag.map_or(0, |_| TAG);
+) -> bool {
     match (header.tag, is_tagged) {
-        _ if vlan == Vlan::NONE => Ok(frame),
-        (None, false) => Ok(frame),
-        (Some(tag), true) if Vlan::new(tag) == vlan => Ok(frame),
-        (Some(_), false) => untag(store, frame),
-        (control, true) => {
-            let control = control.unwrap_or((header.priority as u16) << 13) | vlan.number();
-            store.splice(frame, old, &tag(control))
+        _ if vlan == Vlan::NONE => true,
+        (None, false) => true,
+        (Some(tag), true) if Vlan::new(tag) == vlan => true,
+        (Some(control), true) => {
+            store.splice(frame, ADDRESSES..ADDRESSES + TAG, &tag(control | vlan.number()))
         }
+        (Some(_), false) => pop_tag(store, frame) && pad(store, frame),
+        (None, true) => push_tag(store, frame, header.priority, vlan),
     }
 }
 
-/// A frame that was long enough for a wire stays so.
-#[inline]
-fn untag<D: FrameStore>(store: &D, frame: D::Frame) -> Result<D::Frame, D::Frame> {
-    let frame = store.splice(frame, ADDRESSES..ADDRESSES + TAG, &[])?;
+#[inline(always)]
+pub(super) fn push_tag<D: FrameStore>(
+    store: &D,
+    frame: &mut D::Frame,
+    priority: usize,
+    vlan: Vlan,
+) -> bool {
+    store.splice(frame, ADDRESSES..ADDRESSES, &tag((priority as u16) << 13 | vlan.number()))
+}
+
+#[inline(always)]
+pub(super) fn pop_tag<D: FrameStore>(store: &D, frame: &mut D::Frame) -> bool {
+    store.splice(frame, ADDRESSES..ADDRESSES + TAG, &[])
+}
+
+/// A frame that was long enough for a wire with its tag stays so without it.
+fn pad<D: FrameStore>(store: &D, frame: &mut D::Frame) -> bool {
     let len = frame.as_ref().len();
     match MIN_FRAME.saturating_sub(len) {
         missing @ 1..=TAG => store.splice(frame, len..len, &[0; TAG][..missing]),
-        _ => Ok(frame),
+        _ => true,
     }
 }
 
 /// Sets Congestion Experienced (RFC 3168), if it is an IP packet whose sender asked for that and
 /// that has no such mark yet. The mark is counted at `port`.
 #[inline(never)]
-pub(super) fn mark<D: FrameStore>(store: &mut D, frame: D::Frame, port: PortId) -> D::Frame {
+pub(super) fn mark<D: FrameStore>(store: &mut D, mut frame: D::Frame, port: PortId) -> D::Frame {
     let Some((at, header)) = marked_header(frame.as_ref()) else { return frame };
-    let marked = store.splice(frame, at..at + header.len(), &header);
-    store.ledger()[port].ecn_marks += u64::from(marked.is_ok());
-    marked.unwrap_or_else(|frame| frame)
+    let is_marked = store.splice(&mut frame, at..at + header.len(), &header);
+    store.ledger()[port].ecn_marks += u64::from(is_marked);
+    frame
 }
 
 /// Where the IP header is, and what its start becomes.

@@ -5,7 +5,7 @@
 //! limit, is dropped, so a protocol must repeat what it needs to arrive.
 
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU64, Ordering};
+
 use std::time::Duration;
 
 use arrayvec::ArrayVec;
@@ -13,6 +13,7 @@ use control::{PerPort, PortId, PortSet};
 use crossbeam_queue::ArrayQueue;
 
 use super::{Bridge, RateLimit};
+use crate::crossbar::SharedPorts;
 use crate::frame::Metadata;
 use crate::frame::ethernet::{ADDRESSES, TAG, Vlan, tag};
 
@@ -44,8 +45,8 @@ pub(crate) struct SlowPath {
     frame_limits: PerPort<RateLimit>,
     move_limits: PerPort<RateLimit>,
     injected: PerPort<ArrayQueue<(Vlan, ArrayVec<u8, MAX_LEN>)>>,
-    /// Has a bit for each port that may have injected frames, so that a pass checks one word.
-    pending: AtomicU64,
+    /// The ports that may have injected frames, so that a pass need not look into every queue.
+    pending: SharedPorts,
 }
 
 impl SlowPath {
@@ -85,13 +86,13 @@ impl SlowPath {
     pub fn inject<const LEN: usize>(&self, port: PortId, vlan: Vlan, frame: [u8; LEN]) {
         const { assert!(ADDRESSES <= LEN && LEN <= MAX_LEN) };
         _ = self.injected[port].push((vlan, frame.into_iter().collect()));
-        self.pending.fetch_or(1 << port.index(), Ordering::Release);
+        self.pending.post(port);
     }
 
     /// The ports that may have injected frames to send.
     #[inline]
     pub fn pending(&self) -> PortSet {
-        PortSet::from_bits(self.pending.load(Ordering::Relaxed))
+        self.pending.get()
     }
 }
 
@@ -100,7 +101,7 @@ impl Bridge {
     #[cold]
     pub(crate) fn take_injected(&self, port: PortId, mut send: impl FnMut(&[u8])) {
         let slow_path = &self.memory.slow_path;
-        slow_path.pending.fetch_and(!(1 << port.index()), Ordering::Acquire);
+        slow_path.pending.take(port);
         while let Some((vlan, frame)) = slow_path.injected[port].pop() {
             let (addresses, rest) = frame.split_at(ADDRESSES);
             let tag = self.policy.members(vlan).tagged.contains(port).then(|| tag(vlan.number()));

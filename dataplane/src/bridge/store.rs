@@ -1,11 +1,12 @@
 //! What the bridge needs of whoever owns the buffers.
 
+use std::num::NonZeroU16;
 use std::ops::Range;
 use std::rc::Rc;
 
 use control::{Instant, PortId};
 
-use crate::crossbar::Ledger;
+use crate::crossbar::{Annotations, Ledger};
 use crate::frame::DropReason;
 
 /// Copies and frees a driver's buffers, and counts what becomes of each frame.
@@ -21,25 +22,25 @@ pub trait FrameStore {
         Instant::from_nanos(u64::MAX)
     }
 
+    /// If it is a [large send](crate::frame::offload::LargeSend), the payload of each of its frames.
+    fn segment_size(_frame: &Self::Frame) -> Option<NonZeroU16> {
+        None
+    }
+
     /// A new frame of `len` bytes, which `fill` writes, if there is a buffer for it.
     fn allocate(
         &self,
         len: usize,
-        arrival: Instant,
+        annotations: Annotations,
         fill: impl FnOnce(&mut [u8]),
     ) -> Option<Self::Frame>;
 
     /// Another reference to the same bytes.
     fn share(&self, frame: &Self::Frame) -> Self::Frame;
 
-    /// The frame with `bytes` in place of `range`, which is near its start. Other references keep
-    /// what they had. It gives the frame back if no buffer holds the result.
-    fn splice(
-        &self,
-        frame: Self::Frame,
-        range: Range<usize>,
-        bytes: &[u8],
-    ) -> Result<Self::Frame, Self::Frame>;
+    /// Puts `bytes` in place of `range`, which is near the frame's start. Other references keep what
+    /// they had. Returns false, and changes nothing, if no buffer holds the result.
+    fn splice(&self, frame: &mut Self::Frame, range: Range<usize>, bytes: &[u8]) -> bool;
 
     /// Counts a frame as dropped at `port`.
     #[inline]
@@ -56,7 +57,12 @@ impl FrameStore for Ledger {
         self
     }
 
-    fn allocate(&self, len: usize, _: Instant, fill: impl FnOnce(&mut [u8])) -> Option<Rc<[u8]>> {
+    fn allocate(
+        &self,
+        len: usize,
+        _: Annotations,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Option<Rc<[u8]>> {
         let mut bytes = vec![0; len];
         fill(&mut bytes);
         Some(bytes.into())
@@ -66,12 +72,8 @@ impl FrameStore for Ledger {
         frame.clone()
     }
 
-    fn splice(
-        &self,
-        frame: Rc<[u8]>,
-        range: Range<usize>,
-        bytes: &[u8],
-    ) -> Result<Rc<[u8]>, Rc<[u8]>> {
-        Ok([&frame[..range.start], bytes, &frame[range.end..]].concat().into())
+    fn splice(&self, frame: &mut Rc<[u8]>, range: Range<usize>, bytes: &[u8]) -> bool {
+        *frame = [&frame[..range.start], bytes, &frame[range.end..]].concat().into();
+        true
     }
 }

@@ -12,12 +12,13 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use control::topology::Endpoint;
-use control::{Instant, MAX_PORTS, PortId};
+use control::{Instant, MAX_PORTS, MAX_RADIX, PortId};
 
 use crate::frame::ethernet::{Address, Vlan};
 
 /// At a quarter full, about one run of occupied slots in 10^9 is longer than `MAX_PROBES`.
 const SLOTS_PER_ADDRESS: usize = 4;
+const HUGEPAGE_SLOTS: usize = (2 << 20) / size_of::<AtomicU64>();
 const MAX_PROBES: usize = 32;
 const TICKS_PER_LIFETIME: u8 = 16;
 
@@ -26,11 +27,16 @@ const PINNED: u64 = 31;
 const TICK_SHIFT: u32 = 59;
 const LOCATION_SHIFT: u32 = 48;
 const LOCATIONS: u64 = 1 << (TICK_SHIFT - LOCATION_SHIFT);
-const FIRST_NODE: u64 = MAX_PORTS as u64;
-const FIRST_ENDPOINT: u64 = 2 * FIRST_NODE;
+/// A station's address never has the group bit, so an entry uses it to say that the station is on
+/// another switch. The location's number is then that of a node, or above those of an endpoint.
+const REMOTE: u64 = 1;
+const ADDRESS: u64 = Address::MASK & !REMOTE;
+/// No location has the number zero, so no entry of a station looks like an empty or vacated one.
+const FIRST: u64 = 1;
+const FIRST_ENDPOINT: u64 = 2 * MAX_RADIX as u64;
 /// Ends a search.
 const EMPTY: u64 = 0;
-/// Free, but a search goes on past it. It is a group address, so it matches no station.
+/// Free, but a search goes on past it. Its address is zero, which is no station's.
 const VACATED: u64 = 1;
 
 /// Where a station is.
@@ -60,20 +66,20 @@ impl Location {
     #[inline]
     fn of(entry: u64) -> Self {
         match (entry >> LOCATION_SHIFT) % LOCATIONS {
-            number @ ..FIRST_NODE => Self::Port(PortId::new(number as usize)),
-            number @ ..FIRST_ENDPOINT => Self::Node(PortId::new((number - FIRST_NODE) as usize)),
+            number if entry & REMOTE == 0 => Self::Port(PortId::new((number - FIRST) as usize)),
+            number @ ..FIRST_ENDPOINT => Self::Node(PortId::new((number - FIRST) as usize)),
             number => Self::Endpoint(Endpoint((number - FIRST_ENDPOINT) as u32)),
         }
     }
 
     #[inline]
     fn bits(self) -> u64 {
-        let number = match self {
-            Self::Port(port) => port.index() as u64,
-            Self::Node(node) => FIRST_NODE + node.index() as u64,
-            Self::Endpoint(Endpoint(number)) => FIRST_ENDPOINT + u64::from(number),
+        let (number, kind) = match self {
+            Self::Port(port) => (FIRST + port.index() as u64, 0),
+            Self::Node(node) => (FIRST + node.index() as u64, REMOTE),
+            Self::Endpoint(Endpoint(number)) => (FIRST_ENDPOINT + u64::from(number), REMOTE),
         };
-        number << LOCATION_SHIFT
+        number << LOCATION_SHIFT | kind
     }
 }
 
@@ -105,7 +111,9 @@ pub(super) enum Learning {
 /// A bounded table of stations. When it is full, new ones are not learnt and so are flooded to.
 #[derive(Debug)]
 pub struct AddressTable {
-    slots: Box<[AtomicU64]>,
+    /// The slots are the end of this, from the boundary of a hugepage if they fill one.
+    memory: Vec<AtomicU64>,
+    first_slot: usize,
     key: u64,
     capacity: usize,
     learnt: AtomicUsize,
@@ -127,6 +135,23 @@ pub(super) struct Reader<'a> {
 #[derive(Clone, Copy)]
 pub(super) struct Freshness(u64);
 
+/// The first entry that a search has looked at.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Probe(u64);
+
+impl Probe {
+    /// The port, if this is the entry of `address` and that is behind a port of this switch.
+    /// `address` is not a group address.
+    #[inline(always)]
+    pub fn port_of(self, address: Address) -> Option<PortId> {
+        let index = ((self.0 >> LOCATION_SHIFT) % LOCATIONS).wrapping_sub(FIRST) as usize;
+        if self.0 & Address::MASK != address.0 || index >= MAX_PORTS {
+            return None;
+        }
+        Some(PortId::new(index))
+    }
+}
+
 impl<'a> Reader<'a> {
     #[inline(always)]
     fn home(self, address: Address, vlan: Vlan) -> usize {
@@ -143,14 +168,14 @@ impl<'a> Reader<'a> {
             let slot = &self.slots[(home + probe) & last];
             match slot.load(Relaxed) {
                 EMPTY => break,
-                entry if entry & Address::MASK == address.0 => return Some((slot, entry)),
+                entry if entry & ADDRESS == address.0 => return Some((slot, entry)),
                 _ => {}
             }
         }
         None
     }
 
-    /// Where a station is. `address` is not a group address.
+    /// Where a station is. `address` must be one that a station can have.
     #[inline(always)]
     pub fn locate(self, address: Address, vlan: Vlan) -> Option<Location> {
         Some(Location::of(self.find(address, vlan)?.1))
@@ -161,9 +186,31 @@ impl<'a> Reader<'a> {
         Freshness(location.bits() | self.stamp)
     }
 
-    /// Whether it is there, and learning it would change nothing.
+    /// Reads, for each address, the first entry that its search would look at, which is nearly
+    /// always its own. This loop has no branch, so the CPU waits for all of its cache misses together.
+    #[inline(never)]
+    pub fn probe(self, addresses: &[Address], vlan: Vlan, entries: &mut [Probe]) {
+        let Some(last) = self.slots.len().checked_sub(1) else { return };
+        for (&address, entry) in addresses.iter().zip(entries) {
+            *entry = Probe(self.slots[self.home(address, vlan) & last].load(Relaxed));
+        }
+    }
+
+    /// Whether it is there, and learning it would change nothing. `address` is not a group address.
     #[inline(always)]
-    pub fn is_fresh(self, address: Address, vlan: Vlan, Freshness(bits): Freshness) -> bool {
+    pub fn is_fresh(
+        self,
+        address: Address,
+        vlan: Vlan,
+        first: Probe,
+        Freshness(bits): Freshness,
+    ) -> bool {
+        first.0 == address.0 | bits || self.is_fresh_anywhere(address, vlan, bits)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn is_fresh_anywhere(self, address: Address, vlan: Vlan, bits: u64) -> bool {
         let fresh = address.0 | bits;
         self.find(address, vlan)
             .is_some_and(|(_, entry)| entry == fresh || entry == fresh | PINNED << TICK_SHIFT)
@@ -173,8 +220,15 @@ impl<'a> Reader<'a> {
 impl AddressTable {
     /// `key` should be random, so that senders cannot choose addresses that collide.
     pub fn new(capacity: usize, ageing: Duration, key: u64) -> Self {
+        let count = Self::slot_count(capacity);
+        let alignment = if count >= HUGEPAGE_SLOTS { HUGEPAGE_SLOTS } else { 1 };
+        let mut memory = Vec::<AtomicU64>::with_capacity(count + alignment);
+        let first_slot =
+            (memory.as_ptr().addr() / size_of::<AtomicU64>()).wrapping_neg() % alignment;
+        memory.resize_with(first_slot + count, || AtomicU64::new(EMPTY));
         Self {
-            slots: (0..Self::slot_count(capacity)).map(|_| AtomicU64::new(EMPTY)).collect(),
+            memory,
+            first_slot,
             key,
             capacity,
             learnt: AtomicUsize::new(0),
@@ -193,6 +247,12 @@ impl AddressTable {
         (capacity * SLOTS_PER_ADDRESS).next_power_of_two().max(Vlan::COUNT * MAX_PROBES)
     }
 
+    /// Its memory. Searches touch that at random, so they are much quicker if it is in hugepages.
+    #[inline(always)]
+    pub fn slots(&self) -> &[AtomicU64] {
+        &self.memory[self.first_slot..]
+    }
+
     /// The number of addresses in the table.
     pub fn learnt(&self) -> usize {
         self.learnt.load(Relaxed)
@@ -200,12 +260,12 @@ impl AddressTable {
 
     #[inline]
     fn slot(&self, index: usize) -> &AtomicU64 {
-        &self.slots[index & (self.slots.len() - 1)]
+        &self.slots()[index & (self.slots().len() - 1)]
     }
 
     #[inline(always)]
     pub(super) fn reader(&self) -> Reader<'_> {
-        Reader { slots: &self.slots, key: self.key, stamp: self.stamp.load(Relaxed) }
+        Reader { slots: self.slots(), key: self.key, stamp: self.stamp.load(Relaxed) }
     }
 
     #[inline(always)]
@@ -273,11 +333,11 @@ impl AddressTable {
     }
 
     fn occupied(&self) -> impl Iterator<Item = (&AtomicU64, u64, Station)> {
-        self.slots.iter().enumerate().filter_map(|(index, slot)| {
+        self.slots().iter().enumerate().filter_map(|(index, slot)| {
             let entry = Some(slot.load(Relaxed)).filter(|&entry| entry > VACATED)?;
-            let address = Address(entry & Address::MASK);
+            let address = Address(entry & ADDRESS);
             let distance =
-                index.wrapping_sub(self.reader().home(address, Vlan::NONE)) % self.slots.len();
+                index.wrapping_sub(self.reader().home(address, Vlan::NONE)) % self.slots().len();
             let vlan = Vlan::new((distance / MAX_PROBES) as u16);
             Some((slot, entry, Station { address, vlan, location: Location::of(entry) }))
         })
@@ -311,7 +371,7 @@ impl AddressTable {
         // After a long pause, an entry's place on the circle tells nothing.
         let all_expired = tick - previous + u64::from(TICKS_PER_LIFETIME) >= PINNED;
         // Backwards, so that one sweep empties a whole run of vacated slots.
-        for index in (0..self.slots.len()).rev() {
+        for index in (0..self.slots().len()).rev() {
             let slot = self.slot(index);
             let entry = slot.load(Relaxed);
             let age = self.ticks_since(entry);
@@ -376,8 +436,8 @@ mod tests {
             for _ in 0..10 {
                 let number = PortId::new(rng.usize(..64));
                 let far = Location::Endpoint(Endpoint(rng.u32(..Location::MAX_ENDPOINTS as u32)));
-                let location =
-                    [Location::Port(number), Location::Node(number), far][rng.usize(..3)];
+                let port = PortId::new(rng.usize(..MAX_PORTS));
+                let location = [Location::Port(port), Location::Node(number), far][rng.usize(..3)];
                 let station = station(rng.u64(..64), [0, 1, 2, 4095][rng.usize(..4)], location);
                 let before = model.insert((station.address, station.vlan), (location, now));
                 assert_eq!(

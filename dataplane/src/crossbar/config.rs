@@ -14,6 +14,7 @@ pub const BURST: usize = 32;
 /// The least that an input may send without a grant: a 1,522-byte frame, or a burst of small ones.
 pub(crate) const MIN_SPECULATION_CREDIT: Cells = Cells(8);
 
+pub(crate) const MAX_SPECULATION_CREDIT: Cells = Cells(32);
 /// A train brings the frame that an earlier train began, and those that fit after it.
 pub(crate) const MAX_FRAMES_PER_CELL: usize = 1 + Cells::BYTES as usize / MIN_FRAME;
 
@@ -91,7 +92,8 @@ impl AdapterConfig {
     /// Egress space lent to each input in advance.
     pub fn speculation_credit(&self) -> Cells {
         let share = self.egress_cells.0 / (2 * self.other_ports() as u32);
-        Cells(if self.speculation { share.clamp(MIN_SPECULATION_CREDIT.0, 32) } else { 0 })
+        let credit = Cells(share).clamp(MIN_SPECULATION_CREDIT, MAX_SPECULATION_CREDIT);
+        if self.speculation { credit } else { Cells::ZERO }
     }
 
     /// The most frames that one input holds.

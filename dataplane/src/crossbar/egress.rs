@@ -72,7 +72,12 @@ impl<T> Track<T> {
     #[inline]
     fn next_departed(&mut self) -> Option<Train> {
         let departed = self.departed();
-        Some(self.trains.pop_front_if(|(end, _)| *end <= departed)?.1)
+        let (_, train) = self.trains.pop_front_if(|(end, _)| *end <= departed)?;
+        if self.trains.is_empty() {
+            // As with the items, this keeps to the front of the ring.
+            self.trains.clear();
+        }
+        Some(train)
     }
 }
 
@@ -133,6 +138,17 @@ impl<T> Egress<T> {
     pub fn reset_reader(&mut self) {
         (self.main.reader, self.paused_queue.track.reader) = (Reader::Moving, Reader::Moving);
         self.window.reset();
+    }
+
+    /// The port has taken part of an item, so it has not stalled.
+    pub fn note_progress(&mut self) {
+        self.main.reader = Reader::Moving;
+    }
+
+    /// The port that it is for.
+    #[inline]
+    pub fn port(&self) -> PortId {
+        self.port
     }
 
     /// Items waiting for the port.

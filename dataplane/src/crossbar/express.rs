@@ -1,27 +1,34 @@
-//! A way past an empty VOQ, for items that will cross at once. Linking each into the VOQ's list
+//! A way past an empty VOQ, for items that will cross together. Linking each into the VOQ's list
 //! and out again would cost more than the rest of its crossing.
 
-use control::Cells;
+use control::{Cells, PerPort, PortId, PortSet};
 
-use super::config::MAX_FRAMES_PER_CELL;
+use super::config::{MAX_FRAMES_PER_CELL, MAX_SPECULATION_CREDIT};
 
-/// Items for one output, with their bytes. It is closed again by each announcement.
+/// One input has at most this many express trains at a time. Further outputs use their VOQs.
+const MAX_OPEN: usize = 32;
+
+/// An item, with its bytes.
+type Entry<T> = (T, u16);
+
+/// The items for one output.
 #[derive(Debug)]
-pub(crate) struct Express<T> {
-    items: Vec<(T, u16)>,
-    /// The bytes that it was opened for, and those of them that are left. Both are 0 while it is closed.
+pub(crate) struct ExpressTrain<T> {
+    items: Vec<Entry<T>>,
+    /// The bytes that it may hold, and those of them that are left. Both are 0 while it is closed.
     limit: u32,
     room: u32,
 }
 
-impl<T> Express<T> {
-    pub fn new(most: Cells) -> Self {
-        Self { items: Vec::with_capacity(most.0 as usize * MAX_FRAMES_PER_CELL), limit: 0, room: 0 }
-    }
-
+impl<T> ExpressTrain<T> {
     #[inline]
     pub fn len(&self) -> usize {
         self.items.len()
+    }
+
+    #[inline]
+    pub fn first(&self) -> Option<&T> {
+        self.items.first().map(|(item, _)| item)
     }
 
     #[inline]
@@ -34,12 +41,6 @@ impl<T> Express<T> {
         Cells::covering(self.limit - self.room)
     }
 
-    /// Call it while it is empty.
-    #[inline]
-    pub fn open(&mut self, credit: Cells) {
-        (self.limit, self.room) = (credit.bytes(), credit.bytes());
-    }
-
     /// Gives the item back if it has no room.
     #[inline(always)]
     pub fn push(&mut self, item: T, bytes: u16) -> Result<(), T> {
@@ -49,9 +50,65 @@ impl<T> Express<T> {
         Ok(())
     }
 
+    /// It keeps its items while it waits for a grant, and takes no more.
     #[inline]
-    pub fn close(&mut self) -> impl Iterator<Item = (T, u16)> {
-        (self.limit, self.room) = (0, 0);
-        self.items.drain(..)
+    pub fn seal(&mut self) {
+        (self.limit, self.room) = (self.limit - self.room, 0);
+    }
+}
+
+/// One input's express trains.
+#[derive(Debug)]
+pub(crate) struct Express<T> {
+    pub trains: PerPort<ExpressTrain<T>>,
+    /// The outputs whose train has a buffer. They are few, so that memory does not grow with the square
+    /// of the ports.
+    equipped: PortSet,
+    spare: Vec<Vec<Entry<T>>>,
+}
+
+impl<T> Express<T> {
+    /// The longest train.
+    pub const CELLS: Cells = MAX_SPECULATION_CREDIT;
+
+    pub fn new(outputs: usize) -> Self {
+        let buffer = |_| Vec::with_capacity(Self::CELLS.0 as usize * MAX_FRAMES_PER_CELL);
+        Self {
+            trains: PerPort::from_fn(|_| ExpressTrain { items: Vec::new(), limit: 0, room: 0 }),
+            equipped: PortSet::EMPTY,
+            spare: (0..outputs.min(MAX_OPEN)).map(buffer).collect(),
+        }
+    }
+
+    /// Opens a closed train for `cells`, if there is a buffer for it.
+    #[inline]
+    pub fn open(&mut self, output: PortId, cells: Cells) {
+        if self.equipped.contains(output) || self.equip(output) {
+            let train = &mut self.trains[output];
+            (train.limit, train.room) = (cells.bytes(), cells.bytes());
+        }
+    }
+
+    /// Gives a train a spare buffer, or else that of a closed train. Says whether there was one.
+    #[cold]
+    fn equip(&mut self, output: PortId) -> bool {
+        let reclaim = || {
+            let closed =
+                self.equipped.starting_at(output).find(|&other| !self.trains[other].is_open())?;
+            self.equipped.remove(closed);
+            Some(std::mem::take(&mut self.trains[closed].items))
+        };
+        let Some(items) = self.spare.pop().or_else(reclaim) else { return false };
+        self.trains[output].items = items;
+        self.equipped.insert(output);
+        true
+    }
+
+    /// Closes a train, and hands over its items.
+    #[inline]
+    pub fn close(&mut self, output: PortId) -> impl Iterator<Item = Entry<T>> {
+        let train = &mut self.trains[output];
+        (train.limit, train.room) = (0, 0);
+        train.items.drain(..)
     }
 }

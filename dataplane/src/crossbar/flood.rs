@@ -15,7 +15,7 @@ pub(crate) struct FloodBudget {
     /// Where the latest flooded frame went.
     pub audience: PortSet,
     pub patience: Duration,
-    limit: usize,
+    pub limit: usize,
     copies: PerPort<usize>,
     /// No room for another burst.
     full: PortSet,
@@ -41,7 +41,7 @@ impl FloodBudget {
 
     /// Charges one copy, if there is room for it.
     pub fn charge(&mut self, output: PortId) -> bool {
-        if self.copies[output] == self.limit {
+        if self.copies[output] >= self.limit {
             return false;
         }
         self.copies[output] += 1;
@@ -60,6 +60,11 @@ impl FloodBudget {
             self.behind.remove(output);
             self.lagging.remove(output);
         }
+    }
+
+    #[inline]
+    pub fn is_any_full(&self) -> bool {
+        !self.full.is_empty()
     }
 
     /// Whether the input must wait before it takes another burst. It never waits for the `lossy`.

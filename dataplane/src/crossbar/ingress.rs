@@ -5,8 +5,8 @@ use control::{Cells, Grant, Instant, Lane, Lanes, PerPort, PortId, PortSet, Requ
 use super::config::MAX_FRAMES_PER_CELL;
 use super::express::Express;
 use super::flood::FloodBudget;
-use super::overflow::Overflow;
-use super::voq::{Charge, Charges, Voqs, cost};
+use super::overflow::{Annotations, Overflow};
+use super::voq::{Charge, Voqs, cost, weight};
 use super::{AdapterConfig, BURST, Credit, Crossbar, Mode, Train, WhenFull};
 
 /// One port's input side.
@@ -20,22 +20,23 @@ pub struct Ingress<T> {
     /// Those of them that have no right to hold its sender.
     lossy: PortSet,
     when_full: WhenFull,
-    /// Whether it has any credit to speculate with.
-    pub(crate) speculates: bool,
+
     voqs: Voqs<T>,
     /// What it has for a VOQ comes after all that is in that VOQ.
     overflow: Overflow,
     /// In the low lane. An output has items here or in its VOQ, and never in both.
-    express: PerPort<Express<T>>,
+    express: Express<T>,
     queued: usize,
     lane_frames: usize,
     lossy_frames: usize,
-    /// By [`Charge`]. Flooded copies are limited by `flood` instead.
-    room: [usize; Charge::COUNT],
+    /// By [`Charge`]. Flooded copies are limited by `flood` instead. A large send can overdraw it.
+    room: [isize; Charge::COUNT],
     flood: FloodBudget,
     /// For each lane, the outputs whose VOQ has grown since the last announcement.
     unannounced: [PortSet; Lane::COUNT],
-    credit: PerPort<Cells>,
+    /// What each output lends it to speculate with, and how much of that is in use.
+    credit: Cells,
+    spent: PerPort<Cells>,
     crossed: [u64; Mode::ALL.len()],
 }
 
@@ -59,33 +60,32 @@ impl<T> Ingress<T> {
         when_full: WhenFull,
         config: &AdapterConfig,
     ) -> Self {
-        let credit = config.speculation_credit();
-        let most = |output| if outputs.contains(output) { credit } else { Cells::ZERO };
         Self {
-            express: PerPort::from_fn(|output| Express::new(most(output))),
+            express: Express::new(outputs.len()),
             outputs,
             lossy: PortSet::EMPTY,
             overflow: Overflow::default(),
             port,
             when_full,
-            speculates: config.speculation,
+
             voqs: Voqs::new(config.ingress_frames()),
             queued: 0,
             lane_frames: config.queue_frames,
             lossy_frames: config.lossy_frames,
-            room: [config.queue_frames, config.queue_frames, config.lossy_frames, 0],
+            room: [config.queue_frames, config.queue_frames, config.lossy_frames, 0]
+                .map(|room| room as isize),
             flood: FloodBudget::new(config),
             unannounced: Default::default(),
-            credit: PerPort::from_fn(|_| credit),
+            credit: config.speculation_credit(),
+            spent: PerPort::default(),
             crossed: Default::default(),
         }
     }
 
-    /// Adds to a lane's budget. This allocates.
+    /// Adds to a lane's budget. Queueing that many more items allocates.
     #[cold]
     pub fn enlarge(&mut self, lane: Lane, items: usize) {
-        self.voqs.enlarge(items);
-        self.room[Charge::of(lane) as usize] += items;
+        self.room[Charge::of(lane) as usize] += items as isize;
     }
 
     /// Takes the settings that may change while it holds items.
@@ -93,15 +93,29 @@ impl<T> Ingress<T> {
         (self.when_full, self.flood.patience) = (when_full, config.flood_patience);
     }
 
+    /// Takes its share of each output, which depends on how many ports the crossbar has now.
+    pub(crate) fn take_share(&mut self, config: &AdapterConfig) {
+        (self.credit, self.flood.limit) = (config.speculation_credit(), config.flood_frames());
+    }
+
+    /// Gives back the memory that it can, because its port has gone. This allocates.
+    pub(crate) fn release_memory(&mut self) {
+        self.overflow.resize(0);
+        if self.queued == 0 {
+            self.voqs.release_memory();
+        }
+    }
+
     /// Names the outputs that lose their own excess, and never hold this input.
     pub fn set_lossy_outputs(&mut self, outputs: PortSet) {
         // A sender that such an output is holding already is let go, as far as there is room.
         for output in outputs - std::mem::replace(&mut self.lossy, outputs) {
+            self.stop_express(output);
             for lane in Lane::ALL {
                 let moved =
                     self.voqs.recharge(output, lane, Charge::Lossy, self.room(Charge::Lossy));
-                self.room[Charge::Lossy as usize] -= moved;
-                self.room[Charge::of(lane) as usize] += moved;
+                self.room[Charge::Lossy as usize] -= moved as isize;
+                self.room[Charge::of(lane) as usize] += moved as isize;
             }
         }
     }
@@ -125,8 +139,9 @@ impl<T> Ingress<T> {
     }
 
     /// The cells that it may send to `output` without asking.
+    #[inline]
     pub fn credit(&self, output: PortId) -> Cells {
-        self.credit[output]
+        Cells(self.credit.0.saturating_sub(self.spent[output].0))
     }
 
     /// Items for all outputs.
@@ -137,24 +152,32 @@ impl<T> Ingress<T> {
 
     /// Items for one output, in one lane.
     pub fn queued_for(&self, output: PortId, lane: Lane) -> usize {
-        self.in_voq(output, lane) + self.overflow.frames(output, lane)
+        self.voqs.items(output, lane)
+            + self.in_express(output, lane)
+            + self.overflow.frames(output, lane)
     }
 
     /// The next item of a VOQ that waits for a grant.
     #[inline]
     pub(crate) fn oldest(&self, output: PortId, lane: Lane) -> Option<&T> {
-        self.voqs.head(output, lane)
+        let express = self.express.trains[output].first().filter(|_| lane == Lane::Low);
+        express.or_else(|| self.voqs.head(output, lane))
     }
 
     #[inline]
+    fn in_express(&self, output: PortId, lane: Lane) -> usize {
+        if lane == Lane::Low { self.express.trains[output].len() } else { 0 }
+    }
+
+    /// The weight of a VOQ.
+    #[inline]
     fn in_voq(&self, output: PortId, lane: Lane) -> usize {
-        self.voqs.items(output, lane)
-            + if lane == Lane::Low { self.express[output].len() } else { 0 }
+        self.voqs.weight(output, lane) + self.in_express(output, lane)
     }
 
     #[inline(always)]
     fn room(&self, charge: Charge) -> usize {
-        self.room[charge as usize]
+        self.room[charge as usize].max(0) as usize
     }
 
     #[inline(always)]
@@ -197,6 +220,14 @@ impl<T> Ingress<T> {
         self.crossed[mode as usize]
     }
 
+    /// Whether it has room for another burst, whichever outputs are stalled. If not, ask
+    /// [`is_ready`](Self::is_ready).
+    #[inline]
+    pub(crate) fn is_plainly_ready(&self) -> bool {
+        !self.flood.is_any_full()
+            && Lane::ALL.into_iter().all(|lane| self.room(Charge::of(lane)) >= BURST)
+    }
+
     /// Whether to take another burst from the port. When not, the sender is being held.
     /// `stalled` are the outputs whose frames are being dropped, as far as the driver knows.
     #[inline]
@@ -228,26 +259,21 @@ impl<T> Ingress<T> {
             let is_lossy = charge == Charge::Lossy;
             return if is_lossy { self.push_copy(output, lane, item, len) } else { Err(item) };
         }
-        if lane == Lane::Low && self.may_open_express(output, charge) {
-            self.express[output].open(self.credit[output]);
+        if lane == Lane::Low && self.in_voq(output, lane) == 0 {
+            self.express.open(output, self.express_cells(charge));
             self.unannounced[lane.index()].insert(output);
         }
-        let is_open = self.express[output].is_open();
-        let left = if is_open { self.join_express(output, lane, item, len) } else { Err(item) };
-        if let Err(item) = left {
-            self.room[charge as usize] -= 1;
+        if let Err(item) = self.join_express(output, lane, item, len) {
             self.push(output, lane, item, len, charge);
         }
         Ok(())
     }
 
-    /// Where items are dropped, it must be too short to break the rule for that.
+    /// Where items are dropped, an express train must be too short to break the rule for that.
     #[inline]
-    fn may_open_express(&self, output: PortId, charge: Charge) -> bool {
-        let most = self.credit[output].0 as usize * MAX_FRAMES_PER_CELL;
-        most > 0
-            && self.in_voq(output, Lane::Low) == 0
-            && (!self.drops(charge) || self.room(charge) >= 2 * most)
+    fn express_cells(&self, charge: Charge) -> Cells {
+        let safe = Cells((self.room(charge) / (2 * MAX_FRAMES_PER_CELL)) as u32);
+        if self.drops(charge) { safe.min(Express::<T>::CELLS) } else { Express::<T>::CELLS }
     }
 
     /// A quicker [`enqueue`](Self::enqueue), which takes only an item that can follow others past
@@ -263,31 +289,31 @@ impl<T> Ingress<T> {
         if lane != Lane::Low || self.room(Charge::LowLane) == 0 {
             return Err(item);
         }
-        self.express[output].push(item, cost(len))?;
+        self.express.trains[output].push(item, cost(len))?;
         self.room[Charge::LowLane as usize] -= 1;
         self.queued += 1;
         Ok(())
     }
 
-    /// Does what [`join_express`](Self::join_express) would for each frame of the low lane, until
+    /// Does what [`join_express`](Self::join_express) would for each frame and its length, in the low lane, until
     /// one is refused, and returns that one. It updates the budget once, and not for each frame.
     #[inline(always)]
     pub(crate) fn join_express_until_refused(
         &mut self,
-        frames: &mut impl Iterator<Item = (PortId, T)>,
-    ) -> Option<(PortId, T)>
-    where
-        T: AsRef<[u8]>,
-    {
+        frames: &mut impl Iterator<Item = (PortId, T, usize)>,
+    ) -> Option<(PortId, T)> {
         let (room, mut joined) = (self.room(Charge::LowLane), 0);
-        let refused = frames.find_map(|(output, frame)| {
-            let bytes = cost(frame.as_ref().len());
-            let outcome =
-                if joined < room { self.express[output].push(frame, bytes) } else { Err(frame) };
+        let refused = frames.find_map(|(output, frame, len)| {
+            let bytes = cost(len);
+            let outcome = if joined < room {
+                self.express.trains[output].push(frame, bytes)
+            } else {
+                Err(frame)
+            };
             joined += usize::from(outcome.is_ok());
             Some((output, outcome.err()?))
         });
-        self.room[Charge::LowLane as usize] -= joined;
+        self.room[Charge::LowLane as usize] -= joined as isize;
         self.queued += joined;
         refused
     }
@@ -299,13 +325,13 @@ impl<T> Ingress<T> {
         output: PortId,
         lane: Lane,
         frame: &[u8],
-        arrival: Instant,
+        annotations: Annotations,
         mut discard: impl FnMut(&[u8]),
     ) -> bool {
         if lane == Lane::Low {
             self.stop_express(output);
         }
-        let is_kept = self.overflow.push(output, lane, frame, arrival, |lost| {
+        let is_kept = self.overflow.push(output, lane, frame, annotations, |lost| {
             self.queued -= 1;
             discard(lost);
         });
@@ -327,22 +353,22 @@ impl<T> Ingress<T> {
 
     /// Moves frames from the overflow buffer into the VOQs that have room again. Announce them next.
     ///
-    /// `restore` makes an item of so many bytes that arrived at that time, if it has a buffer, and
+    /// `restore` makes an item of so many bytes with those annotations, if it has a buffer, and
     /// lets its last argument fill it.
     pub fn refill(
         &mut self,
-        mut restore: impl FnMut(usize, Instant, &mut dyn FnMut(&mut [u8])) -> Option<T>,
+        mut restore: impl FnMut(usize, Annotations, &mut dyn FnMut(&mut [u8])) -> Option<T>,
     ) {
         for lane in Lane::ALL {
             for output in self.overflow.waiting(lane) {
                 let charge = self.charge(output, lane);
                 while self.has_room(output, lane, charge)
-                    && let Some((len, arrival)) = self.overflow.peek(output, lane)
-                    && let Some(item) =
-                        restore(len, arrival, &mut |frame| self.overflow.pop(output, lane, frame))
+                    && let Some((len, annotations)) = self.overflow.peek(output, lane)
+                    && let Some(item) = restore(len, annotations, &mut |frame| {
+                        self.overflow.pop(output, lane, frame)
+                    })
                 {
                     self.queued -= 1;
-                    self.room[charge as usize] -= 1;
                     self.push(output, lane, item, len, charge);
                 }
             }
@@ -380,8 +406,11 @@ impl<T> Ingress<T> {
     #[inline(always)]
     fn push(&mut self, output: PortId, lane: Lane, item: T, len: usize, charge: Charge) {
         self.queued += 1;
+        if charge != Charge::Flood {
+            self.room[charge as usize] -= isize::from(weight(cost(len)));
+        }
         self.unannounced[lane.index()].insert(output);
-        if lane == Lane::Low && self.express[output].is_open() {
+        if lane == Lane::Low && self.express.trains[output].is_open() {
             self.stop_express(output);
         }
         self.voqs.push(output, lane, item, cost(len), charge);
@@ -391,7 +420,7 @@ impl<T> Ingress<T> {
     #[inline(never)]
     fn stop_express(&mut self, output: PortId) {
         let wanted = self.charge(output, Lane::Low);
-        for (item, bytes) in self.express[output].close() {
+        for (item, bytes) in self.express.close(output) {
             self.room[Charge::LowLane as usize] += 1;
             let charge = if self.room[wanted as usize] > 0 { wanted } else { Charge::LowLane };
             self.room[charge as usize] -= 1;
@@ -399,38 +428,24 @@ impl<T> Ingress<T> {
         }
     }
 
-    /// Says whether it has crossed. The high lane may have spent its credit.
-    #[inline]
-    fn send_express(&mut self, output: PortId, crossbar: &mut impl Crossbar<T>) -> bool {
-        let (express, lane, mode) = (&mut self.express[output], Lane::Low, Mode::Speculative);
-        let (items, cells) = (Charges::of(Charge::LowLane, express.len()), express.cells());
-        if cells > self.credit[output] {
-            self.stop_express(output);
-            return false;
-        }
-        let train = Train { input: self.port, output, lane, mode, cells };
-        crossbar.cross(train, express.close().map(|(item, _)| item));
-        self.credit[output] -= cells;
-        self.book(train, items);
-        true
-    }
-
     /// Requests the cells that have arrived, or sends them at once if their VOQ was empty and
     /// its credit covers them.
     #[inline]
     pub fn announce(&mut self, crossbar: &mut impl Crossbar<T>) {
         for lane in Lane::ALL.into_iter().rev() {
+            if self.unannounced[lane.index()].is_empty() {
+                continue;
+            }
             for output in std::mem::take(&mut self.unannounced[lane.index()]) {
-                let is_express = lane == Lane::Low && self.express[output].is_open();
-                if is_express && self.send_express(output, crossbar) {
-                    continue;
-                }
-                let (input, voq) = (self.port, self.voqs.get(output, lane));
-                let cells = voq.unrequested();
+                let (input, credit) = (self.port, self.credit(output));
+                let (express, voq) =
+                    (&mut self.express.trains[output], self.voqs.get(output, lane));
+                let is_express = lane == Lane::Low && express.is_open();
+                let cells = if is_express { express.cells() } else { voq.unrequested() };
                 if cells == Cells::ZERO {
                     // They fit in the last cell requested.
-                } else if voq.requested == Cells::ZERO && cells <= self.credit[output] {
-                    self.credit[output] -= cells;
+                } else if voq.requested == Cells::ZERO && cells <= credit {
+                    self.spent[output] += cells;
                     self.send(
                         Train { input, output, lane, mode: Mode::Speculative, cells },
                         crossbar,
@@ -438,6 +453,11 @@ impl<T> Ingress<T> {
                 } else {
                     voq.requested += cells;
                     crossbar.request(Request { input, output, lane, cells });
+                    match is_express {
+                        true if self.lossy.contains(output) => self.stop_express(output),
+                        true => express.seal(),
+                        false => {}
+                    }
                 }
             }
         }
@@ -448,33 +468,35 @@ impl<T> Ingress<T> {
     pub fn handle_grant(&mut self, grant: Grant, crossbar: &mut impl Crossbar<T>) {
         let (input, Grant { output, lane, cells, .. }) = (self.port, grant);
         self.voqs.get(output, lane).requested -= cells;
+        if lane == Lane::Low && self.express.trains[output].cells() > cells {
+            self.stop_express(output);
+        }
         self.send(Train { input, output, lane, mode: Mode::Granted, cells }, crossbar);
     }
 
     /// Takes back speculation credit.
     #[inline]
     pub fn handle_credit(&mut self, credit: Credit) {
-        self.credit[credit.output] += credit.cells;
+        self.spent[credit.output] -= credit.cells;
     }
 
+    /// Sends the express train if there is one, which then has the same cells, and takes the items
+    /// out of their budgets.
     #[inline]
     fn send(&mut self, train: Train, crossbar: &mut impl Crossbar<T>) {
+        self.crossed[train.mode as usize] += u64::from(train.cells.0);
+        if let items @ 1.. = self.in_express(train.output, train.lane) {
+            crossbar.cross(train, self.express.close(train.output).map(|(item, _)| item));
+            self.room[Charge::LowLane as usize] += items as isize;
+            return self.queued -= items;
+        }
         let mut release = self.voqs.release(train.output, train.lane, train.cells);
         crossbar.cross(train, &mut release);
-        let items = release.items;
-        self.book(train, items);
-    }
-
-    /// Takes the `items` that have crossed out of their budgets.
-    #[inline]
-    fn book(&mut self, train: Train, items: Charges) {
-        self.crossed[train.mode as usize] += u64::from(train.cells.0);
+        self.queued -= release.items;
         for charge in [Charge::LowLane, Charge::HighLane, Charge::Lossy] {
-            self.room[charge as usize] += items.get(charge);
-            self.queued -= items.get(charge);
+            self.room[charge as usize] += release.charges.get(charge) as isize;
         }
-        if let copies @ 1.. = items.get(Charge::Flood) {
-            self.queued -= copies;
+        if let copies @ 1.. = release.charges.get(Charge::Flood) {
             self.flood.refund(train.output, copies);
         }
     }

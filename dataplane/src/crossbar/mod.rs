@@ -20,5 +20,6 @@ pub use config::{AdapterConfig, BURST, WhenFull};
 pub use egress::Egress;
 pub use ingress::Ingress;
 pub use ledger::{Account, Ledger};
+pub use overflow::Annotations;
 pub use shared_ports::SharedPorts;
 pub use train::{Credit, Crossbar, Mode, Permit, Train};

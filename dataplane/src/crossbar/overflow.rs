@@ -4,6 +4,8 @@
 //! Frames are copied into cells, so that a long burst of short frames takes no packet buffers, and
 //! memory is not touched until it is needed. When it is full, the longest queue loses frames.
 
+use std::num::NonZeroU16;
+
 use control::{Cells, Instant, Lane, PerPort, PortId, PortSet};
 
 use crate::frame::ethernet::MAX_FRAME;
@@ -12,6 +14,15 @@ const CELL_BYTES: usize = Cells::BYTES as usize;
 
 type Link = u32;
 
+/// What is kept of a frame besides its bytes.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Annotations {
+    /// When it was received.
+    pub arrival: Instant,
+    /// If it is a [large send](crate::frame::offload::LargeSend), the payload of each of its frames.
+    pub segment_size: Option<NonZeroU16>,
+}
+
 #[derive(Debug)]
 struct Cell {
     bytes: [u8; CELL_BYTES],
@@ -19,7 +30,7 @@ struct Cell {
     next: Link,
     /// Of the frame that it is part of.
     len: u16,
-    arrival: Instant,
+    annotations: Annotations,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -78,11 +89,11 @@ impl Overflow {
         self.queues[output][lane.index()].frames
     }
 
-    /// The length and the arrival of the oldest frame in a queue.
-    pub fn peek(&self, output: PortId, lane: Lane) -> Option<(usize, Instant)> {
+    /// The length and the annotations of the oldest frame in a queue.
+    pub fn peek(&self, output: PortId, lane: Lane) -> Option<(usize, Annotations)> {
         let queue = &self.queues[output][lane.index()];
         let first = self.cells.get(queue.head as usize).filter(|_| queue.frames > 0)?;
-        Some((first.len.into(), first.arrival))
+        Some((first.len.into(), first.annotations))
     }
 
     /// Says whether the frame was taken. To make room, longer queues than its own lose their
@@ -92,7 +103,7 @@ impl Overflow {
         output: PortId,
         lane: Lane,
         frame: &[u8],
-        arrival: Instant,
+        annotations: Annotations,
         mut discard: impl FnMut(&[u8]),
     ) -> bool {
         let needed = frame.len().div_ceil(CELL_BYTES);
@@ -104,7 +115,7 @@ impl Overflow {
             let longer = queues.filter(|other| length(other) > length(&(output, lane)) + needed);
             let Some((output, lane)) = longer.max_by_key(length) else { return false };
             let (len, _) = self.peek(output, lane).expect("a waiting queue has a frame");
-            let lost = &mut [0; MAX_FRAME][..len];
+            let lost = &mut [0; MAX_FRAME][..len.min(MAX_FRAME)];
             self.pop(output, lane, lost);
             discard(lost);
         }
@@ -112,7 +123,7 @@ impl Overflow {
             let link = self.allocate();
             let cell = &mut self.cells[link as usize];
             cell.bytes[..part.len()].copy_from_slice(part);
-            (cell.len, cell.arrival) = (frame.len() as u16, arrival);
+            (cell.len, cell.annotations) = (frame.len() as u16, annotations);
             let queue = &mut self.queues[output][lane.index()];
             match queue.cells {
                 0 => queue.head = link,
@@ -128,25 +139,31 @@ impl Overflow {
     fn allocate(&mut self) -> Link {
         if self.used == self.cells.len() {
             self.free = self.used as Link;
-            let arrival = Instant::default();
-            self.cells.push(Cell { bytes: [0; CELL_BYTES], next: 0, len: 0, arrival });
+            let annotations = Annotations::default();
+            self.cells.push(Cell { bytes: [0; CELL_BYTES], next: 0, len: 0, annotations });
         }
         self.used += 1;
         let next = self.cells[self.free as usize].next;
         std::mem::replace(&mut self.free, next)
     }
 
-    /// Moves the oldest frame of a queue into `frame`, which is as long as [`peek`](Self::peek) says.
+    /// Removes the oldest frame of a queue, and copies as much of it as fits into `frame`.
     pub fn pop(&mut self, output: PortId, lane: Lane, frame: &mut [u8]) {
         let queue = &mut self.queues[output][lane.index()];
-        for part in frame.chunks_mut(CELL_BYTES) {
+        let (len, mut parts) = (self.cells[queue.head as usize].len, frame.chunks_mut(CELL_BYTES));
+        for _ in 0..usize::from(len).div_ceil(CELL_BYTES) {
             let link = queue.head;
             let cell = &mut self.cells[link as usize];
-            part.copy_from_slice(&cell.bytes[..part.len()]);
+            if let Some(part) = parts.next() {
+                part.copy_from_slice(&cell.bytes[..part.len()]);
+            }
             queue.head = std::mem::replace(&mut cell.next, self.free);
             (self.free, self.used, queue.cells) = (link, self.used - 1, queue.cells - 1);
         }
         queue.frames -= 1;
         self.waiting[lane.index()].set(output, queue.frames > 0);
+        if self.used == 0 && self.limit == 0 {
+            self.cells = Vec::new();
+        }
     }
 }

@@ -5,7 +5,7 @@
 
 use control::{Cells, Lane, PerPort, PortId};
 
-use crate::frame::ethernet::MIN_FRAME;
+use crate::frame::ethernet::{MAX_FRAME, MIN_FRAME};
 
 type Link = u32;
 
@@ -13,6 +13,14 @@ type Link = u32;
 #[inline(always)]
 pub(crate) fn cost(len: usize) -> u16 {
     u16::try_from(len.max(MIN_FRAME)).expect("an item is under 64 KiB")
+}
+
+/// How many places an item takes in a budget of frames. One that is longer than any frame stands
+/// for several, and counts as the standard frames that its bytes would fill.
+#[inline(always)]
+pub(crate) fn weight(bytes: u16) -> u8 {
+    const STANDARD_FRAME: u16 = 1500;
+    if usize::from(bytes) > MAX_FRAME { (bytes / STANDARD_FRAME) as u8 } else { 1 }
 }
 
 /// Which of its input's budgets an item is charged to.
@@ -37,7 +45,7 @@ impl Charge {
     }
 }
 
-/// How many of a train's items have each [`Charge`]. It is one word, so that counting needs no memory.
+/// The [`weight`] of a train's items under each [`Charge`]. It is one word, so that counting needs no memory.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Charges(u64);
 
@@ -62,6 +70,7 @@ struct Descriptor<T> {
     /// The next in its queue, or in the free list. Stale at the tail of either.
     next: Link,
     bytes: u16,
+    weight: u8,
     charge: Charge,
 }
 
@@ -69,7 +78,8 @@ struct Descriptor<T> {
 pub(crate) struct Voq {
     head: Link,
     tail: Link,
-    pub items: u32,
+    items: u32,
+    weight: u32,
     bytes: u32,
     /// Bytes that have been let across towards the head item, which has not left yet.
     deficit: u32,
@@ -88,6 +98,7 @@ impl Voq {
 #[derive(Debug)]
 pub(crate) struct Voqs<T> {
     queues: PerPort<[Voq; Lane::COUNT]>,
+    /// It grows within its capacity, so that memory is not touched until it is needed.
     pool: Vec<Descriptor<T>>,
     /// The free list ends at the first link past the pool.
     free: Link,
@@ -95,17 +106,14 @@ pub(crate) struct Voqs<T> {
 
 impl<T> Voqs<T> {
     pub fn new(capacity: usize) -> Self {
-        let mut voqs = Self { queues: PerPort::default(), pool: Vec::new(), free: 0 };
-        voqs.enlarge(capacity);
-        voqs
+        Self { queues: PerPort::default(), pool: Vec::with_capacity(capacity), free: 0 }
     }
 
-    pub fn enlarge(&mut self, descriptors: usize) {
-        let vacant =
-            |link| Descriptor { item: None, next: link + 1, bytes: 0, charge: Charge::LowLane };
-        let end = self.pool.len() as Link;
-        self.pool.reserve_exact(descriptors);
-        self.pool.extend((end..end + descriptors as Link).map(vacant));
+    /// Gives back the memory that it has touched. Every queue must be empty.
+    pub fn release_memory(&mut self) {
+        if !self.pool.is_empty() {
+            (self.pool, self.free) = (Vec::with_capacity(self.pool.capacity()), 0);
+        }
     }
 
     #[inline]
@@ -119,19 +127,29 @@ impl<T> Voqs<T> {
     }
 
     #[inline]
+    pub fn weight(&self, output: PortId, lane: Lane) -> usize {
+        self.queues[output][lane.index()].weight as usize
+    }
+
+    #[inline]
     pub fn head(&self, output: PortId, lane: Lane) -> Option<&T> {
         let voq = &self.queues[output][lane.index()];
         self.pool.get(voq.head as usize).filter(|_| voq.items > 0)?.item.as_ref()
     }
 
-    /// The caller's budgets keep the pool from running out.
+    /// The caller's budgets keep the pool within its capacity.
     #[inline(always)]
     pub fn push(&mut self, output: PortId, lane: Lane, item: T, bytes: u16, charge: Charge) {
+        // The budget for flooded copies counts references, since they share their bytes.
+        let weight = if charge == Charge::Flood { 1 } else { weight(bytes) };
         let link = self.free;
+        if link as usize == self.pool.len() {
+            self.pool.push(Descriptor { item: None, next: link + 1, bytes, weight, charge });
+        }
         let descriptor = &mut self.pool[link as usize];
         self.free = descriptor.next;
-        (descriptor.item, descriptor.bytes, descriptor.charge) = (Some(item), bytes, charge);
-
+        (descriptor.item, descriptor.bytes) = (Some(item), bytes);
+        (descriptor.weight, descriptor.charge) = (weight, charge);
         let voq = &mut self.queues[output][lane.index()];
         if voq.items == 0 {
             voq.head = link;
@@ -140,17 +158,19 @@ impl<T> Voqs<T> {
         }
         voq.tail = link;
         voq.items += 1;
+        voq.weight += u32::from(weight);
         voq.bytes += u32::from(bytes);
     }
 
-    /// Charges up to `max` of a VOQ's items to `charge` instead of their lane, and returns how many.
+    /// Charges a VOQ's items to `charge` instead of their lane, up to a weight of `max`, and returns that weight.
     pub fn recharge(&mut self, output: PortId, lane: Lane, charge: Charge, max: usize) -> usize {
         let Voq { head: mut link, items, .. } = self.queues[output][lane.index()];
         let mut moved = 0;
         for _ in 0..items {
             let descriptor = &mut self.pool[link as usize];
-            if descriptor.charge == Charge::of(lane) && moved < max {
-                (descriptor.charge, moved) = (charge, moved + 1);
+            let more = moved + usize::from(descriptor.weight);
+            if descriptor.charge == Charge::of(lane) && more <= max {
+                (descriptor.charge, moved) = (charge, more);
             }
             link = descriptor.next;
         }
@@ -163,7 +183,13 @@ impl<T> Voqs<T> {
         let voq = &mut self.queues[output][lane.index()];
         // What is left of the last cell is padding, not credit towards later items.
         voq.deficit = (voq.deficit + cells.bytes()).min(voq.bytes);
-        Release { voq, pool: &mut self.pool, free: &mut self.free, items: Default::default() }
+        Release {
+            voq,
+            pool: &mut self.pool,
+            free: &mut self.free,
+            items: 0,
+            charges: Charges::default(),
+        }
     }
 }
 
@@ -173,7 +199,8 @@ pub(crate) struct Release<'a, T> {
     pool: &'a mut [Descriptor<T>],
     free: &'a mut Link,
     /// Items yielded so far.
-    pub items: Charges,
+    pub items: usize,
+    pub charges: Charges,
 }
 
 impl<T> Iterator for Release<'_, T> {
@@ -190,9 +217,11 @@ impl<T> Iterator for Release<'_, T> {
         self.voq.deficit = self.voq.deficit.checked_sub(bytes)?;
         self.voq.bytes -= bytes;
         self.voq.items -= 1;
+        self.voq.weight -= u32::from(descriptor.weight);
         self.voq.head = std::mem::replace(&mut descriptor.next, *self.free);
         *self.free = link;
-        self.items.0 += Charges::of(descriptor.charge, 1).0;
+        self.items += 1;
+        self.charges.0 += Charges::of(descriptor.charge, descriptor.weight.into()).0;
         descriptor.item.take()
     }
 }

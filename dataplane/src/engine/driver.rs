@@ -50,6 +50,7 @@ pub trait Driver: Sized {
 
     /// Removes from the front of `queue` what the port takes, and counts it. `window` is what the
     /// egress queue may hold, for a port that has a queue of its own to keep short.
+    /// Says whether the port took part of a large send that is still in the queue.
     fn transmit(
         &mut self,
         context: &mut Self::Context<'_>,
@@ -57,7 +58,7 @@ pub trait Driver: Sized {
         transmitter: &mut Self::Transmitter,
         window: Cells,
         queue: &mut VecDeque<Self::Frame>,
-    );
+    ) -> bool;
 
     /// Sends a frame of the switch's own ahead of the queue, and says whether the port took it.
     fn send(
@@ -78,6 +79,11 @@ pub trait Wiring<F>: Crossbar<F> {
 
     /// The same, to change.
     fn outputs_mut(&mut self) -> &mut [Egress<F>];
+
+    /// The places of the outputs that may have been given a train since the last call.
+    fn take_filled(&mut self) -> PortSet {
+        PortSet::first(self.outputs().len())
+    }
 
     /// The place of one of this engine's inputs.
     fn place(&self, input: PortId) -> usize {

@@ -10,7 +10,7 @@ mod receive;
 mod signals;
 mod transmit;
 
-use control::{Grant, Instant, Lanes, PortId, PortSet};
+use control::{Grant, Instant, Lanes, PerPort, PortId, PortSet};
 
 pub use self::driver::{Driver, RemoteInputs, Uplink, Wiring};
 pub use self::gateway::Gateway;
@@ -36,6 +36,10 @@ pub struct Input<D: Driver> {
     headroom: Option<usize>,
     /// Bytes that may still be received. A burst of long frames overdraws it.
     allowance: isize,
+    /// Set by each frame. Whoever runs the engine clears it, to find the inputs that are quiet.
+    pub has_received: bool,
+    /// Whether passes leave it out, until it is [woken](Engine::set_dormant).
+    is_dormant: bool,
 }
 
 impl<D: Driver> Input<D> {
@@ -43,7 +47,24 @@ impl<D: Driver> Input<D> {
     pub fn new(input: PortId, port: PortId, adapters: &AdapterConfig) -> Self {
         let ingress = Ingress::new(input, WhenFull::Pause, adapters);
         let (receiver, remote, headroom) = (None, None, None);
-        Self { port, receiver, ingress, remote, pressure: Lanes::NONE, headroom, allowance: 0 }
+        Self {
+            port,
+            receiver,
+            ingress,
+            remote,
+            pressure: Lanes::NONE,
+            headroom,
+            allowance: 0,
+            has_received: false,
+            is_dormant: false,
+        }
+    }
+
+    /// Whether it holds no frame, and is not holding its sender.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        let queued = self.ingress.queued() + self.remote.as_ref().map_or(0, Ingress::queued);
+        queued == 0 && self.pressure == Lanes::NONE
     }
 }
 
@@ -55,13 +76,14 @@ pub struct Output<D: Driver> {
     pub transmitter: Option<D::Transmitter>,
     /// Present from its first plan on.
     pub pauses: Option<Pauses>,
-    queues: PortSet,
+    /// The inputs of the same port, for which it sends pauses. A change counts from the next plan.
+    pub queues: PortSet,
     /// Without one, frames for it are dropped.
     plan: Option<PortPlan>,
 }
 
 impl<D: Driver> Output<D> {
-    /// `queues` are the inputs of the same port, for which it sends pauses.
+    /// It has no device and no plan yet.
     pub fn new(port: PortId, queues: PortSet) -> Self {
         Self { port, transmitter: None, pauses: None, queues, plan: None }
     }
@@ -91,8 +113,13 @@ pub struct Engine<D: Driver> {
     pub is_receiving: bool,
     /// Whether anything moved in the last pass.
     was_busy: bool,
-    /// The place that is polled first.
+    /// The places of the inputs that are not dormant, and which of them is polled first.
+    polled: Vec<u16>,
     next_input: usize,
+    /// By input, the place of its port's output, if that is this engine's.
+    output_of: PerPort<Option<u16>>,
+    /// The places of the outputs that the last pass left with something to do.
+    unfinished: PortSet,
     /// Its ports that are paused, or have paused their sender.
     pausing: PortSet,
     /// Whether any of its inputs has frames in its overflow buffer.
@@ -130,7 +157,10 @@ impl<D: Driver> Engine<D> {
             uplink_port: PortId::new(adapters.outputs),
             is_receiving: true,
             was_busy: false,
+            polled: Vec::with_capacity(adapters.ports),
             next_input: 0,
+            output_of: PerPort::default(),
+            unfinished: PortSet::EMPTY,
             pausing: PortSet::EMPTY,
             has_overflowed: false,
             burst: Vec::with_capacity(BURST),
@@ -168,10 +198,25 @@ impl<D: Driver> Engine<D> {
         self.was_busy
     }
 
+    /// Has passes leave out the input at `place`, which must be [empty](Input::is_empty), or poll it again.
+    pub fn set_dormant(&mut self, place: usize, is_dormant: bool) {
+        if std::mem::replace(&mut self.inputs[place].is_dormant, is_dormant) != is_dormant {
+            match self.polled.binary_search(&(place as u16)) {
+                Ok(index) => _ = self.polled.remove(index),
+                Err(index) => self.polled.insert(index, place as u16),
+            }
+        }
+    }
+
+    /// The places of the inputs that are not dormant, in order.
+    pub fn polled(&self) -> &[u16] {
+        &self.polled
+    }
+
     /// The frames in its adapters and egress queues.
     pub fn queued(&self) -> usize {
-        let local =
-            self.inputs.iter().flat_map(|input| input.remote.iter().chain([&input.ingress]));
+        let polled = self.polled.iter().map(|&place| &self.inputs[usize::from(place)]);
+        let local = polled.flat_map(|input| input.remote.iter().chain([&input.ingress]));
         let waiting: usize = local.chain(&self.remote_inputs).map(Ingress::queued).sum();
         waiting + self.wiring.outputs().iter().map(Egress::queued).sum::<usize>()
     }

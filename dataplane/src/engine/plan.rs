@@ -28,7 +28,7 @@ pub struct PortPlan {
 pub struct Plan {
     /// The bridge's rules.
     pub policy: Arc<Policy>,
-    /// Only the timeouts may differ from those that the engine was made with.
+    /// Only the timeouts may differ from those that the engine was made with, and there may be fewer ports.
     pub adapters: AdapterConfig,
     /// What is sent to any other port is dropped.
     pub ports: PerPort<Option<PortPlan>>,
@@ -41,7 +41,11 @@ impl<D: Driver> Engine<D> {
     pub fn follow(&mut self, plan: &Plan) -> Arc<Policy> {
         for input in &mut self.inputs {
             input.ingress.set_lossy_outputs(plan.lossy);
-            let Some(port) = plan.ports[input.port] else { continue };
+            input.ingress.take_share(&plan.adapters);
+            let Some(port) = plan.ports[input.port] else {
+                input.ingress.release_memory();
+                continue;
+            };
             for ingress in input.remote.iter_mut().chain([&mut input.ingress]) {
                 ingress.configure(port.when_full, &plan.adapters);
                 ingress.resize_overflow(port.overflow_bytes);
@@ -66,6 +70,14 @@ impl<D: Driver> Engine<D> {
                 output.pauses.get_or_insert_with(new).cable = port.cable;
             }
         }
+        self.output_of = PerPort::default();
+        for (place, output) in self.outputs.iter().enumerate() {
+            self.output_of[output.port].get_or_insert(place as u16);
+            output.queues.into_iter().for_each(|input| self.output_of[input] = Some(place as u16));
+        }
+        self.polled.clear();
+        let polled = self.inputs.iter().enumerate().filter(|(_, input)| !input.is_dormant);
+        self.polled.extend(polled.map(|(place, _)| place as u16));
         std::mem::replace(&mut self.bridge.policy, plan.policy.clone())
     }
 }

@@ -29,13 +29,14 @@ fn obey<D: Driver>(
 impl<D: Driver> Engine<D> {
     #[inline]
     pub(super) fn receive(&mut self, context: &mut D::Context<'_>, now: Instant) -> bool {
-        let (places, mut frames) = (self.inputs.len(), 0);
+        let (places, mut frames) = (self.polled.len(), 0);
         let enough = if self.was_busy { D::FRAMES_PER_PASS } else { D::FRAMES_AFTER_IDLE };
         let is_waiting = !self.was_busy && self.uplink.is_none() && self.wiring.is_alone();
         for _ in 0..if is_waiting { places.max(IDLE_POLLS) } else { places } {
-            let place = self.next_input;
-            self.next_input = if place + 1 < places { place + 1 } else { 0 };
-            let Some(input) = self.inputs.get_mut(place) else { break };
+            let turn = if self.next_input < places { self.next_input } else { 0 };
+            self.next_input = turn + 1;
+            let Some(place) = self.polled.get(turn).map(|&place| usize::from(place)) else { break };
+            let input = &mut self.inputs[place];
             if !input.is_silent(context, &mut self.burst, &mut self.driver) {
                 frames += self.poll(place, context, now);
             }
@@ -45,7 +46,7 @@ impl<D: Driver> Engine<D> {
         }
         if frames == 0 {
             // Nobody else wants the time.
-            self.inputs.iter_mut().for_each(|input| input.allowance = 0);
+            self.polled.iter().for_each(|&place| self.inputs[usize::from(place)].allowance = 0);
         }
         frames > 0
     }
@@ -58,15 +59,17 @@ impl<D: Driver> Engine<D> {
         let Input { port, receiver: Some(receiver), ingress, remote, allowance, .. } = input else {
             return 0;
         };
-        let (port, stalled) = (*port, self.signals.stalled.get());
-        let unreachable =
-            self.uplink.as_ref().map_or(PortSet::EMPTY, |uplink| uplink.unreachable());
+        let port = *port;
         let (mut frames, mut is_held) =
             (0, input.pressure == Lanes::ALL && input.headroom.is_none());
         *allowance = (*allowance).min(0) + BYTES_PER_PASS;
         while *allowance > 0 {
-            is_held = !ingress.is_ready(now, stalled)
-                || remote.as_mut().is_some_and(|remote| !remote.is_ready(now, unreachable));
+            let unreachable = || self.uplink.as_ref().map_or(PortSet::EMPTY, Uplink::unreachable);
+            is_held = !(ingress.is_plainly_ready()
+                || ingress.is_ready(now, self.signals.stalled.get()))
+                || remote
+                    .as_mut()
+                    .is_some_and(|it| !(it.is_plainly_ready() || it.is_ready(now, unreachable())));
             if is_held && self.burst.is_empty() {
                 break;
             }
@@ -87,6 +90,7 @@ impl<D: Driver> Engine<D> {
                 break;
             }
         }
+        input.has_received |= frames > 0;
         ingress.announce(&mut self.wiring);
         if let (Some(remote), Some(uplink)) = (&mut *remote, &mut self.uplink) {
             remote.announce(uplink);
@@ -109,10 +113,12 @@ impl<D: Driver> Engine<D> {
     #[cold]
     pub(super) fn refill(&mut self) {
         let store = self.driver.store();
-        let mut restore =
-            |len, arrival, fill: &mut dyn FnMut(&mut [u8])| store.allocate(len, arrival, fill);
+        let mut restore = |len, annotations, fill: &mut dyn FnMut(&mut [u8])| {
+            store.allocate(len, annotations, fill)
+        };
         self.has_overflowed = false;
-        for Input { ingress, remote, .. } in &mut self.inputs {
+        for &place in &self.polled {
+            let Input { ingress, remote, .. } = &mut self.inputs[usize::from(place)];
             ingress.refill(&mut restore);
             ingress.announce(&mut self.wiring);
             self.has_overflowed |= ingress.has_overflowed();
@@ -134,9 +140,9 @@ impl<D: Driver> Input<D> {
         burst: &mut Vec<D::Frame>,
         driver: &mut D,
     ) -> bool {
+        let has_work = !self.is_empty() || self.allowance < 0;
         let Some(receiver) = &mut self.receiver else { return true };
-        let queued = self.ingress.queued() + self.remote.as_ref().map_or(0, Ingress::queued);
-        if queued > 0 || self.pressure != Lanes::NONE || self.allowance < 0 {
+        if has_work {
             return false;
         }
         driver.receive(context, self.port, receiver, burst);

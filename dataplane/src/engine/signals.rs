@@ -9,10 +9,19 @@ use crate::crossbar::SharedPorts;
 pub struct Signals {
     /// The outputs that take nothing.
     pub stalled: SharedPorts,
+    pub(super) backlogged: SharedPorts,
+    pub(super) paused: SharedPorts,
     pressure: [SharedPorts; Lane::COUNT],
 }
 
 impl Signals {
+    /// Whether `output` has taken all that it was offered, and its reader has paused nothing. A frame
+    /// then needs no place in its egress queue.
+    #[inline]
+    pub fn is_clear(&self, output: PortId) -> bool {
+        [&self.backlogged, &self.paused, &self.stalled].iter().all(|ports| !ports.contains(output))
+    }
+
     /// The inputs whose sender should wait with `lane`.
     #[inline]
     pub fn pressure(&self, lane: Lane) -> PortSet {

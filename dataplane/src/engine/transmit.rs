@@ -1,6 +1,6 @@
 //! From the egress queues to the ports.
 
-use control::{Instant, Lane, Lanes};
+use control::{Instant, Lane, Lanes, PortId, PortSet};
 
 use super::{Driver, Engine, Output, Wiring, input};
 use crate::bridge::FrameStore;
@@ -16,7 +16,9 @@ impl<D: Driver> Engine<D> {
         if wanted.is_empty() {
             return;
         }
-        for Output { port, queues, transmitter, pauses, .. } in &mut self.outputs {
+        let places = wanted.into_iter().filter_map(|input| self.output_of[input]);
+        for place in places.map(|place| PortId::new(place.into())).collect::<PortSet>() {
+            let Output { port, queues, transmitter, pauses, .. } = &mut self.outputs[place.index()];
             let mut send = |frame: &[u8]| {
                 transmitter.as_mut().is_some_and(|it| self.driver.send(context, *port, it, frame))
             };
@@ -27,6 +29,9 @@ impl<D: Driver> Engine<D> {
             if lanes != Lanes::NONE || self.pausing.contains(*port) {
                 let is_pausing = pauses.as_mut().is_some_and(|it| it.poll(now, lanes, send));
                 self.pausing.set(*port, is_pausing);
+                self.signals
+                    .paused
+                    .set(*port, pauses.as_ref().is_some_and(|it| it.paused(now) != Lanes::NONE));
             }
         }
     }
@@ -34,8 +39,10 @@ impl<D: Driver> Engine<D> {
     #[inline]
     pub(super) fn transmit(&mut self, context: &mut D::Context<'_>, now: Instant) -> bool {
         let mut was_busy = false;
-        for (place, output) in self.outputs.iter_mut().enumerate() {
-            let Output { port, ref mut transmitter, ref plan, ref pauses, .. } = *output;
+        for busy in self.wiring.take_filled() | std::mem::take(&mut self.unfinished) {
+            let place = busy.index();
+            let Output { port, ref mut transmitter, ref plan, ref pauses, .. } =
+                self.outputs[place];
             let (egress, driver) = (&mut self.wiring.outputs_mut()[place], &mut self.driver);
             if egress.is_idle() {
                 continue;
@@ -43,21 +50,30 @@ impl<D: Driver> Engine<D> {
             let (queued, window) = (egress.queued(), egress.window());
             let pauses = pauses.as_ref().filter(|_| self.pausing.contains(port) && plan.is_some());
             let paused = pauses.map_or(Lanes::NONE, |pauses| pauses.paused(now));
+            let mut has_moved = false;
             egress.transmit(now, paused, |queue| match (plan, &mut *transmitter) {
                 (None, _) => queue.drain(..).for_each(|frame| {
                     driver.store().discard(port, DropReason::PortDown, frame.as_ref())
                 }),
-                (Some(_), Some(device)) => driver.transmit(context, port, device, window, queue),
+                (Some(_), Some(device)) => {
+                    has_moved |= driver.transmit(context, port, device, window, queue)
+                }
                 (Some(_), None) => {}
             });
+            if has_moved {
+                egress.note_progress();
+            }
             let has_link = plan.is_some_and(|plan| plan.has_link);
             let reason = if has_link { DropReason::Stalled } else { DropReason::PortDown };
             egress.take_stalled(|frame| driver.store().discard(port, reason, frame.as_ref()));
             self.signals.stalled.set(port, egress.is_stalled());
-            was_busy |= egress.queued() < queued;
+            was_busy |= has_moved || egress.queued() < queued;
             self.wiring.return_room(place, |place, credit| {
                 input(&mut self.inputs, &mut self.remote_inputs, place).handle_credit(credit)
             });
+            let is_idle = self.wiring.outputs()[place].is_idle();
+            self.unfinished.set(busy, !is_idle);
+            self.signals.backlogged.set(port, !is_idle);
         }
         was_busy
     }

@@ -43,8 +43,6 @@ pub struct Address(pub(crate) u64);
 
 impl Address {
     pub(crate) const MASK: u64 = (1 << 48) - 1;
-    /// Equals no address that is read from a frame.
-    pub(crate) const NOBODY: Self = Self(u64::MAX);
     const BRIDGE_GROUP: u64 = u64::from_le_bytes([0x01, 0x80, 0xc2, 0, 0, 0, 0, 0]);
 
     /// A locally administered station's address, made of `noise`.
@@ -71,6 +69,12 @@ impl Address {
         self.0 & 1 == 1
     }
 
+    /// Whether a station can have it.
+    #[inline]
+    pub(crate) fn is_individual(self) -> bool {
+        !self.is_group() && self.0 != 0
+    }
+
     /// 01:80:C2:00:00:01 to 0F, which stop at a bridge (802.1Q, table 8-1). So would :00, but a
     /// bridge that runs no spanning tree must pass BPDUs on, or its neighbours cannot see loops.
     #[inline]
@@ -93,7 +97,7 @@ impl FromStr for Address {
             return Err("a MAC address looks like 02:00:00:00:00:01");
         };
         Some(Self(u64::from_le_bytes([a, b, c, d, e, f, 0, 0])))
-            .filter(|address| address.0 != 0 && !address.is_group())
+            .filter(|address| address.is_individual())
             .ok_or("a station's address is not zero, multicast or broadcast")
     }
 }

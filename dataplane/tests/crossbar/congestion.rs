@@ -1,6 +1,6 @@
 //! Slow, stopped and trickling readers.
 
-use control::{Lane, Lanes, PortId, PortSet};
+use control::{Lane, Lanes, PortId};
 use dataplane::crossbar::{BURST, Mode, WhenFull};
 use dataplane::frame::DropReason;
 
@@ -168,7 +168,7 @@ fn a_paused_lane_holds_only_itself_until_the_stall_timeout_and_then_nobody() {
 #[test]
 fn a_ports_receive_queues_have_one_share_between_them() {
     let mut model = Model::acquainted(Setup { delay: 0.1, ..Setup::new(6, 32) });
-    model.engine.wiring.arbiter.join(PortSet::from_iter([1, 3, 4].map(PortId::new)));
+    model.engine.wiring.arbiter.join([1, 3, 4].map(PortId::new).into_iter().collect());
     for _ in 0..20_000 {
         (1..6).for_each(|input| _ = model.offer(input, burst(input, &[host(0)], 1024)));
         model.step(|_| 2);
@@ -178,4 +178,25 @@ fn a_ports_receive_queues_have_one_share_between_them() {
     };
     let ninths = [1, 2, 3, 4, 5].map(|input| (90.0 * share(input)).round());
     assert_eq!(ninths, [10.0, 30.0, 10.0, 10.0, 30.0]);
+}
+
+#[test]
+fn a_sender_of_64_kib_packets_gets_the_same_bytes_and_the_same_room_as_any_other() {
+    let mut setup = Setup::new(3, 32);
+    setup.rules.iter_mut().for_each(|(_, rules)| rules.max_frame = 65_535);
+    let (room, mut model) = (setup.adapters.queue_frames, Model::acquainted(setup));
+    for _ in 0..20_000 {
+        model.offer(1, burst(1, &[host(0)], 1500));
+        model.offer(2, burst(2, &[host(0)], 60_000).take(1));
+        model.step(|_| 1);
+        assert!(model.engine.inputs[2].ingress.queued() * 60_000 <= room * 1500 + 60_000);
+    }
+    let bytes = [1, 2].map(|input| {
+        model.delivered[0]
+            .iter()
+            .filter(|frame| frame[11] == input)
+            .map(|frame| frame.len())
+            .sum::<usize>()
+    });
+    assert!(bytes[0].abs_diff(bytes[1]) < bytes[0] / 50, "{bytes:?}");
 }

@@ -52,10 +52,11 @@ impl Driver for Hosts {
         _: &mut (),
         _: Cells,
         queue: &mut VecDeque<Frame>,
-    ) {
+    ) -> bool {
         let taken = (readers.appetite)(port.index()).min(queue.len());
         readers.delivered[port.index()].extend(queue.drain(..taken));
         self.ledger[port].tx_frames += taken as u64;
+        false
     }
 
     fn send(&mut self, _: &mut Readers, port: PortId, _: &mut (), frame: &[u8]) -> bool {

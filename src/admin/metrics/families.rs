@@ -13,6 +13,9 @@ use crate::runtime::{PortStatus, Status};
 
 const DIRECTIONS: [(usize, &str); 2] = [(0, "rx"), (1, "tx")];
 
+/// A switch with more leaves out its empty VOQs, since their number is the square of the ports.
+const MAX_PORTS_WITH_ALL_VOQS: usize = 33;
+
 pub fn of(status: &Status) -> Vec<MetricFamily> {
     let fabric = status.report.fabric.iter().flat_map(|counters| of_fabric(status, counters));
     let network =
@@ -42,9 +45,10 @@ fn of_ports(Status { ports, report, .. }: &Status) -> Vec<MetricFamily> {
         port.settings.has_pauses() && port.settings.when_full == WhenFull::Pause
     };
     let pairs = iproduct!(ports, ports).filter(|(input, output)| input.id != output.id);
-    let voqs = pairs.map(|(input, output)| {
-        let frames: u32 = report.voqs[input.id][output.id].iter().sum();
-        (vec![("port", input.name()), ("output", output.name())], u64::from(frames))
+    let voqs = pairs.filter_map(|(input, output)| {
+        let frames: usize = report.voq(input.id, output.id).iter().sum();
+        let series = || (vec![("port", input.name()), ("output", output.name())], frames as u64);
+        (frames > 0 || ports.len() <= MAX_PORTS_WITH_ALL_VOQS).then(series)
     });
     let pauses = |port: &PortStatus, direction: usize| report.outputs[port.id].pauses[direction];
     let pause_frames = iproduct!(ports, DIRECTIONS).map(|(port, (index, direction))| {

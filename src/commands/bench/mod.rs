@@ -145,10 +145,15 @@ impl Arguments {
             let slot = (mtu + interface::SLOT_OVERHEAD).min(MAX_MTU);
             let (device, mtu) = match device {
                 Device::Interface(name) => (interface::driver(index, name, mtu)?, slot),
+                Device::Tap(_) => {
+                    return Err(usage!(
+                        "{device}: the tester makes no taps. Name the interface that the switch has made"
+                    ));
+                }
                 other => (other.clone(), mtu),
             };
-            // A memif client chooses its queues, and they hold no buffers.
-            let queues = if device.is_memif_client() { 1 } else { self.queues.0 };
+            // A memif's queues hold no buffers.
+            let queues = if device.of_driver("net_memif").is_some() { 1 } else { self.queues.0 };
             Ok(PortSettings::new(device).with_sizes(Bounded(mtu), Bounded(queues)))
         };
         if let Some(twin) = self.devices.iter().duplicates_by(|device| device.name()).next() {
@@ -171,12 +176,12 @@ impl Arguments {
         let pool = Pools::new(eal, &config, need)?.nearest(&config.ports[0]).1;
         pin(config.workers[0])?;
         let (mtu, rx_queues) = (self.mtu() as u16, self.queues.0 as u16);
-        let mut drivers = self.devices.iter().cartesian_product(["net_memif", "net_virtio_user"]);
-        let has_client = drivers.any(|(device, driver)| device.of_driver(driver).is_some());
-        let hint = "A memif or vhost-user client needs its switch running first. ";
+        let has_client =
+            self.devices.iter().any(|device| device.of_driver("net_virtio_user").is_some());
+        let hint = "A vhost-user client needs its switch running first. ";
         let hint = if has_client { hint } else { "" };
         let shape = PortConfig { mtu, rx_queues, ..PortConfig::plain(pool) };
-        let tester = Tester::new(eal, shape, ports.probe(eal)?);
+        let tester = Tester::with_ports(eal, shape, ports.probe(eal, rx_queues)?);
         tester.map_err(|error| failure!("a device did not start. {hint}{error}"))
     }
 

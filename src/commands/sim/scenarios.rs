@@ -98,7 +98,7 @@ fn slot_length(text: &str) -> std::result::Result<f64, &'static str> {
 pub struct Flags {
     /// Ports, 2 to 64
     #[arg(long, value_name = "N", default_value = "64")]
-    pub ports: Bounded<2, { control::MAX_PORTS }>,
+    pub ports: Bounded<2, { control::MAX_RADIX }>,
     /// The length of a run, 100 to 1,000,000,000. Its second half is measured
     #[arg(long, value_name = "N", default_value = "200000")]
     pub slots: Bounded<100, 1_000_000_000>,
@@ -134,7 +134,7 @@ pub struct TrafficFlags {
     burst: Bounded<1, 100_000>,
     /// Outputs of a multicast cell, at most the ports [default: 4, or all if fewer]
     #[arg(long, value_name = "N")]
-    fanout: Option<Bounded<1, { control::MAX_PORTS }>>,
+    fanout: Option<Bounded<1, { control::MAX_RADIX }>>,
 }
 
 #[derive(clap::Args)]

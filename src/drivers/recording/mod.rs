@@ -73,7 +73,7 @@ impl Recordings {
                 self.inputs.into_iter().map(|input| Receiver::Own(Box::new(input))).collect();
         }
         if let Some(output) = self.output {
-            ends.transmitter = Transmitter::Own(Box::new(output));
+            ends.transmitters = vec![Transmitter::own(output)];
         }
         ends
     }

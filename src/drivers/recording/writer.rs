@@ -1,6 +1,5 @@
 //! A pcap file or pipe that a worker writes without waiting.
 
-use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, ErrorKind, Seek, SeekFrom, Write};
 use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
@@ -33,8 +32,8 @@ impl Writer for PcapWriter {
         self.write(std::iter::once(frame)).1
     }
 
-    fn send_burst(&mut self, queue: &VecDeque<Mbuf>) -> (usize, Sent) {
-        self.write(queue.iter().map(Mbuf::as_ref))
+    fn send_burst(&mut self, frames: &[Mbuf]) -> (usize, Sent) {
+        self.write(frames.iter().map(Mbuf::as_ref))
     }
 }
 

@@ -12,7 +12,7 @@ use crate::clock::Clock;
 use crate::config::{ArbiterCore, Config, Idle};
 use crate::drivers::Pools;
 use crate::host::Placement;
-use crate::runtime::arbiter::{ArbiterLink, LiveArbiter, SlotCounter};
+use crate::runtime::arbiter::{ArbiterLink, LiveArbiter, SlotCounter, Successor};
 use crate::runtime::idle::{Idler, Wakeup};
 use crate::runtime::layout::Layout;
 use crate::runtime::uplink::fabric::{LiveNode, Mismatches};
@@ -29,6 +29,7 @@ pub struct Shared {
     pub memory: Arc<Memory>,
     pub protocols: Arc<Mutex<Protocols>>,
     pub slots: SlotCounter,
+    pub successor: Successor,
     pub mismatches: Mismatches,
 }
 
@@ -49,6 +50,8 @@ pub fn assemble(config: &Config, placement: &Placement, pools: &Pools) -> io::Re
     let count = placement.workers.len();
     let (layout, bridge) = (Layout::new(config, count), &config.bridge);
     let memory = Arc::new(Memory::new(bridge.addresses.0, bridge.ageing.0, fastrand::u64(..)));
+    // A small table, or a kernel without transparent hugepages, does without.
+    _ = linux::prefer_hugepages(memory.table.slots());
     let protocols = Protocols::new(memory.clone(), layout.uplink(), fastrand::u64(..));
     let shared = Shared {
         clock: Clock::start(),
@@ -57,15 +60,15 @@ pub fn assemble(config: &Config, placement: &Placement, pools: &Pools) -> io::Re
         memory,
         protocols: Arc::new(Mutex::new(protocols)),
         slots: SlotCounter::default(),
-        mismatches: Arc::new(ArrayQueue::new(control::MAX_PORTS)),
+        successor: Arc::new(ArrayQueue::new(1)),
+        mismatches: Arc::new(ArrayQueue::new(control::MAX_RADIX)),
     };
-    let Shared { layout, wakeup, memory, slots, mismatches, .. } = &shared;
+    let Shared { layout, wakeup, memory, slots, successor, mismatches, .. } = &shared;
     let idler = |cpu| {
         Idler::new(placement.is_shared(cpu), Some(wakeup).filter(|_| config.idle == Idle::Sleep))
     };
 
-    let mut live =
-        LiveArbiter::new(config.arbiter.for_ports(layout.adapters.ports), layout, slots.clone());
+    let mut live = LiveArbiter::new(&config.arbiter, layout, successor.clone(), slots.clone());
     let first_remote = usize::from(placement.arbiter == ArbiterCore::Inline);
     let mut links: Vec<_> =
         (first_remote..count).map(|worker| live.connect(worker, &layout.adapters)).collect();
@@ -98,9 +101,8 @@ pub fn assemble(config: &Config, placement: &Placement, pools: &Pools) -> io::Re
             signals: signals.clone(),
             uplink: uplinks.next(),
             idler: idler(placement.workers[index])?,
-            pool: pools.any(),
         };
-        Ok(Worker::new(config, layout, parts))
+        Ok(Worker::new(config, layout, pools, parts))
     };
     let workers =
         Mesh::join(layout, links).into_iter().enumerate().map(worker).collect::<io::Result<_>>()?;

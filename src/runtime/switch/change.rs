@@ -8,10 +8,12 @@ use dataplane::bridge::{Location, Station};
 use itertools::Itertools;
 
 use super::Switch;
+use super::assemble::Shared;
 use super::port_entry::PortEntry;
 use crate::config::{Config, PortSettings};
 use crate::drivers::Port;
 use crate::error::{Result, nearest, usage};
+use crate::runtime::arbiter::SizedArbiter;
 use crate::runtime::footprint::check_room;
 use crate::runtime::worker::Worker;
 
@@ -19,6 +21,7 @@ use crate::runtime::worker::Worker;
 struct Move<'a> {
     settings: &'a PortSettings,
     port: PortId,
+    queues: PortSet,
     device: Device,
 }
 
@@ -41,8 +44,15 @@ impl Switch {
             }
         }
         self.config.check_change(&wanted)?;
-        check_room(&self.pools.size, &wanted, &self.shared.layout.adapters)?;
         let moves = self.plan_moves(&wanted)?;
+        let shares_pool = |step: &&Move| {
+            let link = self.entries[step.port].as_ref().and_then(|entry| entry.link.as_ref());
+            step.settings.device.is_ethdev()
+                || (step.device == Device::Kept
+                    && link.is_some_and(|link| !link.facts().has_own_buffers))
+        };
+        let sharing = moves.iter().filter(shares_pool).map(|step| step.settings).collect();
+        check_room(&self.pools.size, &wanted, sharing, &self.shared.layout.at_start)?;
         let those = |device| moves.iter().filter(move |step| step.device == device);
         let new = self.open(those(Device::New).map(|step| step.settings))?;
         let reopened = self.reopen(&those(Device::Reopened).collect::<Vec<_>>())?;
@@ -56,8 +66,12 @@ impl Switch {
                 self.remove(port)?;
             }
         }
+        those(Device::New).for_each(|step| self.shared.layout.assign(step.port, step.queues));
+        if !news.is_empty() || !new.is_empty() {
+            self.publish_layout()?;
+        }
         let mut retagged = PortSet::default();
-        for &Move { settings, port, device } in &moves {
+        for &Move { settings, port, device, .. } in &moves {
             let entry = self.entries[port].get_or_insert_with(|| PortEntry::new(settings));
             let before = std::mem::replace(&mut entry.settings, Arc::new(settings.clone()));
             if before.tagging() != settings.tagging() {
@@ -88,29 +102,49 @@ impl Switch {
             let holds = |(port, entry): &(PortId, &PortEntry)| {
                 free.contains(*port) && entry.settings.device.is_same_as(&settings.device)
             };
-            self.entries().find(holds).inspect(|(port, _)| free.remove(*port))
+            self.entries().find(holds).inspect(|(port, _)| free = free - layout.queues[*port])
         };
         let held: Vec<_> =
             wanted.ports.iter().map(|settings| (settings, holder(settings))).collect();
         let place = |(settings, holder): (&'a PortSettings, Option<(PortId, &PortEntry)>)| {
-            let fits = |port: &PortId| layout.queues[*port].len() == settings.queues();
             let serves =
                 |entry: &PortEntry| entry.link.is_some() && entry.settings.starts_like(settings);
-            let (port, device) = match holder {
-                Some((port, entry)) if serves(entry) => (Some(port), Device::Kept),
-                Some((port, _)) => (Some(port), Device::Reopened),
-                None if free.is_empty() => {
-                    return Err(usage!(
-                        "{settings}: there is no spare place for it. Remove a port, or restart with more `spare_ports`"
-                    ));
-                }
-                None => (free.into_iter().find(fits), Device::New),
+            let (queues, device) = match holder {
+                Some((port, entry)) => (
+                    Some(layout.queues[port]),
+                    if serves(entry) { Device::Kept } else { Device::Reopened },
+                ),
+                None => (layout.choose(free, settings.queues()), Device::New),
             };
-            let port = port.filter(fits).ok_or_else(|| usage!("{settings}: a place with {} `queues` is made only at start. Restart the switch", settings.queues()))?;
-            free.remove(port);
-            Ok(Move { settings, port, device })
+            let queues = queues.filter(|queues| queues.len() == settings.queues()).ok_or_else(|| {
+    usage!("{settings}: the number of its `queues` cannot change. Restart the switch, or remove the port and add it again")
+})?;
+            free = free - queues;
+            Ok(Move {
+                settings,
+                port: queues.into_iter().next().expect("a port has a queue"),
+                queues,
+                device,
+            })
         };
         held.into_iter().map(place).collect()
+    }
+
+    /// Tells the arbiter and the workers which numbers the ports have now. No frame uses a new one yet.
+    fn publish_layout(&mut self) -> Result<()> {
+        let Shared { layout, successor, wakeup, .. } = &self.shared;
+        successor.force_push(SizedArbiter::new(&self.config.arbiter, layout));
+        wakeup.nudge();
+        while !successor.is_empty() {
+            self.threads.check()?;
+            std::thread::sleep(std::time::Duration::from_micros(50));
+        }
+        let (config, layout) = (self.config.clone(), Arc::new(layout.clone()));
+        let follow = |_| {
+            let (config, layout) = (config.clone(), layout.clone());
+            move |worker: &mut Worker| worker.follow_layout(&config, &layout)
+        };
+        self.threads.ask(follow).map(drop)
     }
 
     /// A device cannot be open twice, so if the new settings fail the old ones are tried again.
@@ -143,6 +177,7 @@ impl Switch {
         self.threads.ask(|_| close)?.into_iter().for_each(|account| self.removed += account);
         self.forget_learnt(port);
         self.shared.protocols().release(port);
+        self.shared.layout.release(port);
         Ok(())
     }
 

@@ -5,6 +5,7 @@ mod change;
 mod port_entry;
 
 use std::collections::HashSet;
+use std::os::fd::AsFd;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
@@ -24,7 +25,7 @@ use super::threads::Threads;
 use super::worker::Worker;
 use super::{PortStatus, Report, Status};
 use crate::config::{ArbiterCore, Config};
-use crate::drivers::{Link, Pools, Port};
+use crate::drivers::{Link, Pools, Port, link};
 use crate::error::{Result, failure, usage};
 use crate::host::{Placement, spawn};
 use crate::telemetry::capture::{CaptureReader, CaptureWriter, Filter};
@@ -43,7 +44,7 @@ pub struct Switch {
     pub placement: Placement,
     pools: Pools,
     monitor: Arc<Monitor>,
-    /// First come the ports and the spare places, and then the uplink or the network's links.
+    /// By number: first the ports, and then the uplink or the network's links.
     entries: PerPort<Option<PortEntry>>,
     removed: Account,
     pinned: HashSet<Station>,
@@ -93,6 +94,7 @@ impl Switch {
         let installed = config.devices().zip(ports).zip(places).map(entry).collect();
         switch.pin_addresses();
         switch.commission(installed)?;
+        switch.pools.is_shared = false;
         Ok(switch)
     }
 
@@ -212,8 +214,8 @@ impl Switch {
         }
         thread::sleep(LINGER);
 
-        let mut report = Report::default();
-        self.threads.stop().into_iter().for_each(|worker| report.add(&worker.finish()));
+        self.threads.check()?;
+        let mut report = Worker::finish(self.threads.stop());
         let places = self.shared.layout.outputs().into_iter();
         for port in places.filter(|&port| self.entries[port].is_none()) {
             self.removed += std::mem::take(&mut report.ledger[port]);
@@ -238,16 +240,23 @@ impl Handle {
         act(switch.as_mut().ok_or_else(|| failure!("the switch is stopping"))?)
     }
 
-    /// Starts a thread that tells the switch as soon as a Linux interface has changed.
+    /// Starts a thread that tells the switch as soon as a Linux interface or a peer has changed.
     pub fn watch_interfaces(&self) -> Result<()> {
         let (switch, monitor) = (self.clone(), self.with(|switch| Ok(switch.monitor.clone()))?);
+        let changes =
+            link::changes().map_err(|error| failure!("cannot listen to the drivers: {error}"))?;
         let watch = move || {
             while switch.with(Switch::watch_links).is_ok() {
                 // A wait that is interrupted only costs one more look.
-                _ = poll(&mut [PollFd::new(&monitor.descriptor(), PollFlags::IN)], None);
+                _ = poll(
+                    &mut [monitor.descriptor(), changes.as_fd()]
+                        .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)),
+                    None,
+                );
+                _ = rustix::io::read(changes, &mut [0; 8]);
             }
         };
-        spawn("netlink", watch).map(drop)
+        spawn("links", watch).map(drop)
     }
 
     /// All further uses fail.

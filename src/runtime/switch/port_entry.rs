@@ -15,11 +15,12 @@ use crate::drivers::link::{Carrier, Condition};
 use crate::drivers::port::Ends;
 use crate::drivers::{CheckedPorts, HoldsBy, Link, Port};
 use crate::error::Result;
+use crate::runtime::outlet::{Outlet, SharedQueues};
 use crate::runtime::plan::{OpenPort, plan};
 use crate::runtime::worker::{Worker, WorkerEnds};
 use crate::runtime::{PortStatus, Report, Status};
 
-/// Time for a handshake that is under way to end.
+/// How often a device that has gone is looked for.
 const RECONNECT_PERIOD: Duration = Duration::from_millis(250);
 /// A sender is taken to ignore pauses if its NIC has lost frames while it was paused, in this many
 /// consecutive periods of [`Switch::tend`]. Fewer may only mean that the worker was late.
@@ -133,22 +134,36 @@ impl Switch {
     fn plug(&mut self, port: PortId, ends: Option<Ends>) -> Result<()> {
         let (layout, mut dealt) = (&self.shared.layout, Vec::new());
         dealt.resize_with(layout.workers, WorkerEnds::default);
-        if let Some(Ends { receivers, transmitter }) = ends {
+        let cable = layout.cable(port);
+        if let Some(Ends { receivers, mut transmitters }) = ends {
             // The uplink is no input of the crossbar, and is the first worker's.
             let workers =
                 layout.queues[port].into_iter().map(|input| layout.owners[input].worker());
-            let workers: Vec<_> = workers.chain([0]).collect();
-            dealt[workers[0]].transmitter = Some(transmitter);
+            let workers: Vec<_> = if cable.is_some() { vec![0] } else { workers.collect() };
+            if cable.is_some() || layout.workers == 1 {
+                dealt[0].outlet = Some(Outlet::Sole(transmitters.swap_remove(0)));
+            } else {
+                let queues = SharedQueues::new(transmitters);
+                dealt
+                    .iter_mut()
+                    .for_each(|ends| ends.outlet = Some(Outlet::Shared(queues.clone())));
+            }
             for (receiver, worker) in receivers.into_iter().zip(workers) {
                 dealt[worker].receivers.push(receiver);
             }
         }
-        let cable = layout.cable(port);
         let plug = |index: usize| {
             let ends = std::mem::take(&mut dealt[index]);
             move |worker: &mut Worker| worker.plug(port, cable, ends)
         };
-        self.threads.ask(plug).map(drop)
+        for error in self.threads.ask(plug)?.into_iter().filter_map(|(_, outcome)| outcome.err()) {
+            let settings = &self.entry(port).settings;
+            tracing::warn!(
+                "{settings}: its interrupt cannot be heard, so after a pause its frames will be late: {error}"
+            );
+        }
+        self.entry(port).link.iter().for_each(|link| link.note_plugged());
+        Ok(())
     }
 
     /// Makes `device` the port's, and reads its state. Returns the ends that the workers are to get,
@@ -190,23 +205,27 @@ impl Switch {
     /// Finds the ports whose link has changed, and tells the workers.
     pub fn watch_links(&mut self) -> Result<()> {
         let (max_mtu, mut has_changed) = (self.pools.size.max_mtu, false);
-        let changes: Vec<_> = std::iter::from_fn(|| self.monitor.take()).collect();
+        let (changes, mut replugged): (Vec<_>, _) =
+            (std::iter::from_fn(|| self.monitor.take()).collect(), Vec::new());
         for port in self.entries().map(|(port, _)| port).collect::<PortSet>() {
             let entry = self.entry(port);
             for &change in &changes {
                 entry.reconnect_at.get_or_insert_default();
                 entry.link.iter_mut().for_each(|link| link.handle_interface_change(change));
             }
-            let before = entry.condition.carrier;
+            let (before, ends) =
+                (entry.condition.carrier, entry.link.as_mut().and_then(|link| link.take_ends()));
             has_changed |= entry.observe(max_mtu);
-            if entry.condition.carrier != before {
-                entry.link_changes += 1;
-                if entry.condition.carrier == Carrier::Down {
-                    self.forget_learnt(port);
-                }
+            // A new peer may have taken the last one's place between two looks.
+            let is_replaced = before != Carrier::Down && matches!(ends, Some(Some(_)));
+            let has_flipped = entry.condition.carrier != before;
+            entry.link_changes += if is_replaced { 2 } else { has_flipped.into() };
+            if is_replaced || (has_flipped && entry.condition.carrier == Carrier::Down) {
+                self.forget_learnt(port);
             }
+            replugged.extend(ends.map(|ends| (port, ends)));
         }
-        if has_changed { self.publish() } else { Ok(()) }
+        if has_changed || !replugged.is_empty() { self.commission(replugged) } else { Ok(()) }
     }
 
     /// Leaving a NIC unread saves nothing if its sender does not obey pauses.
@@ -223,8 +242,8 @@ impl Switch {
         }
     }
 
-    /// Starts again each memif client that has no server. Opens again each NIC that has been reset,
-    /// and each interface that has been made anew, as when a container restarts.
+    /// Opens again each NIC that has been reset, and each interface that has been deleted, as when a
+    /// container restarts.
     pub(super) fn reconnect(&mut self) -> Result<()> {
         let now = self.shared.clock.now();
         let due = self.entries().filter(|(_, entry)| {
@@ -238,8 +257,6 @@ impl Switch {
                 entry.link.is_none() && !matches!(entry.settings.device, Device::Virtual(_));
             if is_closed || entry.link.as_deref().is_some_and(Link::is_gone) {
                 self.revive(port)?;
-            } else if entry.settings.device.is_memif_client() {
-                self.restart(port)?;
             }
         }
         Ok(())
@@ -249,7 +266,7 @@ impl Switch {
     fn revive(&mut self, port: PortId) -> Result<()> {
         let entry = self.entry(port);
         let (settings, is_open) = (entry.settings.clone(), entry.link.is_some());
-        let is_nic = !matches!(settings.device, Device::Interface(_));
+        let is_nic = !settings.device.is_linux();
         if is_open {
             if is_nic {
                 tracing::warn!("{settings}: its device has been reset, and is started again");
@@ -267,17 +284,6 @@ impl Switch {
             Err(_) => {}
         }
         Ok(())
-    }
-
-    fn restart(&mut self, port: PortId) -> Result<()> {
-        if self.entry(port).link.as_deref().is_some_and(Link::is_in_use) {
-            self.plug(port, None)?;
-        }
-        let PortEntry { link, settings, .. } = self.entry(port);
-        match link.as_mut().and_then(|link| link.restart(settings)) {
-            Some(ends) => self.plug(port, Some(ends)),
-            None => Ok(()),
-        }
     }
 
     pub(super) fn open<'a>(

@@ -10,6 +10,7 @@ use crate::drivers::link::Condition;
 use crate::drivers::{Carrier, Pools};
 use crate::host::{Cpus, start_dpdk};
 use crate::runtime::footprint;
+use crate::runtime::outlet::{Outlet, SharedQueues};
 use crate::runtime::plan::{OpenPort, plan};
 use crate::runtime::worker::WorkerEnds;
 use crate::telemetry::capture::Kind;
@@ -74,16 +75,24 @@ fn forwarding_allocates_nothing() {
     for (port, settings) in ports() {
         let [near, far] = Device::cable(eal, 256).unwrap();
         let ends = Port::from_device(near, settings, &pools, false).unwrap().ends.unwrap();
-        workers[layout.owners[port].worker()].plug(
+        let queues = SharedQueues::new(ends.transmitters);
+        _ = workers[layout.owners[port].worker()].plug(
             port,
             None,
-            WorkerEnds { receivers: ends.receivers, transmitter: Some(ends.transmitter) },
+            WorkerEnds { receivers: ends.receivers, outlet: Some(Outlet::Shared(queues.clone())) },
+        );
+        let outlet = Some(Outlet::Shared(queues));
+        _ = workers[1 - layout.owners[port].worker()].plug(
+            port,
+            None,
+            WorkerEnds { receivers: Vec::new(), outlet },
         );
         stations.push(far.configure(PortConfig::plain(pool)).unwrap().start().unwrap());
     }
     let (mut live, mut rng) = (arbiter.unwrap().0, fastrand::Rng::with_seed(1));
     let (mut unsent, mut burst) = (VecDeque::with_capacity(BURST), Vec::with_capacity(BURST));
-    let mut report = Report::default();
+    let (mut reports, mut spare) =
+        (Vec::with_capacity(2), vec![Vec::with_capacity(64), Vec::with_capacity(64)]);
 
     let allocations = allocation_counter::measure(|| {
         for _ in 0..5000 {
@@ -111,8 +120,11 @@ fn forwarding_allocates_nothing() {
             }
             live.turn(|_| unreachable!());
         }
-        workers.iter().for_each(|worker| report.add(&worker.report()));
+        reports
+            .extend(workers.iter().zip(spare.drain(..)).map(|(worker, voqs)| worker.report(voqs)));
     });
+    let mut report = Report::default();
+    reports.iter().for_each(|own| report.add(own));
     assert_eq!(allocations.count_total, 0);
     let total = report.total();
     assert!(

@@ -51,7 +51,7 @@ impl LiveNode {
                 recorder.capture(port, Event::Received, bytes);
                 match self.cable.pool.alloc(bytes.len(), |frame| frame.copy_from_slice(bytes)) {
                     Some(frame) => {
-                        frame.set_stamp(now.as_nanos());
+                        frame.set_stamp(recorder.stamp(now));
                         self.burst.push(frame);
                     }
                     // Buffers are as long as the longest frame of any port here.

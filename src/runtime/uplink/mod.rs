@@ -150,6 +150,13 @@ impl UplinkHandle {
         }
     }
 
+    /// Says whether all that it has for the uplink's worker is now in that worker's ring.
+    pub fn flush_all(&mut self) -> bool {
+        let Access::Remote { messages, .. } = &mut self.access else { return true };
+        messages.flush();
+        messages.is_empty()
+    }
+
     /// Adds the uplink's counters, if it is this worker's.
     pub fn report(&self, report: &mut Report) {
         let Access::Direct(uplink) = &self.access else { return };
@@ -296,7 +303,7 @@ impl Uplink {
         match &mut self.interconnect {
             Interconnect::Fabric(fabric) => {
                 fabric.node.poll_permits(now, permits);
-                self.unreachable.replace(fabric.node.unreachable());
+                self.unreachable.replace(fabric.node.unreachable().resized());
             }
             Interconnect::Network(network) => network.gateway.poll_permits(permits),
         }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use control::topology::{SwitchId, Topology};
-use control::{Instant, PerPort, PortId};
+use control::{Instant, PerPort64, PortId};
 use dataplane::bridge::Origin;
 use dataplane::carrier::routed::wire::{self, Unread};
 use dataplane::carrier::routed::{Counters, Delivery, LinkStatus, Router};
@@ -43,7 +43,7 @@ pub struct LinkReport {
 #[derive(Clone, Debug, Default)]
 pub struct NetworkReport {
     pub counters: Counters,
-    pub links: PerPort<LinkReport>,
+    pub links: PerPort64<LinkReport>,
     /// Frames that wait for an acknowledgement, and frames that wait for the crossbar.
     pub leaving: usize,
     pub landed: usize,
@@ -71,7 +71,7 @@ pub struct LiveRouter {
     me: SwitchId,
     terms: u32,
     mtu: usize,
-    reports: PerPort<LinkReport>,
+    reports: PerPort64<LinkReport>,
     frame: Vec<u8>,
     has_worked: bool,
 }
@@ -94,7 +94,7 @@ impl LiveRouter {
             me,
             terms,
             mtu,
-            reports: PerPort::default(),
+            reports: PerPort64::default(),
             frame: Vec::with_capacity(dataplane::frame::ethernet::MAX_FRAME),
             has_worked: false,
         }
@@ -134,7 +134,7 @@ impl LiveRouter {
         self.gateway.unload(now, inputs, stalled, |delivery, own, input| {
             let Delivery { from, cargo, is_broadcast } = delivery;
             recorder.capture(port, Event::Received, cargo.as_ref());
-            cargo.set_stamp(now.as_nanos());
+            cargo.set_stamp(recorder.stamp(now));
             let origin = Origin::Endpoint(from, is_broadcast.then_some(own));
             bridge.forward(now, cargo, origin, input, recorder);
         });

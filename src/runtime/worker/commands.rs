@@ -1,59 +1,125 @@
 //! What a worker is asked to do between passes. What it gives up is freed by the asker.
 
-use control::{Instant, Lane, Lanes, PortId};
+use control::{Instant, Lane, Lanes, PortId, PortSet};
 use dataplane::carrier::routed::Router;
-use dataplane::crossbar::Account;
+use dataplane::crossbar::{Account, Egress};
+use dataplane::engine::{Input, Output, Wiring};
 use dpdk::Mbuf;
 
 use super::Worker;
-use crate::drivers::port::{Receiver, Transmitter};
-use crate::runtime::uplink::Uplink;
+use crate::config::Config;
+use crate::drivers::port::Receiver;
+use crate::runtime::layout::Layout;
+use crate::runtime::outlet::Outlet;
+use crate::runtime::uplink::{self, Uplink};
 use crate::telemetry::capture::CaptureWriter;
 
 /// The ends of one port that one worker has.
 #[derive(Default)]
 pub struct WorkerEnds {
     pub receivers: Vec<Receiver>,
-    pub transmitter: Option<Transmitter>,
+    pub outlet: Option<Outlet>,
 }
 
 impl Worker {
-    /// Puts `ends` in the place of what it had of `port`, and returns that. `cable` is which of
-    /// the uplink's the port is, if any.
-    pub fn plug(&mut self, port: PortId, cable: Option<usize>, ends: WorkerEnds) -> WorkerEnds {
+    /// Makes the inputs and outputs that it lacks, and gives each the port that it has now.
+    pub fn follow_layout(&mut self, config: &Config, layout: &Layout) {
+        let (engine, adapters) = (&mut self.engine, &layout.adapters);
+        for (place, (number, port)) in layout.inputs_of(self.index).enumerate() {
+            if place == engine.inputs.len() {
+                engine.inputs.push(Input::new(number, port, adapters));
+                engine.inputs[place].remote = uplink::adapter(config, number, adapters);
+                if layout.outputs().contains(number) {
+                    engine.outputs.push(Output::new(number, layout.queues[number]));
+                    engine.wiring.outputs.push(Egress::new(number, adapters));
+                }
+            }
+            engine.inputs[place].port = port;
+            engine
+                .outputs
+                .get_mut(place)
+                .into_iter()
+                .for_each(|output| output.queues = layout.queues[number]);
+        }
+        if layout.workers > 1 {
+            engine.wiring.remote.extend(layout.used.min(adapters.outputs), adapters);
+        }
+    }
+
+    /// Puts `ends` in the place of what it had of `port`, and returns that. `cable` is which of the
+    /// uplink's the port is, if any. The error is that of an interrupt that it cannot listen to.
+    pub fn plug(
+        &mut self,
+        port: PortId,
+        cable: Option<usize>,
+        ends: WorkerEnds,
+    ) -> (WorkerEnds, std::io::Result<()>) {
         self.arm(false);
-        let interrupts = ends.receivers.iter().filter_map(Receiver::interrupt);
-        interrupts.for_each(|interrupt| self.idler.wake_on(interrupt));
-        let (mut receivers, mut old) = (ends.receivers.into_iter(), WorkerEnds::default());
-        let mut exchange = |receiver: &mut Option<Receiver>| {
-            old.receivers.extend(std::mem::replace(receiver, receivers.next()))
+        let (mut receivers, mut old, mut outcome) =
+            (ends.receivers.into_iter(), WorkerEnds::default(), Ok(()));
+        let mut exchange = |receiver: &mut Option<Receiver>, place| {
+            receiver
+                .iter()
+                .filter_map(Receiver::interrupt)
+                .for_each(|interrupt| self.idler.forget(interrupt));
+            old.receivers.extend(std::mem::replace(receiver, receivers.next()));
+            if let Some(Err(error)) = receiver
+                .as_ref()
+                .and_then(Receiver::interrupt)
+                .map(|it| self.idler.wake_on(it, place))
+            {
+                outcome = Err(error);
+            }
         };
         if let Some(index) = cable {
-            if let Some(uplink) = self.uplink() {
-                let address = ends.transmitter.as_ref().and_then(Transmitter::own_address);
-                uplink.set_address(index, address);
+            if let Some(uplink) = self.engine.uplink.as_mut().and_then(|handle| handle.uplink()) {
+                let transmitter = match ends.outlet {
+                    Some(Outlet::Sole(transmitter)) => Some(transmitter),
+                    _ => None,
+                };
+                uplink.set_address(index, transmitter.as_ref().and_then(|it| it.own_address()));
                 let cable = &mut uplink.cables()[index];
-                exchange(&mut cable.receiver);
-                old.transmitter = std::mem::replace(&mut cable.transmitter, ends.transmitter);
+                exchange(&mut cable.receiver, None);
+                old.outlet =
+                    std::mem::replace(&mut cable.transmitter, transmitter).map(Outlet::Sole);
             }
-        } else {
-            for input in self.engine.inputs.iter_mut().filter(|input| input.port == port) {
-                exchange(&mut input.receiver);
-                input.pressure = Lanes::NONE;
-                self.engine.signals.set_pressure(input.ingress.port(), Lanes::NONE);
-            }
-            if let Some(output) = self.engine.outputs.iter_mut().find(|it| it.port == port) {
-                old.transmitter = std::mem::replace(&mut output.transmitter, ends.transmitter);
-            }
+            return (old, outcome);
         }
-        let interrupts = old.receivers.iter().filter_map(Receiver::interrupt);
-        interrupts.for_each(|interrupt| self.idler.forget(interrupt));
-        old
+        let places =
+            self.engine.inputs.iter_mut().enumerate().filter(|(_, input)| input.port == port);
+        let mut plugged = PortSet::EMPTY;
+        for (place, input) in places {
+            exchange(&mut input.receiver, Some(place));
+            input.pressure = Lanes::NONE;
+            self.engine.signals.set_pressure(input.ingress.port(), Lanes::NONE);
+            plugged.insert(PortId::new(place));
+        }
+        plugged.into_iter().for_each(|place| self.wake(place.index()));
+        old.outlet = match (self.engine.outputs.iter_mut().find(|it| it.port == port), ends.outlet)
+        {
+            (Some(output), outlet) => std::mem::replace(&mut output.transmitter, outlet),
+            (None, Some(Outlet::Shared(queues))) => {
+                self.engine.wiring.remote.plug(port, Some(queues)).map(Outlet::Shared)
+            }
+            (None, _) => self.engine.wiring.remote.plug(port, None).map(Outlet::Shared),
+        };
+        (old, outcome)
+    }
+
+    /// Moves on what is between it and the other workers, and says whether all of its own has gone.
+    pub fn exchange_messages(&mut self) -> bool {
+        self.engine.receive_messages();
+        self.engine.wiring.flush();
+        self.engine.wiring.is_flushed()
     }
 
     /// Whether it has a frame for `port`, in a VOQ, in a ring from another worker, or at the port itself.
     pub fn holds_frames_for(&mut self, port: PortId) -> bool {
-        self.engine.receive_messages();
+        if !self.exchange_messages()
+            || self.engine.wiring.remote.waiting().any(|(output, _)| output == port)
+        {
+            return true;
+        }
         let mut inputs =
             self.engine.inputs.iter().map(|input| &input.ingress).chain(&self.engine.remote_inputs);
         let mut outputs = self.engine.outputs.iter().zip(&self.engine.wiring.outputs);

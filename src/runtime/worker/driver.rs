@@ -8,7 +8,8 @@ use dataplane::frame::DropReason;
 use dataplane::frame::ethernet::MIN_FRAME;
 use dpdk::{Mbuf, Poller};
 
-use crate::drivers::port::{Receiver, Sent, Transmitter};
+use crate::drivers::port::{Receiver, Sent};
+use crate::runtime::outlet::Outlet;
 use crate::runtime::uplink::UplinkHandle;
 use crate::runtime::wiring::Mesh;
 use crate::telemetry::Recorder;
@@ -22,7 +23,7 @@ impl Driver for Live {
     type Frame = Mbuf;
     type Store = Recorder;
     type Receiver = Receiver;
-    type Transmitter = Transmitter;
+    type Transmitter = Outlet;
     type Wiring = Mesh;
     type Uplink = UplinkHandle;
     type Context<'a> = &'a Poller;
@@ -52,20 +53,20 @@ impl Driver for Live {
         if !recorder.captures.is_empty() {
             burst.iter().for_each(|frame| recorder.capture(port, Event::Received, frame.as_ref()));
         }
-        let (now, mut bytes, mut has_chained) = (recorder.now.as_nanos(), 0, false);
+        let (now, mut bytes, mut differences) = (recorder.stamp(recorder.now), 0, 0);
         let Some(field) = burst.first().map(Mbuf::stamp_field) else { return 0 };
         for frame in &*burst {
-            bytes += frame.frame_len().max(MIN_FRAME);
-            has_chained |= !frame.is_whole();
+            bytes += frame.frame_len();
+            differences |= frame.frame_len() ^ frame.as_ref().len();
             field.set(frame, now);
         }
-        if has_chained {
+        if differences != 0 {
             // Some drivers use less of a buffer than it has. One that fits no buffer is over every MTU.
             for frame in burst.extract_if(.., |frame| !frame.is_whole() && !frame.linearize()) {
                 recorder.reject(port, DropReason::Oversized, frame.frame_len(), frame.as_ref());
             }
         }
-        bytes
+        bytes.max(burst.len() * MIN_FRAME)
     }
 
     #[inline]
@@ -73,22 +74,21 @@ impl Driver for Live {
         &mut self,
         poller: &mut &Poller,
         port: PortId,
-        transmitter: &mut Transmitter,
+        outlet: &mut Outlet,
         window: Cells,
         queue: &mut VecDeque<Mbuf>,
-    ) {
-        transmitter.follow(window);
-        transmitter.transmit(poller, port, queue, &mut self.recorder)
+    ) -> bool {
+        outlet.transmit(poller, port, window, queue, &mut self.recorder)
     }
 
     fn send(
         &mut self,
         poller: &mut &Poller,
         port: PortId,
-        transmitter: &mut Transmitter,
+        outlet: &mut Outlet,
         frame: &[u8],
     ) -> bool {
-        let is_sent = matches!(transmitter.send(poller, frame), Sent::Yes);
+        let is_sent = outlet.send(poller, frame) == Sent::Yes;
         if is_sent {
             self.recorder.capture(port, Event::Sent, frame);
         }

@@ -1,6 +1,7 @@
 //! One polling thread's engine, and when that thread sleeps.
 
 mod commands;
+mod dormancy;
 mod driver;
 mod report;
 
@@ -10,17 +11,20 @@ use std::time::Duration;
 use control::{Instant, Lane};
 use dataplane::bridge::Bridge;
 use dataplane::crossbar::Ingress;
-use dataplane::engine::{Engine, Input, Output, Signals};
+use dataplane::engine::{Engine, Signals, Wiring};
 use dataplane::protocols::Protocols;
-use dpdk::{Poller, Pool};
+use dpdk::Poller;
 
 pub use self::commands::WorkerEnds;
+use self::dormancy::Dormancy;
 pub use self::driver::Live;
 use super::idle::Idler;
 use super::layout::Layout;
-use super::uplink::{self, Outbound, Uplink, UplinkHandle};
+use super::uplink::{Outbound, Uplink, UplinkHandle};
 use super::wiring::Mesh;
 use crate::config::Config;
+use crate::drivers::Pools;
+use crate::drivers::port::Receiver;
 use crate::telemetry::Recorder;
 
 /// A virtual port without an interrupt waits this long at most, and so does a timer. In a virtual machine
@@ -28,9 +32,12 @@ use crate::telemetry::Recorder;
 const LONGEST_SLEEP: Duration = Duration::from_millis(2);
 
 pub struct Worker {
+    index: usize,
     pub engine: Engine<Live>,
     protocols: Arc<Mutex<Protocols>>,
     idler: Idler,
+    dormancy: Dormancy,
+    /// Whether the interrupts that only end a sleep are on.
     is_armed: bool,
     /// Whether every port can do without it, or wake it, while it is armed.
     may_sleep: bool,
@@ -45,33 +52,35 @@ pub struct WorkerParts {
     pub signals: Signals,
     pub uplink: Option<UplinkHandle>,
     pub idler: Idler,
-    pub pool: Pool,
 }
 
 impl Worker {
     /// It has no ports until they are plugged in.
-    pub fn new(config: &Config, layout: &Layout, parts: WorkerParts) -> Self {
-        let WorkerParts { index, bridge, protocols, wiring, signals, uplink, idler, pool } = parts;
+    pub fn new(config: &Config, layout: &Layout, pools: &Pools, parts: WorkerParts) -> Self {
+        let WorkerParts { index, bridge, protocols, wiring, signals, uplink, idler } = parts;
         let adapters = &layout.adapters;
-        let recorder =
-            Recorder::new(pool, layout.inputs_of(index).count() * 2 * adapters.egress_frames());
+        let recorder = Recorder::new(index, [pools.restored.clone(), pools.large.clone()]);
         let mut engine = Engine::new(Live { recorder }, bridge, wiring, adapters);
         engine.signals = signals;
-        for (number, port) in layout.inputs_of(index) {
-            let mut input = Input::new(number, port, adapters);
-            input.remote = uplink::adapter(config, number, adapters);
-            engine.inputs.push(input);
-            if number == port {
-                engine.outputs.push(Output::new(port, layout.queues[port]));
-            }
-        }
+        // Inputs are large, so they must not move when more come.
+        engine.inputs.reserve_exact(adapters.ports - adapters.remote_inputs);
         if index == 0 {
             engine.remote_inputs = Ingress::remote_inputs(adapters);
         }
         if let Some(uplink) = uplink {
             engine.connect(uplink, Outbound::of(config, adapters).permits);
         }
-        Self { engine, protocols, idler, is_armed: false, may_sleep: false }
+        let mut worker = Self {
+            index,
+            engine,
+            protocols,
+            idler,
+            dormancy: Dormancy::default(),
+            is_armed: false,
+            may_sleep: false,
+        };
+        worker.follow_layout(config, layout);
+        worker
     }
 
     fn uplink(&mut self) -> Option<&mut Uplink> {
@@ -87,6 +96,12 @@ impl Worker {
     #[inline]
     pub fn pass(&mut self, mut poller: &Poller, now: Instant) {
         self.engine.pass(&mut poller, now);
+        if !self.engine.wiring.remote.is_empty() {
+            let Engine { wiring, signals, driver, .. } = &mut self.engine;
+            wiring.send_remote(poller, signals, &mut driver.recorder);
+            wiring.flush();
+            self.engine.receive_messages();
+        }
         // The control thread turns the protocols too, but a loop would flood the ports with
         // thousands of frames before that thread had a CPU. A worker never waits for the lock.
         if self.engine.bridge.memory().has_punts()
@@ -99,13 +114,14 @@ impl Worker {
     /// Call it after each pass. It sleeps only while it holds nothing, and with its interrupts armed
     /// since before that pass, so that no frame slips in unheard.
     #[inline]
-    pub fn rest(&mut self, now: Instant) {
-        let is_sleepy = self.idler.after_pass(self.engine.was_busy(), now);
+    pub fn rest(&mut self, poller: &Poller, now: Instant) {
+        let was_busy = self.engine.was_busy() | self.watch_quiet_inputs(poller, now);
+        let is_sleepy = self.idler.after_pass(was_busy, now);
         if is_sleepy && (!self.is_empty() || (self.is_armed && !self.may_sleep)) {
             std::thread::yield_now();
         } else if is_sleepy != self.is_armed {
             self.arm(is_sleepy);
-        } else if is_sleepy && self.idler.sleep(LONGEST_SLEEP) {
+        } else if is_sleepy && self.listen(LONGEST_SLEEP) {
             // A NIC masks an interrupt that has fired.
             self.arm(false);
         }
@@ -113,6 +129,8 @@ impl Worker {
 
     fn is_empty(&mut self) -> bool {
         self.engine.queued() == 0
+            && self.engine.wiring.remote.is_empty()
+            && self.engine.wiring.is_flushed()
             && Lane::ALL.into_iter().all(|lane| self.engine.signals.pressure(lane).is_empty())
             && self.uplink().is_none_or(|uplink| uplink.is_empty())
     }
@@ -124,7 +142,11 @@ impl Worker {
         let cables =
             uplink.as_mut().and_then(UplinkHandle::uplink).into_iter().flat_map(Uplink::cables);
         let uplink = cables.filter_map(|cable| cable.receiver.as_mut());
-        let receivers = inputs.iter_mut().filter_map(|input| input.receiver.as_mut());
+        // The interrupts of our own drivers follow their own ports, in `dormancy`.
+        let receivers = inputs
+            .iter_mut()
+            .filter_map(|input| input.receiver.as_mut())
+            .filter(|it| matches!(it, Receiver::Dpdk { .. }));
         self.may_sleep =
             receivers.chain(uplink).fold(true, |all, receiver| receiver.arm(is_armed) & all);
     }

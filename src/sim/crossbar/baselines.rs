@@ -3,7 +3,8 @@
 use std::collections::VecDeque;
 
 use control::{
-    Cells, Grant, Lane, Matching, PerPort, PortId, PortSet, Request, Requests, RoundRobin, Slots,
+    Cells, Grant, Lane, Matching, PerPort64, PortId, PortSet64, Request, Requests, RoundRobin,
+    Slots,
 };
 use fastrand::Rng;
 
@@ -14,14 +15,14 @@ fn one_cell(input: PortId, output: PortId) -> Grant {
     Grant { input, output, lane: Lane::Low, cells: Cells(1) }
 }
 
-fn any_of(ports: PortSet, rng: &mut Rng) -> Option<PortId> {
+fn any_of(ports: PortSet64, rng: &mut Rng) -> Option<PortId> {
     ports.into_iter().nth(rng.usize(..ports.len().max(1)))
 }
 
 /// The cells in each VOQ.
 #[derive(Default)]
 struct Counters {
-    cells: Box<PerPort<PerPort<Cells>>>,
+    cells: Box<PerPort64<PerPort64<Cells>>>,
     waiting: Requests,
 }
 
@@ -82,13 +83,13 @@ impl Scheduler for Pim {
 
 /// One queue at each input: only its oldest cell may go, and blocks the rest.
 pub struct Fifo {
-    queues: PerPort<VecDeque<PortId>>,
+    queues: PerPort64<VecDeque<PortId>>,
     rng: Rng,
 }
 
 impl Fifo {
     pub fn new(rng: Rng) -> Self {
-        Self { queues: PerPort::default(), rng }
+        Self { queues: PerPort64::default(), rng }
     }
 }
 
@@ -99,7 +100,7 @@ impl Scheduler for Fifo {
 
     fn run_slot(&mut self, _: Slots, mut issue: impl FnMut(Grant)) {
         let mut heads = Requests::default();
-        for input in PortSet::first(control::MAX_PORTS) {
+        for input in PortSet64::first(control::MAX_RADIX) {
             self.queues[input].front().inspect(|&&output| heads.insert(input, output));
         }
         for output in heads.outputs {
@@ -145,7 +146,7 @@ impl Scheduler for Pmm {
             }
         }
         let mut matching = Matching::default();
-        matcher.extend(requests, PortSet::EMPTY, requests.outputs, &mut matching);
+        matcher.extend(requests, PortSet64::EMPTY, requests.outputs, &mut matching);
         for (input, output) in matching.edges() {
             requests.set(input, output, false);
             self.finishing.send(now, one_cell(input, output));
@@ -202,7 +203,7 @@ impl Scheduler for AbsoluteRequests {
         let mut matching = Matching::default();
         self.matcher.extend(
             &self.at_arbiter,
-            PortSet::EMPTY,
+            PortSet64::EMPTY,
             self.at_arbiter.outputs,
             &mut matching,
         );
@@ -242,8 +243,8 @@ mod tests {
             for now in slots.by_ref().take(64) {
                 let mut grants = Vec::new();
                 scheduler.run_slot(now, |grant| grants.push(grant));
-                let inputs: PortSet = grants.iter().map(|grant| grant.input).collect();
-                let outputs: PortSet = grants.iter().map(|grant| grant.output).collect();
+                let inputs: PortSet64 = grants.iter().map(|grant| grant.input).collect();
+                let outputs: PortSet64 = grants.iter().map(|grant| grant.output).collect();
                 assert_eq!((inputs.len(), outputs.len()), (grants.len(), grants.len()));
                 for grant in grants {
                     let pair = 1 << (4 * grant.input.index() + grant.output.index());

@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use control::{PortId, Slots};
 
 const COLOURS: usize = 8;
-const FIBRES: usize = control::MAX_PORTS / COLOURS;
+const FIBRES: usize = control::MAX_RADIX / COLOURS;
 pub const RECEIVERS: u8 = 2;
 
 /// What one module is told for one slot. A module that is told nothing stays dark.

@@ -6,7 +6,7 @@
 
 use std::collections::VecDeque;
 
-use control::{Cells, Grant, Lane, PerPort, PortId, PortSet, Request, Slots};
+use control::{Cells, Grant, Lane, PerPort64, PortId, PortSet64, Request, Slots};
 use dataplane::crossbar::{Credit, Mode, Train};
 use dataplane::transport::{Rdq, Resequencer, Sequence};
 
@@ -60,7 +60,7 @@ pub struct Speculation {
     /// By input, trains that wait for its line, each with its last chance.
     unsent: Vec<VecDeque<(Slots, Attempt)>>,
     /// The inputs that have sent a granted train in this slot.
-    busy: PortSet,
+    busy: PortSet64,
     to_arbiter: Delay<Attempt>,
     /// Whether each was let through.
     verdicts: Delay<(Attempt, bool)>,
@@ -68,7 +68,7 @@ pub struct Speculation {
     flights: [Delay<(Train, Sequence, Cell)>; Mode::ALL.len()],
     receivers: u8,
     /// From this slot on at the crossbar: the inputs in use, and the receivers at each output.
-    taken: VecDeque<(PortSet, PerPort<u8>)>,
+    taken: VecDeque<(PortSet64, PerPort64<u8>)>,
     speculative_lead: usize,
 }
 
@@ -83,7 +83,7 @@ impl Speculation {
         Self {
             pairs: Pairs { ports, pairs: (0..ports * ports).map(pair).collect() },
             unsent: vec![VecDeque::new(); ports],
-            busy: PortSet::EMPTY,
+            busy: PortSet64::EMPTY,
             to_arbiter: Delay::new(delays.control_up),
             verdicts: Delay::new(delays.control_down),
             flights: [delays.granted_flight(), delays.speculative_lead() + delays.data_down]
@@ -164,7 +164,7 @@ impl Speculation {
                 request(attempt.request());
             }
         }
-        self.busy = PortSet::EMPTY;
+        self.busy = PortSet64::EMPTY;
     }
 
     /// At the arbiter, after this slot's matching: lets trains through to the receivers that are

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use control::{
-    Cells, Grant, Instant, Lane, Lanes, Notice, PerPort, PortId, PortSet, Request, Slots,
+    Cells, Grant, Instant, Lane, Lanes, Notice, PerPort64, PortId, PortSet64, Request, Slots,
 };
 use dataplane::crossbar::{
     AdapterConfig, BURST, Credit, Crossbar, Egress, Ingress, Mode, Train, WhenFull,
@@ -58,14 +58,14 @@ pub struct Switch<S> {
     grants: Delay<Grant>,
     credits: Delay<Credit>,
     /// The inputs with arrivals in this slot, and the outputs that hold cells.
-    offered: PortSet,
-    sending: PortSet,
+    offered: PortSet64,
+    sending: PortSet64,
     line_rate: usize,
     delays: Delays,
     pub optics: Option<Optics>,
     speculative_cells: u64,
     /// By output and input, the arrival of the last cell to cross. Tests check the order by it.
-    latest: Box<PerPort<PerPort<u32>>>,
+    latest: Box<PerPort64<PerPort64<u32>>>,
 }
 
 impl<S: Scheduler> Switch<S> {
@@ -97,8 +97,8 @@ impl<S: Scheduler> Switch<S> {
             },
             grants: Delay::new(delays.control_down),
             credits: Delay::new(delays.control_up + delays.control_down),
-            offered: PortSet::EMPTY,
-            sending: PortSet::EMPTY,
+            offered: PortSet64::EMPTY,
+            sending: PortSet64::EMPTY,
             line_rate: arbiter.slot_cells.0 as usize,
             delays,
             optics: scenario.has_optics.then(Optics::default),

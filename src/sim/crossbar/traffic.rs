@@ -1,6 +1,6 @@
 //! Which cells arrive, and for which outputs.
 
-use control::{PerPort, PortId, PortSet};
+use control::{PerPort64, PortId, PortSet64};
 use fastrand::Rng;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, clap::ValueEnum)]
@@ -55,9 +55,9 @@ pub struct Sources {
     start: Chance,
     /// That a burst ends with this cell.
     stop: Chance,
-    bursting: PortSet,
+    bursting: PortSet64,
     /// Meaningful for the members of `bursting` only.
-    burst_output: PerPort<PortId>,
+    burst_output: PerPort64<PortId>,
 }
 
 impl Sources {
@@ -76,8 +76,8 @@ impl Sources {
             rng,
             start,
             stop,
-            bursting: PortSet::EMPTY,
-            burst_output: PerPort::default(),
+            bursting: PortSet64::EMPTY,
+            burst_output: PerPort64::default(),
         }
     }
 
@@ -86,13 +86,13 @@ impl Sources {
     pub fn step(&mut self, mut arrive: impl FnMut(PortId, PortId)) {
         let starting = (0..self.ports)
             .fold(0, |bits, _| bits << 1 | u64::from(self.start.happens(&mut self.rng)));
-        for input in PortSet::from_bits(starting) | self.bursting {
+        for input in PortSet64::from_bits(starting) | self.bursting {
             self.outputs(input).into_iter().for_each(|output| arrive(input, output));
         }
     }
 
     #[inline]
-    fn outputs(&mut self, input: PortId) -> PortSet {
+    fn outputs(&mut self, input: PortId) -> PortSet64 {
         let (rng, ports) = (&mut self.rng, self.ports);
         let along = |steps: usize| (input.index() + steps) % ports;
         let output = match self.traffic.pattern {
@@ -113,14 +113,14 @@ impl Sources {
                 self.burst_output[input].index()
             }
             Pattern::Multicast => {
-                let mut outputs = PortSet::EMPTY;
+                let mut outputs = PortSet64::EMPTY;
                 while outputs.len() < self.traffic.fanout {
                     outputs.insert(PortId::new(rng.usize(..ports)));
                 }
                 return outputs;
             }
         };
-        PortSet::from_iter([PortId::new(output)])
+        PortSet64::from_iter([PortId::new(output)])
     }
 }
 

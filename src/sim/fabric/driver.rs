@@ -62,13 +62,14 @@ impl Driver for Simulated {
         _: &mut (),
         _: Cells,
         queue: &mut VecDeque<Frame>,
-    ) {
+    ) -> bool {
         let (now, station) = (outside.now, &mut outside.stations[port.index()]);
         while let Some(frame) = queue.pop_front_if(|_| station.reads_at() <= now) {
             station.note_read(now, frame.len());
             outside.delivered.push((station.number, frame));
             self.0[port].tx_frames += 1;
         }
+        false
     }
 
     /// Stations are held by not being read, and take no pauses or probes.
@@ -139,7 +140,7 @@ impl Crossbar<Frame> for SimulatedUplink {
 
 impl Uplink<Simulated> for SimulatedUplink {
     fn unreachable(&self) -> PortSet {
-        self.node.unreachable()
+        self.node.unreachable().resized()
     }
 
     fn receive(&mut self, _: &mut Outside, remote: RemoteInputs<Ledger>) -> bool {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use control::{Instant, PortSet};
+use control::{Instant, PortSet64};
 use dataplane::carrier::segment::NodeId;
 use fastrand::Rng;
 
@@ -23,7 +23,7 @@ pub(super) enum Kind {
     /// The node is killed, and starts again with nothing remembered.
     Restart(NodeId),
     /// Nothing passes from the first nodes to the second.
-    Cut(PortSet, PortSet),
+    Cut(PortSet64, PortSet64),
 }
 
 #[derive(Clone, Debug)]
@@ -59,14 +59,14 @@ impl Faults {
             reordering: chance([0.0, 0.0, 0.01, 0.1]),
             corruption: chance([0.0, 0.0, 0.01, 0.03]),
         };
-        let (is_mild, all) = (rng.u8(..3) == 0, PortSet::first(nodes));
+        let (is_mild, all) = (rng.u8(..3) == 0, PortSet64::first(nodes));
         let mut disruptions = Vec::new();
         for _ in 0..rng.usize(1..=3) {
             let start = Instant::default() + dead_after.mul_f64(3.0 * rng.f64());
             let length = dead_after.mul_f64(rng.f64() * if is_mild { 0.15 } else { 2.0 });
             let (node, other) = (NodeId::new(rng.usize(..nodes)), NodeId::new(rng.usize(..nodes)));
-            let [alone, partner] = [node, other].map(|node| PortSet::from_iter([node]));
-            let side = alone | (all & PortSet::from_bits(rng.u64(..)));
+            let [alone, partner] = [node, other].map(|node| PortSet64::from_iter([node]));
+            let side = alone | (all & PortSet64::from_bits(rng.u64(..)));
             let kinds = match rng.u8(u8::from(is_mild)..5) {
                 0 => vec![Kind::Restart(node)],
                 1 => vec![Kind::Pause(node)],

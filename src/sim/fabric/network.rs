@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
-use control::{Instant, Petition, PortSet};
+use control::{Instant, Petition, PortSet64};
 use dataplane::carrier::segment::NodeId;
 use dataplane::carrier::segment::wire::{self, Body, Entry};
 use dataplane::frame::ethernet::FRAMING;
@@ -86,9 +86,9 @@ impl<'a> Network<'a> {
         if self.is_sabotaged(frame) {
             return;
         }
-        let others = PortSet::first(self.uplinks.len()).without(from);
+        let others = PortSet64::first(self.uplinks.len()).without(from);
         let frame = Frame::from(frame);
-        for to in wire::addressee(&frame).map_or(others, |to| PortSet::from_iter([to]) & others) {
+        for to in wire::addressee(&frame).map_or(others, |to| PortSet64::from_iter([to]) & others) {
             self.schedule(leaves, Event::AtSwitch { from, to }, frame.clone());
         }
     }

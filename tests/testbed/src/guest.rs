@@ -1,4 +1,4 @@
-//! An emulated machine with two PCI NICs, each on a tap.
+//! An emulated machine, with two PCI NICs on taps or with one on a vhost-user socket.
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
@@ -10,8 +10,8 @@ use crate::{Namespace, Process, TempDir, has, run, tempdir, wait_for};
 
 /// Where `scripts/guest-kernel` leaves a kernel and its VFIO modules.
 const KERNEL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/guest-kernel");
-const DRIVERS: [&str; 7] =
-    ["bus_pci", "bus_vdev", "mempool_ring", "net_e1000", "net_memif", "net_virtio", "net_vmxnet3"];
+const DRIVERS: [&str; 6] =
+    ["bus_pci", "bus_vdev", "mempool_ring", "net_e1000", "net_virtio", "net_vmxnet3"];
 const MACHINE: &str = "-machine q35,kernel-irqchip=split -accel tcg -cpu max -smp 2 \
     -nodefaults -nographic -serial stdio -no-reboot";
 
@@ -183,7 +183,37 @@ impl Guest {
         install(&root, Path::new("/bin/ip"), Path::new("/iproute2/ip"));
         driver_plugins().for_each(|plugin| install(&root, &plugin, &plugin));
         fs::write(root.join("init"), BUSYBOX_INIT).unwrap();
-        Self::start(namespace, machine, files, "-m 1024")
+        Self::start(namespace, files, &format!("{} -m 1024", machine.arguments()))
+    }
+
+    /// Boots into a shell that has `iperf3`, and `eth0` at `address` with Linux's own driver. That has
+    /// `queues` queues, on a vhost-user socket that QEMU listens on. It waits there for the switch.
+    pub fn boot_on_vhost(
+        namespace: &Namespace,
+        socket: &Path,
+        queues: usize,
+        address: &str,
+    ) -> Self {
+        let files = tempdir().unwrap();
+        let root = files.path().join("root");
+        for program in ["/bin/busybox", "/usr/bin/iperf3"].map(Path::new) {
+            install(&root, program, program);
+        }
+        for module in entries(Path::new(KERNEL).join("virtio")) {
+            copy_into(&root, &module, &Path::new("/modules").join(module.file_name().unwrap()));
+        }
+        fs::write(root.join("init"), BUSYBOX_INIT).unwrap();
+
+        let arguments = format!(
+            "{MACHINE} -m 512 -object memory-backend-memfd,id=ram,size=512M,share=on -machine memory-backend=ram \
+        -chardev socket,id=wire,path={},server=on -netdev vhost-user,id=nic,chardev=wire,queues={queues} \
+        -device virtio-net-pci,netdev=nic,mq=on,vectors=0,romfile=,mac=02:00:00:00:00:{:02x}",
+            socket.display(),
+            crate::memif::unused_number() % 256,
+        );
+        let mut guest = Self::start(namespace, files, &arguments);
+        guest.run(&format!("ip address add {address} dev eth0; ip link set eth0 up"));
+        guest
     }
 
     /// Boots Debian, as this host's release of it, under systemd and with `package` installed.
@@ -194,13 +224,13 @@ impl Guest {
         fs::write(root.join("init"), "#!/bin/sh\nexec /sbin/init\n").unwrap();
         let units = root.join("etc/systemd/system");
         fs::write(units.join("serial-getty@ttyS0.service"), CONSOLE_UNIT).unwrap();
-        let mut guest = Self::start(namespace, machine, files, "-m 2048");
+        let mut guest = Self::start(namespace, files, &format!("{} -m 2048", machine.arguments()));
         let installed = guest.run("dpkg --install /osmosis.deb 2>&1 && echo done");
         assert!(installed.ends_with("done"), "{installed}");
         guest
     }
 
-    fn start(namespace: &Namespace, machine: Machine, files: TempDir, memory: &str) -> Self {
+    fn start(namespace: &Namespace, files: TempDir, arguments: &str) -> Self {
         let root = files.path().join("root");
         for module in entries(Path::new(KERNEL).join("modules")) {
             copy_into(&root, &module, &Path::new("/modules").join(module.file_name().unwrap()));
@@ -211,7 +241,7 @@ impl Guest {
 
         let mut qemu =
             namespace.command(&std::env::var("QEMU").unwrap_or("qemu-system-x86_64".into()));
-        qemu.args(format!("{} {memory}", machine.arguments()).split_whitespace());
+        qemu.args(arguments.split_whitespace());
         qemu.args(["-kernel", &format!("{KERNEL}/vmlinuz")]);
         qemu.arg("-initrd").arg(files.path().join("initramfs"));
         qemu.args(["-qmp", &format!("unix:{}/qmp,server=on,wait=off", files.path().display())]);

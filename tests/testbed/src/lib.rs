@@ -3,6 +3,7 @@
 
 mod fabric;
 mod fake_nic;
+mod frontend;
 mod guest;
 mod jobs;
 mod machine;
@@ -15,9 +16,11 @@ mod process;
 mod raw;
 mod replay;
 mod switch;
+mod taps;
 
 pub use fabric::{Edge, Fabric, ShallowLink};
 pub use fake_nic::{FakeBus, FakeNic};
+pub use frontend::{Frontend, large_send};
 pub use guest::{Guest, Machine, Nic};
 pub use jobs::scattered_jobs;
 pub use machine::{Exclusive, assert_refused, cpus, has, run, wait_for};
@@ -28,8 +31,9 @@ pub use network::Network;
 pub use pfc::PfcRig;
 pub use process::Process;
 pub use raw::{RawPort, frame};
-pub use replay::{Replay, write_pcap};
+pub use replay::{Mix, Replay, write_pcap};
 pub use switch::{Switch, Totals};
+pub use taps::TapRig;
 pub use tempfile::{TempDir, tempdir};
 
 /// The middle one of an odd number of measurements.

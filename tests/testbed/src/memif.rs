@@ -5,8 +5,8 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use dpdk::{Device, Eal, Pool, PortConfig};
-use osmosis::traffic::{Load, Tally, Tester};
+use dpdk::{Eal, Pool, PortConfig};
+use osmosis::traffic::{Load, Tally, Tester, TesterPort};
 
 use crate::{Exclusive, RawPort, Switch, Totals, cpus, wait_for};
 
@@ -88,10 +88,17 @@ pub(crate) fn client_arguments(server: &str, is_jumbo: bool) -> String {
 /// A station on each of these memif clients. They have not introduced themselves.
 pub(crate) fn stations(clients: impl Iterator<Item = String>) -> Tester {
     let (eal, pool) = *DPDK;
-    let open = |arguments| {
-        Device::open(eal, &format!("net_memif{},{arguments}", unused_number())).unwrap()
-    };
-    Tester::new(eal, PortConfig::plain(pool), clients.map(open).collect()).unwrap()
+    let open = |arguments: String| TesterPort::Memif(endpoint(&arguments, 1));
+    Tester::with_ports(eal, PortConfig::plain(pool), clients.map(open).collect()).unwrap()
+}
+
+/// A memif with DPDK's `arguments`.
+pub(crate) fn endpoint(arguments: &str, receive_rings: u16) -> ::memif::Endpoint {
+    let mut settings =
+        ::memif::Settings::parse(arguments.split(',').filter_map(|pair| pair.split_once('=')))
+            .unwrap();
+    settings.receive_rings = receive_rings;
+    ::memif::Endpoint::open(settings, || {}).unwrap()
 }
 
 fn connect(socket: &str, ports: &[String]) -> Tester {

@@ -108,7 +108,13 @@ impl Process {
         self.peak_megabytes().unwrap()
     }
 
-    /// The same, unless it has ended.
+    /// The ordinary memory that it has resident now.
+    pub fn resident_megabytes(&self) -> u64 {
+        let pages = fs::read_to_string(self.proc("statm")).unwrap();
+        (pages.split(' ').nth(1).unwrap().parse::<u64>().unwrap() * 4096) >> 20
+    }
+
+    /// As [`megabytes`](Self::megabytes), unless it has ended.
     pub fn peak_megabytes(&self) -> Option<u64> {
         let status = fs::read_to_string(self.proc("status")).ok()?;
         let kilobytes = |field| {

@@ -10,6 +10,20 @@ use pcap_file::pcap::{PcapPacket, PcapWriter};
 
 const FRAMES: usize = 1024;
 const PORT_BYTE: usize = 3;
+const VLAN: u8 = 10;
+
+/// What the frames are, and where they go.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mix {
+    /// IPv4 without tags, from every port to every other.
+    Plain,
+    /// The same with IPv4 or IPv6 at random.
+    BothVersions,
+    /// The odd ports are trunks, and the even ones access ports. Every frame goes from one kind to the other.
+    AccessAndTrunks,
+    /// Each port sends only to the next but one, which two workers give to the same worker.
+    Pairs,
+}
 
 /// The shape of the traffic.
 #[derive(Clone, Copy)]
@@ -22,6 +36,8 @@ pub struct Replay {
     pub frames: usize,
     /// Of every frame.
     pub frame_len: usize,
+    /// What the frames are.
+    pub mix: Mix,
 }
 
 fn address(port: usize, host: usize) -> [u8; 6] {
@@ -44,7 +60,7 @@ impl Replay {
     /// Files of 1,024 frames of 64 bytes, or of as many as it takes for each host to send.
     pub const fn new(ports: usize, hosts_per_port: usize) -> Self {
         let frames = if hosts_per_port > FRAMES { hosts_per_port } else { FRAMES };
-        Self { ports, hosts_per_port, frames, frame_len: 64 }
+        Self { ports, hosts_per_port, frames, frame_len: 64, mix: Mix::Plain }
     }
 
     /// The port of the host that `frame` is for.
@@ -68,18 +84,36 @@ impl Replay {
         (0..self.ports).map(device).collect()
     }
 
+    /// The keys that `port` needs in its table.
+    pub fn keys(self, port: usize) -> String {
+        match (self.mix, port % 2) {
+            (Mix::AccessAndTrunks, 0) => format!("vlan = {VLAN}"),
+            (Mix::AccessAndTrunks, _) => format!("trunk = [{VLAN}]"),
+            _ => String::new(),
+        }
+    }
+
     fn frame(self, port: usize, host: usize, rng: &mut fastrand::Rng) -> Vec<u8> {
-        let source = address(port, host);
-        let destination = address(
-            (port + rng.usize(1..self.ports)) % self.ports,
-            rng.usize(..self.hosts_per_port),
+        let step = match self.mix {
+            Mix::Plain | Mix::BothVersions => rng.usize(1..self.ports),
+            Mix::AccessAndTrunks => 1 + 2 * rng.usize(..self.ports / 2),
+            Mix::Pairs => 2,
+        };
+        let (source, destination) = (
+            address(port, host),
+            address((port + step) % self.ports, rng.usize(..self.hosts_per_port)),
         );
-        let ip = |[.., a, b, c]: [u8; 6]| [10, a, b, c];
-        let headers = PacketBuilder::ethernet2(source, destination)
-            .ipv4(ip(source), ip(destination), 64)
-            .udp(1024, 1024);
+        let (ethernet, ip) =
+            (PacketBuilder::ethernet2(source, destination), |[.., a, b, c]: [u8; 6]| [10, a, b, c]);
+        let headers = match self.mix == Mix::BothVersions && rng.bool() {
+            true => ethernet.ipv6([1; 16], [2; 16], 64).udp(1024, 1024),
+            false => ethernet.ipv4(ip(source), ip(destination), 64).udp(1024, 1024),
+        };
         let (payload, mut frame) = (vec![0; self.frame_len - headers.size(0)], Vec::new());
         headers.write(&mut frame, &payload).unwrap();
+        if self.mix == Mix::AccessAndTrunks && port % 2 == 1 {
+            frame.splice(12..12, [0x81, 0, 0, VLAN]);
+        }
         frame
     }
 }
@@ -87,6 +121,12 @@ impl Replay {
 impl fmt::Display for Replay {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{} x {}", self.ports, self.hosts_per_port)?;
+        f.write_str(match self.mix {
+            Mix::Plain => "",
+            Mix::BothVersions => ", IPv4 and IPv6",
+            Mix::AccessAndTrunks => ", access ports and trunks",
+            Mix::Pairs => ", in pairs",
+        })?;
         if self.frames == FRAMES { Ok(()) } else { write!(f, ", files of {}", self.frames) }
     }
 }

@@ -3,7 +3,7 @@
 use bytes::{Buf, BufMut, TryGetError};
 use control::routing::Bulletin;
 use control::topology::{Course, Endpoint, Level, Route, SwitchId};
-use control::{Instant, Lane, MAX_PORTS, PortId, PortSet};
+use control::{Instant, Lane, MAX_RADIX, PortId, PortSet64};
 
 use super::link::{Ping, Progress, Receipt};
 use super::packet::{Body, FlowId, Place, Wait};
@@ -107,7 +107,7 @@ fn emit_header(origin: Origin, status: &Status, len: usize, mut out: &mut [u8]) 
 }
 
 fn port(bytes: &mut &[u8]) -> Result<PortId, Unread> {
-    let number = Some(bytes.try_get_u8()?.into()).filter(|&number| number < MAX_PORTS);
+    let number = Some(bytes.try_get_u8()?.into()).filter(|&number| number < MAX_RADIX);
     number.map(PortId::new).ok_or(Unread::Damaged)
 }
 
@@ -259,7 +259,7 @@ fn parse_body(kind: u8, flag: bool, bytes: &mut &[u8]) -> Result<Body, Unread> {
         })?,
         BULLETIN => {
             let ([switch, version], down) =
-                (words(bytes)?, PortSet::from_bits(bytes.try_get_u64()?));
+                (words(bytes)?, PortSet64::from_bits(bytes.try_get_u64()?));
             Body::Bulletin(Bulletin { switch: SwitchId(switch), version, down })
         }
         PROBE => Body::Probe(bytes.try_get_u32()?),
@@ -312,7 +312,7 @@ mod tests {
     fn what_is_parsed_is_written_back_the_same_and_fits_its_bound() {
         let (mut rng, mut kinds) = (fastrand::Rng::with_seed(1), std::collections::HashSet::new());
         for _ in 0..200_000 {
-            let mut bytes: Vec<_> = (0..120).map(|_| rng.u8(..MAX_PORTS as u8)).collect();
+            let mut bytes: Vec<_> = (0..120).map(|_| rng.u8(..MAX_RADIX as u8)).collect();
             let small = [12, 16, 8, 4, 34, 1, 2].map(|bound| rng.u8(..bound));
             bytes[..small.len()].copy_from_slice(&small);
             bytes.truncate(rng.usize(20..200));

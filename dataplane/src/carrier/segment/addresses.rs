@@ -3,14 +3,14 @@
 //! A node's address is made from the fabric's name, unless its device only carries its own. So
 //! each node sends to whatever address it last heard the other from.
 
-use control::PerPort;
+use control::PerPort64;
 
 use super::{NodeId, wire};
 
 #[derive(Debug, Default)]
 pub(super) struct Addresses {
     /// By node, unless it has the usual one.
-    known: PerPort<Option<[u8; 6]>>,
+    known: PerPort64<Option<[u8; 6]>>,
 }
 
 impl Addresses {

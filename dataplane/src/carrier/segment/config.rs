@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use control::{ArbiterConfig, Cells, Line, PortId, PortSet};
+use control::{ArbiterConfig, Cells, Line, PortId, PortSet64};
 use serde::{Deserialize, Serialize};
 
 use super::wire;
@@ -81,7 +81,7 @@ impl FabricConfig {
     ) -> Ingress<F> {
         let has_ports = |node: &NodeId| self.nodes[node.index()].1 > 0;
         let others =
-            PortSet::first(self.nodes.len()).without(me).into_iter().filter(has_ports).collect();
+            PortSet64::first(self.nodes.len()).without(me).into_iter().filter(has_ports).collect();
         Ingress::towards(others, port, when_full, &local.for_nodes(self.nodes.len()))
     }
 

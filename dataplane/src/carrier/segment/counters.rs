@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use control::PerPort;
+use control::PerPort64;
 use strum::{IntoStaticStr, VariantArray};
 
 use super::NodeId;
@@ -91,7 +91,7 @@ pub struct Counters {
     /// Whose grants this node follows.
     pub arbiter: NodeId,
     /// By node.
-    pub peers: PerPort<PeerStatus>,
+    pub peers: PerPort64<PeerStatus>,
     /// Slots run as an arbiter.
     pub slots: u64,
     /// Cells sent on the uplink, by [`Mode`].

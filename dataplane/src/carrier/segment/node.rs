@@ -6,7 +6,7 @@ mod transmit;
 
 use std::time::Duration;
 
-use control::{Instant, PacedArbiter, Pacer, Petitioner, PortSet, Request};
+use control::{Instant, PacedArbiter, Pacer, Petitioner, PortSet64, Request};
 
 use super::addresses::Addresses;
 use super::config::Tuning;
@@ -42,13 +42,13 @@ pub struct Node<F> {
 
     /// By node, this one included.
     peers: Vec<Peer<F>>,
-    others: PortSet,
+    others: PortSet64,
     /// The peers with an open session.
-    reachable: PortSet,
+    reachable: PortSet64,
     /// Those of them to and from which a full frame of cells has got through.
-    proven: PortSet,
+    proven: PortSet64,
     /// Those not met since the start. Until `meet_by`, frames for them wait and are not dropped.
-    awaited: PortSet,
+    awaited: PortSet64,
     meet_by: Instant,
     first_arbiter: NodeId,
     /// Whose grants this node follows.
@@ -90,7 +90,7 @@ impl<F: AsRef<[u8]>> Node<F> {
     /// `seed` must differ from one start to the next, since epochs are drawn from it.
     pub fn new(config: &FabricConfig, me: NodeId, now: Instant, seed: u64) -> Self {
         let (tuning, mut rng) = (config.tuning(me), fastrand::Rng::with_seed(seed));
-        let nodes = PortSet::first(config.nodes.len());
+        let nodes = PortSet64::first(config.nodes.len());
         let peers =
             nodes.into_iter().map(|node| Peer::new(config, me, node, Session::new(&mut rng)));
         let [fabric, terms] =
@@ -115,8 +115,8 @@ impl<F: AsRef<[u8]>> Node<F> {
             peers: peers.collect(),
             rng,
             others: nodes.without(me),
-            reachable: PortSet::EMPTY,
-            proven: PortSet::EMPTY,
+            reachable: PortSet64::EMPTY,
+            proven: PortSet64::EMPTY,
             awaited: nodes.without(me),
             meet_by: now + config.dead_after,
             first_arbiter: config.first_arbiter,
@@ -148,7 +148,7 @@ impl<F: AsRef<[u8]>> Node<F> {
 
     /// The other nodes that this one has given up on. Frames for them are dropped.
     #[inline]
-    pub fn unreachable(&self) -> PortSet {
+    pub fn unreachable(&self) -> PortSet64 {
         self.others - self.proven - self.awaited
     }
 

@@ -1,6 +1,6 @@
 //! All that a node keeps about one other.
 
-use control::{Cells, Instant, PortId, PortSet};
+use control::{Cells, Instant, PortId, PortSet64};
 
 use super::config::Tuning;
 use super::receiver::Receiver;
@@ -120,7 +120,7 @@ pub(super) struct Peer<F> {
     /// By the peer's port.
     pub sinks: Vec<Sink>,
     /// The sinks that may be busy.
-    pub busy: PortSet,
+    pub busy: PortSet64,
     /// Its first port's place among all remote ones.
     pub rank: usize,
 }
@@ -149,7 +149,7 @@ impl<F: AsRef<[u8]>> Peer<F> {
             sinks: (0..ports(node.index()))
                 .map(|port| Sink::new(PortId::new(port), &tuning))
                 .collect(),
-            busy: PortSet::EMPTY,
+            busy: PortSet64::EMPTY,
             rank: (0..node.index()).filter(|&other| other != me.index()).map(ports).sum(),
         }
     }

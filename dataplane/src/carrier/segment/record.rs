@@ -1,7 +1,7 @@
 //! What a stream of cells carries. Records run on from one cell into the next.
 
 use bytes::Buf;
-use control::{Cells, MAX_PORTS, PortId};
+use control::{Cells, MAX_RADIX, PortId};
 
 use crate::crossbar::Mode;
 use crate::frame::ethernet::MAX_FRAME;
@@ -78,7 +78,7 @@ impl<'a> Record<'a> {
             GRANT => size_of::<u32>(),
             _ => 0,
         };
-        if usize::from(port) >= MAX_PORTS || len > MAX_FRAME {
+        if usize::from(port) >= MAX_RADIX || len > MAX_FRAME {
             return Err(Violation);
         }
         let Some((mut body, rest)) = rest.split_at_checked(len) else { return Ok(None) };

@@ -7,7 +7,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use control::{Cells, Grant, Instant, Lane, PortId, PortSet};
+use control::{Cells, Grant, Instant, Lane, PortId, PortSet64};
 
 use super::config::Tuning;
 use super::record::{Record, Violation};
@@ -52,7 +52,7 @@ pub(super) struct Source<F> {
     tuning: Tuning,
     flows: Vec<Flow<F>>,
     /// The flows that have something reserved or still to reserve.
-    active: PortSet,
+    active: PortSet64,
     turn: PortId,
     /// In outstanding grants.
     promised: usize,
@@ -80,12 +80,12 @@ impl<F: AsRef<[u8]>> Source<F> {
             frames: VecDeque::with_capacity(trains * crate::crossbar::config::MAX_FRAMES_PER_CELL),
         };
         let flows = (0..ports).map(flow).collect();
-        Self { node, tuning, flows, active: PortSet::EMPTY, turn: PortId::default(), promised: 0 }
+        Self { node, tuning, flows, active: PortSet64::EMPTY, turn: PortId::default(), promised: 0 }
     }
 
     /// The session has ended. What the adapters still hold is reserved anew in the next.
     pub fn reset(&mut self, out: &mut Outlets) {
-        for port in PortSet::first(self.flows.len()) {
+        for port in PortSet64::first(self.flows.len()) {
             let flow = &mut self.flows[port.index()];
             out.counters.frames_leaving -= flow.frames.len();
             out.counters

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use bytes::{Buf, BufMut, TryGetError};
-use control::{Answer, Cells, Instant, MAX_PORTS, Petition};
+use control::{Answer, Cells, Instant, MAX_RADIX, Petition};
 
 use super::{NodeId, Rejection};
 use crate::frame::ethernet::{self, CUSTOMER_TAG, FRAMING, MIN_FRAME, TAG};
@@ -64,7 +64,7 @@ impl From<TryGetError> for Rejection {
 }
 
 fn node(number: u8) -> Result<NodeId, Rejection> {
-    let is_valid = usize::from(number) < MAX_PORTS;
+    let is_valid = usize::from(number) < MAX_RADIX;
     is_valid.then(|| NodeId::new(number.into())).ok_or(Rejection::Malformed)
 }
 

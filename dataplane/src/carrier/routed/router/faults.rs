@@ -3,7 +3,7 @@
 
 use control::routing::Bulletin;
 use control::topology::{Level, SwitchId};
-use control::{Instant, PortId, PortSet};
+use control::{Instant, PortId, PortSet64};
 
 use super::Router;
 use crate::carrier::routed::{Channels, Class};
@@ -17,7 +17,7 @@ impl<P> Router<P> {
     #[cold]
     pub(super) fn check_links(&mut self, now: Instant) {
         self.check_at = now + self.config.link.hello_period();
-        for port in PortSet::first(self.trunks.len()) {
+        for port in PortSet64::first(self.trunks.len()) {
             let link = &mut self.trunks[port.index()].link;
             link.handle_timeout(now, |ticket| drop(self.store.remove(ticket as usize)));
             let is_overdue = now >= self.meet_by || link.failures() > 0;
@@ -66,7 +66,7 @@ impl<P> Router<P> {
         if view != self.navigator.view() {
             // Broadcasts on two trees at once could wait for each other in a circle.
             let broadcasts = Class::Broadcast.at(Level(0)).alone();
-            PortSet::first(self.trunks.len())
+            PortSet64::first(self.trunks.len())
                 .into_iter()
                 .for_each(|port| self.flush(now, port, broadcasts));
         }

@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use control::routing::{Navigator, Outlook};
 use control::topology::{Endpoint, Level, Order, SwitchId, Topology};
-use control::{Instant, Lane, PortId, PortSet};
+use control::{Instant, Lane, PortId, PortSet64};
 use slab::Slab;
 
 use self::endpoints::Terminal;
@@ -38,7 +38,7 @@ struct Held<P> {
     /// The input and the channel whose buffer it takes up.
     charge: Option<(PortId, Channel)>,
     /// For a broadcast that has been copied: the ports that owe a verdict, and whether any was bad.
-    awaited: PortSet,
+    awaited: PortSet64,
     has_failed: bool,
 }
 
@@ -74,13 +74,13 @@ pub struct Router<P> {
     store: Slab<Held<P>>,
     queues: Queues,
     /// The links that it has declared down.
-    down: PortSet,
+    down: PortSet64,
     /// Until then, packets wait for a link that has never been up.
     meet_by: Instant,
     check_at: Instant,
     sweep_at: Instant,
     /// The ports that may have speculative packets waiting.
-    speculating: PortSet,
+    speculating: PortSet64,
     time_to_wait: Wait,
     is_closed: bool,
     last_arrival: u64,
@@ -157,11 +157,11 @@ impl<P> Router<P> {
             terminals: endpoints.map(|number| Terminal::new(Endpoint(number), &mut rng)).collect(),
             topology,
             store: Slab::new(),
-            down: PortSet::EMPTY,
+            down: PortSet64::EMPTY,
             meet_by: now + config.link.dead_after,
             check_at: now,
             sweep_at: now,
-            speculating: PortSet::EMPTY,
+            speculating: PortSet64::EMPTY,
             time_to_wait: Wait::of(config.time_to_wait),
             is_closed: false,
             last_arrival: 0,
@@ -239,7 +239,8 @@ impl<P> Router<P> {
         packet: Packet<P>,
         charge: Option<(PortId, Channel)>,
     ) -> Ticket {
-        let held = Held { packet, since: now, charge, awaited: PortSet::EMPTY, has_failed: false };
+        let held =
+            Held { packet, since: now, charge, awaited: PortSet64::EMPTY, has_failed: false };
         self.store.insert(held) as Ticket
     }
 

@@ -1,6 +1,6 @@
 //! Reservations in both directions, and the frames that have landed.
 
-use control::{Cells, Instant, PortId, PortSet};
+use control::{Cells, Instant, PortId, PortSet64};
 
 use super::Node;
 use crate::carrier::segment::peer::Peer;
@@ -21,7 +21,7 @@ impl<F: AsRef<[u8]>> Node<F> {
         &mut self,
         now: Instant,
         remote_inputs: &mut [Ingress<F>],
-        stalled: PortSet,
+        stalled: control::PortSet,
         mut forward: impl FnMut(NodeId, &mut Landed, &mut Ingress<F>),
     ) -> bool {
         for _ in 0..BURSTS_PER_UNLOAD {
@@ -103,7 +103,8 @@ impl<F: AsRef<[u8]>> Node<F> {
     fn next_grantable(&self, is_link_full: bool) -> Option<(NodeId, PortId, Cells)> {
         let of_node = |node: NodeId| {
             let Peer { sinks, busy, sender, .. } = &self.peers[node.index()];
-            let busy = if sender.is_choked() || !self.is_granting { PortSet::EMPTY } else { *busy };
+            let busy =
+                if sender.is_choked() || !self.is_granting { PortSet64::EMPTY } else { *busy };
             busy.into_iter().filter_map(move |port| {
                 let sink = &sinks[port.index()];
                 let cells = sink.grantable(&self.tuning);

@@ -1,6 +1,6 @@
 //! Frames for the uplink.
 
-use control::{Answer, Cells, Instant, PortSet};
+use control::{Answer, Cells, Instant, PortSet64};
 
 use super::{ANNOUNCE_PERIOD, Node};
 use crate::carrier::segment::NodeId;
@@ -113,8 +113,8 @@ impl<F: AsRef<[u8]>> Node<F> {
 
     /// The peers that there is something to tell, petitions that wait for a timer apart.
     #[inline]
-    fn addressees(&self) -> PortSet {
-        let mut addressees = PortSet::EMPTY;
+    fn addressees(&self) -> PortSet64 {
+        let mut addressees = PortSet64::EMPTY;
         for node in self.others {
             let Peer { session, channel, receiver, .. } = &self.peers[node.index()];
             if session.has_news || !channel.outbox.is_empty() {
@@ -132,7 +132,7 @@ impl<F: AsRef<[u8]>> Node<F> {
 
     /// When the next control frame to `node` is due, given the [`addressees`](Self::addressees).
     #[inline]
-    fn control_due(&self, node: NodeId, addressees: PortSet) -> Instant {
+    fn control_due(&self, node: NodeId, addressees: PortSet64) -> Instant {
         let sent_at = self.peers[node.index()].channel.sent_at;
         let hello =
             if addressees.contains(node) { sent_at } else { sent_at + self.tuning.hello_period };
@@ -166,7 +166,7 @@ impl<F: AsRef<[u8]>> Node<F> {
     #[inline]
     fn post_acks(&mut self, relay: NodeId) {
         let senders =
-            if relay == self.leader { self.reachable } else { PortSet::from_iter([relay]) };
+            if relay == self.leader { self.reachable } else { PortSet64::from_iter([relay]) };
         for sender in senders {
             if self.peers[sender.index()].receiver.owes_ack() && self.relay_for(sender) == relay {
                 let Peer { session, receiver, .. } = &mut self.peers[sender.index()];

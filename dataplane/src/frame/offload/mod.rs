@@ -3,17 +3,23 @@
 //! Between virtual interfaces there is no NIC, so frames reach the switch unfinished and up to
 //! 512 KiB long. Every offset here comes from a sender, and is checked before it is used.
 
+mod large_send;
+mod virtio;
+
 use std::ops::Range;
 
 use crc::{CRC_32_ISCSI, Crc};
 use internet_checksum::Checksum;
 
+pub use self::large_send::LargeSend;
+pub use self::virtio::VirtioHeader;
 use super::DropReason;
 use super::ethernet::{HEADER, TAG, is_tag};
 
 const TCP: u8 = 6;
 const UDP: u8 = 17;
 const GRE: u8 = 47;
+const SCTP: u8 = 132;
 const HOP_BY_HOP: u8 = 0;
 const ROUTING: u8 = 43;
 const DESTINATION_OPTIONS: u8 = 60;
@@ -70,6 +76,18 @@ impl Finisher {
             Offloads { .. } => Some(Work::Copy),
         };
         work.map(Self).ok_or(DropReason::Malformed)
+    }
+
+    /// For a sender that says only that the checksum of its outermost transport is unfinished, as
+    /// DPDK's vhost library does, and perhaps that it is a TCP packet to be cut.
+    pub fn for_transport(packet: &[u8], segment_size: Option<usize>) -> Result<Self, DropReason> {
+        let layer = Layer::outermost(packet).ok_or(DropReason::Malformed)?;
+        let offset = match (layer.protocol, segment_size) {
+            (TCP, _) | (UDP, None) => layer.checksum_offset(),
+            (SCTP, None) => SCTP_CHECKSUM,
+            _ => return Err(DropReason::Malformed),
+        };
+        Self::new(packet, Offloads { checksum: Some((layer.transport, offset)), segment_size })
     }
 
     /// The number of frames, at least one.
@@ -242,17 +260,24 @@ impl Layer {
         }
     }
 
-    fn sum_transport(&self, frame: &mut [u8]) {
-        let (headers, transport) = frame.split_at_mut(self.transport);
-        let offset = if self.protocol == TCP { TCP_CHECKSUM } else { UDP_CHECKSUM };
+    fn checksum_offset(&self) -> usize {
+        if self.protocol == TCP { TCP_CHECKSUM } else { UDP_CHECKSUM }
+    }
+
+    fn sum_pseudo_header(&self, frame: &[u8]) -> Checksum {
         let mut sum = Checksum::new();
         let (source, len) = if self.is_v6 { (self.ip + 8, 16) } else { (self.ip + 12, 4) };
-        sum.add_bytes(&headers[source..][..len]);
-        sum.add_bytes(&headers[self.destination..][..len]);
+        sum.add_bytes(&frame[source..][..len]);
+        sum.add_bytes(&frame[self.destination..][..len]);
         sum.add_bytes(&[0, self.protocol]);
-        sum.add_bytes(&(transport.len() as u16).to_be_bytes());
-        write_u16(transport, offset, 0);
-        store_checksum(sum, transport, offset);
+        sum.add_bytes(&((frame.len() - self.transport) as u16).to_be_bytes());
+        sum
+    }
+
+    fn sum_transport(&self, frame: &mut [u8]) {
+        let (sum, transport) = (self.sum_pseudo_header(frame), &mut frame[self.transport..]);
+        write_u16(transport, self.checksum_offset(), 0);
+        store_checksum(sum, transport, self.checksum_offset());
     }
 }
 

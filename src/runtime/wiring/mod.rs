@@ -1,11 +1,15 @@
-//! The crossbar in shared memory, as one worker sees it. A frame crosses as a pointer: straight
-//! into the egress queue if the same worker has both ports, or else through a ring.
+//! The crossbar in shared memory, as one worker sees it. A frame crosses as a pointer, straight
+//! into the egress queue if the same worker has both ports. Otherwise it goes [`direct`] to the
+//! device while that keeps up, or else through a ring to the worker that has the egress queue.
 
-use control::{Grant, Notice, PerPort, PortId, Request};
+mod direct;
+
+use control::{Grant, Notice, PerPort, PortId, PortSet, Request};
 use dataplane::crossbar::{AdapterConfig, Credit, Crossbar, Egress, Train};
 use dataplane::engine::Wiring;
 use dpdk::Mbuf;
 
+use self::direct::RemoteOutputs;
 use super::arbiter::ArbiterLink;
 use super::layout::{Layout, Owner};
 use super::ring::{Inbox, Outbox, ring};
@@ -16,25 +20,36 @@ pub enum Message {
     Frame(Mbuf),
     Train(Train),
     Credit(Credit),
+    /// So many of the trains that came by the ring have left this output.
+    Departed(PortId, u32),
 }
 
 /// The most messages on their way from one worker to another: what fits the one's egress queues, and a
-/// credit for each speculative train in the other's.
+/// credit and a note for each train in the other's.
 pub fn max_messages(config: &AdapterConfig, workers: usize) -> usize {
-    config.outputs.div_ceil(workers).max(1) * (config.egress_frames() + 2 * config.egress_trains())
+    config.outputs.div_ceil(workers).max(1) * (config.egress_frames() + 3 * config.egress_trains())
 }
 
 struct Incoming {
+    worker: usize,
+    /// By output, the trains that have come and whose sender has not been told that they have left.
+    accepted: PerPort<u32>,
     inbox: Inbox<Message>,
     /// Frames whose train has not arrived yet.
     frames: Vec<Mbuf>,
 }
 
 pub struct Mesh {
+    worker: usize,
     owners: PerPort<Owner>,
     arbiter: ArbiterLink,
     /// This worker's outputs, by place.
     pub outputs: Vec<Egress<Mbuf>>,
+    /// The places of those that have been given a train.
+    filled: PortSet,
+    pub remote: RemoteOutputs,
+    /// Credit that this worker has freed for its own inputs.
+    credits: Vec<Credit>,
     /// By worker. This one has none.
     outboxes: Vec<Option<Outbox<Message>>>,
     incoming: Vec<Incoming>,
@@ -45,13 +60,16 @@ impl Mesh {
     pub fn join(layout: &Layout, links: Vec<ArbiterLink>) -> Vec<Self> {
         let Layout { adapters: config, owners, .. } = layout;
         let workers = links.len();
-        let unjoined = |(worker, arbiter)| {
-            let ports = (0..config.outputs)
-                .map(PortId::new)
-                .filter(|&port| owners[port].worker() == worker);
-            let outputs = ports.map(|port| Egress::new(port, config)).collect();
-            let (outboxes, incoming) = Default::default();
-            Self { owners: owners.clone(), arbiter, outputs, outboxes, incoming }
+        let unjoined = |(worker, arbiter)| Self {
+            worker,
+            owners: owners.clone(),
+            arbiter,
+            outputs: Vec::with_capacity(config.outputs),
+            filled: PortSet::EMPTY,
+            remote: RemoteOutputs::default(),
+            credits: Vec::with_capacity(if workers > 1 { max_messages(config, 1) } else { 0 }),
+            outboxes: Vec::new(),
+            incoming: Vec::new(),
         };
         let mut mesh: Vec<_> = links.into_iter().enumerate().map(unjoined).collect();
         for from in 0..workers {
@@ -59,13 +77,23 @@ impl Mesh {
                 let outbox = (from != to).then(|| {
                     let (outbox, inbox) = ring(max_messages(config, workers));
                     let frames = Vec::with_capacity(config.egress_frames());
-                    mesh[to].incoming.push(Incoming { inbox, frames });
+                    mesh[to].incoming.push(Incoming {
+                        worker: from,
+                        accepted: PerPort::default(),
+                        inbox,
+                        frames,
+                    });
                     outbox
                 });
                 mesh[from].outboxes.push(outbox);
             }
         }
         mesh
+    }
+
+    /// Whether every message that it has for another worker is in that worker's ring.
+    pub fn is_flushed(&self) -> bool {
+        self.outboxes.iter().flatten().all(Outbox::is_empty)
     }
 }
 
@@ -78,6 +106,11 @@ impl Wiring<Mbuf> for Mesh {
     #[inline]
     fn outputs_mut(&mut self) -> &mut [Egress<Mbuf>] {
         &mut self.outputs
+    }
+
+    #[inline]
+    fn take_filled(&mut self) -> PortSet {
+        std::mem::take(&mut self.filled)
     }
 
     #[inline]
@@ -98,12 +131,17 @@ impl Wiring<Mbuf> for Mesh {
     #[inline]
     fn receive_messages(&mut self, mut credit: impl FnMut(usize, Credit)) -> bool {
         let mut was_busy = false;
-        for Incoming { inbox, frames } in &mut self.incoming {
+        self.credits.drain(..).for_each(|lent| credit(self.owners[lent.input].place(), lent));
+        for Incoming { accepted, inbox, frames, .. } in &mut self.incoming {
             was_busy |= inbox.receive(|message| match message {
                 Message::Frame(frame) => frames.push(frame),
                 Message::Train(train) => {
-                    self.outputs[self.owners[train.output].place()].accept(train, frames.drain(..))
+                    let place = self.owners[train.output].place();
+                    self.outputs[place].accept(train, frames.drain(..));
+                    self.filled.insert(PortId::new(place));
+                    accepted[train.output] += 1;
                 }
+                Message::Departed(output, trains) => self.remote.note_departed(output, trains),
                 Message::Credit(lent) => credit(self.owners[lent.input].place(), lent),
             });
         }
@@ -120,6 +158,15 @@ impl Wiring<Mbuf> for Mesh {
             }
         };
         self.outputs[place].poll_room(lend, |notice| self.arbiter.tell(notice));
+        if !self.incoming.is_empty() && self.outputs[place].is_idle() {
+            let output = self.outputs[place].port();
+            for Incoming { worker, accepted, .. } in
+                self.incoming.iter_mut().filter(|it| it.accepted[output] > 0)
+            {
+                let departed = Message::Departed(output, std::mem::take(&mut accepted[output]));
+                self.outboxes[*worker].as_mut().expect("it is another worker").send(departed);
+            }
+        }
     }
 
     #[inline]
@@ -138,12 +185,11 @@ impl Crossbar<Mbuf> for Mesh {
     #[inline]
     fn cross(&mut self, train: Train, frames: impl Iterator<Item = Mbuf>) {
         let owner = self.owners[train.output];
-        match &mut self.outboxes[owner.worker()] {
-            None => self.outputs[owner.place()].accept(train, frames),
-            Some(outbox) => {
-                frames.for_each(|frame| outbox.send(Message::Frame(frame)));
-                outbox.send(Message::Train(train));
-            }
+        if owner.worker() == self.worker {
+            self.outputs[owner.place()].accept(train, frames);
+            self.filled.insert(PortId::new(owner.place()));
+        } else {
+            self.remote.stage(train, frames);
         }
     }
 }
