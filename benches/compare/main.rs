@@ -12,13 +12,17 @@ use std::process::ExitCode;
 
 use testbed::{Exclusive, median};
 
-const ROUNDS: usize = 9;
+/// `ROUNDS` asks for another number, as for a quick look.
+fn rounds() -> usize {
+    std::env::var("ROUNDS").map_or(9, |rounds| rounds.parse().expect("ROUNDS is a number"))
+}
 
 /// Measures each contender in turn, round after round, and returns each one's samples.
 fn interleave<C: Copy, S>(case: &str, contenders: &[C], measure: impl Fn(C) -> S) -> Vec<Vec<S>> {
     let mut samples: Vec<_> = contenders.iter().map(|_| Vec::new()).collect();
-    for round in 1..=ROUNDS {
-        eprintln!("{case}: round {round} of {ROUNDS}");
+    let rounds = rounds();
+    for round in 1..=rounds {
+        eprintln!("{case}: round {round} of {rounds}");
         contenders.iter().zip(&mut samples).for_each(|(&one, own)| own.push(measure(one)));
     }
     samples

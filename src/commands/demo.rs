@@ -71,6 +71,7 @@ pub fn demo(arguments: &Arguments) -> Result<()> {
         "median us",
         "p99 us",
     ]);
+    let mut outcomes = Vec::new();
     for (case, load, when_full, senders) in cases {
         tracing::info!("running {case}");
         let outcome = bench.run(case, &load, when_full, senders)?;
@@ -83,14 +84,21 @@ pub fn demo(arguments: &Arguments) -> Result<()> {
         if arguments.json {
             print(serde_json::json!(outcome))?;
         }
+        outcomes.push(outcome);
     }
     if arguments.json {
         return Ok(());
     }
+    let [_, paused, dropped] = &outcomes[..] else { unreachable!("there are three cases") };
     print(format_args!(
-        "{PORTS} ports, {FRAME_LEN}-byte frames, senders at full speed. \
-         In incast, three send to one that reads 1 Mpps.\n\n{table}\n\
-         Latency is from sender to reader, and so includes the wait in full queues."
+        "There are {PORTS} ports, and each sender sends {FRAME_LEN}-byte frames at full speed. In an incast, \
+         three of them\nsend to one reader, which takes only a million frames a second.\n\n{table}\n\
+         With `when_full = \"drop\"`, the switch does what others do, and the incast lost {} frames, or {:.0}%.\n\
+         By default it makes the senders wait, and the same incast lost {}.\n\
+         Latency is from sender to reader, and so includes the wait in full queues.",
+        dropped.lost,
+        100.0 * dropped.lost as f64 / dropped.sent as f64,
+        paused.lost
     ))
 }
 

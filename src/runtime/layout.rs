@@ -81,12 +81,13 @@ impl Layout {
 
     /// For the ports that there are now, which share each output's room.
     pub fn shares(&self) -> AdapterConfig {
+        if !self.is_open {
+            return self.at_start;
+        }
         let outputs = self.queues.iter().filter(|queues| !queues.is_empty()).count();
-        let inputs = self.queues.iter().map(PortSet::len).sum::<usize>();
-        let AdapterConfig { ports: at_start, outputs: outputs_at_start, .. } = self.at_start;
         AdapterConfig {
-            ports: inputs.max(at_start),
-            outputs: outputs.max(outputs_at_start),
+            ports: self.queues.iter().map(PortSet::len).sum(),
+            outputs,
             ..self.at_start
         }
     }

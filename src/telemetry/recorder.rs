@@ -165,6 +165,11 @@ impl FrameStore for Recorder {
         frame.splice(range, bytes)
     }
 
+    #[inline(always)]
+    fn expect_growth(frame: &Mbuf) {
+        frame.prefetch_headroom()
+    }
+
     fn discard(&mut self, port: PortId, reason: DropReason, frame: &[u8]) {
         self.ledger[port].record_drops(reason, 1);
         self.capture(port, Event::Dropped(reason), frame);

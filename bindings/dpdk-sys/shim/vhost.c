@@ -12,13 +12,11 @@ int shim_vhost_open(const char *path, struct shim_vhost_options options, struct 
 {
 	static struct rte_vhost_device_ops ops;
 	uint64_t flags = RTE_VHOST_USER_NET_COMPLIANT_OL_FLAGS;
-	/* UFO asks for IP fragments, which the switch does not make. */
-	uint64_t refused = FEATURE(HOST_UFO);
+	uint64_t refused = options.has_tso ? 0 : FEATURE(HOST_TSO4) | FEATURE(HOST_TSO6);
 
 	flags |= options.is_client ? RTE_VHOST_USER_CLIENT : 0;
 	flags |= options.has_iommu ? RTE_VHOST_USER_IOMMU_SUPPORT : 0;
 	flags |= options.has_postcopy ? RTE_VHOST_USER_POSTCOPY_SUPPORT : 0;
-	refused |= options.has_tso ? 0 : FEATURE(HOST_TSO4) | FEATURE(HOST_TSO6);
 	if (ops.new_device == NULL)
 		ops = (struct rte_vhost_device_ops){.new_connection = events.connected,
 						    .new_device = events.started,

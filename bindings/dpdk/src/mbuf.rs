@@ -222,21 +222,34 @@ impl Mbuf {
     /// shared and must be copied. Returns false, and changes nothing, if there is no buffer for that.
     #[inline(always)]
     pub fn splice(&mut self, range: Range<usize>, bytes: &[u8]) -> bool {
-        let (old, end) = (self.as_ref()[range.clone()].len(), range.start + bytes.len());
-        let len = self.as_ref().len() - old + bytes.len();
+        let (frame, old) = (self.segment(), self.as_ref()[range.clone()].len());
         let headroom = (self.headroom() + old).checked_sub(bytes.len());
-        if headroom.and_then(|headroom| self.reshape(headroom, len)).is_none() {
+        if headroom
+            .and_then(|headroom| self.reshape(headroom, frame.len() - old + bytes.len()))
+            .is_none()
+        {
             return self.copy_spliced(self.pool(), range, bytes).map(|copy| *self = copy).is_some();
         }
-        // SAFETY: reshaping has shown that this is the only reference. The old start is within the
-        // buffer, whichever way the frame's start has moved.
-        let frame = unsafe {
-            let start = self.segment().cast::<u8>();
-            start.copy_from(start.add(bytes.len()).sub(old), range.start);
-            &mut *self.segment()
-        };
-        frame[range.start..end].copy_from_slice(bytes);
+        // SAFETY: reshaping has shown that this is the only reference, and that the frame's new start is
+        // within the buffer. Its end has not moved.
+        unsafe {
+            let start = frame.cast::<u8>().add(old).sub(bytes.len());
+            start.copy_from(frame.cast(), range.start);
+            start.add(range.start).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+        }
         true
+    }
+
+    /// Has the CPU fetch the bytes just before the frame, which a [`splice`](Self::splice) that makes it
+    /// longer will write.
+    #[inline(always)]
+    pub fn prefetch_headroom(&self) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a prefetch never faults.
+        unsafe {
+            use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+            _mm_prefetch(self.segment().cast::<i8>().wrapping_sub(1), _MM_HINT_T0)
+        }
     }
 
     /// Gathers a frame that its driver spread over several buffers into the first. Says whether

@@ -1,4 +1,5 @@
-//! Linux network interfaces: their state through netlink, and their frames through packet sockets and taps.
+//! What the switch needs of Linux: the state of interfaces through netlink, their frames through
+//! packet sockets and taps, and advice about memory.
 
 #![allow(unsafe_code)]
 
@@ -8,7 +9,7 @@ mod packet_socket;
 mod tap;
 
 pub use interface::{Change, Interface, Monitor, State};
-pub use memory::prefer_hugepages;
+pub use memory::{map_large_allocations, prefer_hugepages, trim_heap};
 pub use packet_socket::PacketSocket;
 pub use tap::{Tap, TapState};
 

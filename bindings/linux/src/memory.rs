@@ -1,4 +1,4 @@
-//! Advice to the kernel about this process's memory.
+//! Advice to the kernel and the C library about this process's memory.
 
 use std::io;
 
@@ -15,4 +15,19 @@ pub fn prefer_hugepages<T>(memory: &[T]) -> io::Result<()> {
     };
     advise(libc::MADV_HUGEPAGE)?;
     advise(libc::MADV_COLLAPSE).map(drop)
+}
+
+/// Has each large allocation mapped by itself, so that it takes memory only as it is touched, and
+/// gives all of that back when it is freed. Left alone, glibc stops doing so after the first is freed.
+pub fn map_large_allocations() -> io::Result<()> {
+    const LARGE: i32 = 32 << 10;
+    // SAFETY: this changes only where later allocations are placed.
+    let is_set = unsafe { libc::mallopt(libc::M_MMAP_THRESHOLD, LARGE) } == 1;
+    is_set.then_some(()).ok_or(io::ErrorKind::Unsupported.into())
+}
+
+/// Gives the kernel back the pages of small allocations that have been freed.
+pub fn trim_heap() {
+    // SAFETY: it touches only memory that is free. Its result says only whether there was any.
+    unsafe { libc::malloc_trim(0) };
 }

@@ -20,9 +20,11 @@ use crate::frame::ethernet::{
 struct Run {
     frames: usize,
     lane: Lane,
-    /// A bit for each frame whose tag must be added or removed.
-    retagged: u32,
-    targets: [Target; BURST],
+    /// The bytes that the frames came with, before any tag was added or removed.
+    received: u32,
+    /// The two parts of each [`Target`].
+    ports: [PortId; BURST],
+    outputs: [PortId; BURST],
     /// With these, queueing need not read the frames again.
     lens: [u16; BURST],
 }
@@ -93,7 +95,7 @@ impl Bridge {
             Entrance { input, location, has_uplink: matches!(origin, Origin::Port(_, Some(_))) };
         while !burst.is_empty() {
             let Self { policy, memory, scratch, .. } = self;
-            let received = FastPath { policy, memory, entrance }.prepare(burst, store, scratch);
+            FastPath { policy, memory, entrance }.find_run(burst, store, scratch);
             let run = &self.scratch.run;
             if run.frames == 0 {
                 self.forward(now, burst.remove(0), origin.reborrow(), ingress, store)
@@ -102,24 +104,37 @@ impl Bridge {
             }
             let account = &mut store.ledger()[input];
             account.rx_frames += run.frames as u64;
-            account.rx_bytes += received as u64;
+            account.rx_bytes += u64::from(run.received);
             // Queueing does not read the VLAN, which may differ within a run.
             let metadata = Metadata { arrival: now, input, vlan: Vlan::NONE, lane: run.lane };
-            let frames = run.targets.iter().copied().zip(burst.drain(..run.frames));
+            let mut frames = burst.drain(..run.frames);
+            let targets =
+                run.ports.iter().zip(&run.outputs).map(|(&port, &output)| Target { port, output });
             if let Origin::Port(_, Some(remote)) = &mut origin {
-                frames.for_each(|(target, frame)| match target.port == uplink {
+                targets.zip(frames).for_each(|(target, frame)| match target.port == uplink {
                     true => self.admit(frame, &metadata.in_low_lane(), target, remote, store),
                     false => self.admit(frame, &metadata, target, ingress, store),
                 });
             } else if run.lane == Lane::Low {
-                let mut frames = frames
-                    .zip(&run.lens)
-                    .map(|((target, frame), &len)| (target.output, frame, len.into()));
-                while let Some((port, frame)) = ingress.join_express_until_refused(&mut frames) {
-                    self.queue(frame, &metadata.in_low_lane(), Target::port(port), ingress, store);
+                let (ports, mut next) = (&run.ports[..run.frames], 0);
+                loop {
+                    next += ingress.join_express_until_refused(
+                        &mut frames,
+                        &ports[next..],
+                        &run.lens[next..],
+                    );
+                    let Some(frame) = frames.next() else { break };
+                    self.queue(
+                        frame,
+                        &metadata.in_low_lane(),
+                        Target::port(ports[next]),
+                        ingress,
+                        store,
+                    );
+                    next += 1;
                 }
             } else {
-                self.queue_all(frames, &metadata, ingress, store);
+                self.queue_all(targets.zip(frames), &metadata, ingress, store);
             }
         }
     }
@@ -132,37 +147,19 @@ struct FastPath<'a> {
 }
 
 impl FastPath<'_> {
-    /// Finds the run that `frames` begin with, and changes its tags. Returns the bytes that it came with.
-    #[inline(always)]
-    fn prepare<D: FrameStore>(
-        &self,
-        frames: &mut [D::Frame],
-        store: &D,
-        scratch: &mut Scratch,
-    ) -> u32 {
-        self.find_run(frames, scratch);
-        let bytes = |lens: &[u16]| lens.iter().map(|&len| u32::from(len)).sum::<u32>();
-        let run = &mut scratch.run;
-        let (found, received) = (run.frames, bytes(&run.lens[..run.frames]));
-        if run.retagged == 0 {
-            return received;
-        }
-        self.retag(frames, store, run);
-        received - bytes(&run.lens[run.frames..found])
-    }
-
-    /// A run is made of stretches that have one outer tag.
+    /// Finds the run that `frames` begin with, and changes its tags. A run is made of stretches that
+    /// have one outer tag.
     #[inline(never)]
-    fn find_run<F: AsRef<[u8]>>(&self, frames: &[F], scratch: &mut Scratch) {
-        (scratch.run.frames, scratch.run.retagged) = (0, 0);
+    fn find_run<D: FrameStore>(&self, frames: &mut [D::Frame], store: &D, scratch: &mut Scratch) {
+        (scratch.run.frames, scratch.run.received) = (0, 0);
         let (policy, input, blocked) = (self.policy, self.entrance.input, &self.memory.blocked);
         if matches!(self.entrance.location, Location::Endpoint(_)) || blocked.contains(input) {
             return;
         }
-        let (has_blocked, mut rest) =
-            (!blocked.get().is_empty(), &frames[..frames.len().min(BURST)]);
-        while let Some(tag) =
-            rest.first().and_then(|next| next.as_ref().first_chunk()).map(OuterTag::of)
+        let (has_blocked, most) = (!blocked.get().is_empty(), frames.len().min(BURST));
+        while let rest = &mut frames[scratch.run.frames..most]
+            && let Some(tag) =
+                rest.first().and_then(|next| next.as_ref().first_chunk()).map(OuterTag::of)
         {
             let (vlan, lane) =
                 (tag.vlan().unwrap_or(policy.untagged[input]), policy.high.lane(tag.priority()));
@@ -181,23 +178,35 @@ impl FastPath<'_> {
                 }),
                 OuterTag(tag) => self.read_headers(rest, scratch, |word| word == tag.to_be_bytes()),
             };
+            if !is_tagged && members.has_tagged {
+                rest[..read].iter().for_each(D::expect_growth);
+            }
             let known = self.check_sources(read, vlan, scratch);
             let mut count = self.find_targets(known, vlan, scratch);
             let run = &mut scratch.run;
             if has_blocked {
-                count = run.targets[first..][..count]
+                count = run.ports[first..][..count]
                     .iter()
-                    .take_while(|it| !blocked.contains(it.port))
+                    .take_while(|&&port| !blocked.contains(port))
                     .count();
             }
-            (run.frames, run.lane, rest) = (first + count, lane, &rest[count..]);
+            let bytes = |lens: &[u16]| lens.iter().map(|&len| u32::from(len)).sum::<u32>();
+            let (ports, lens) = (&run.ports[first..][..count], &mut run.lens[first..][..count]);
+            run.received += bytes(lens);
             if if is_tagged { members.has_untagged } else { members.has_tagged } {
-                let is_retagged =
-                    |index: usize| members.tagged.contains(run.targets[index].port) != is_tagged;
-                run.retagged |= (first..run.frames)
-                    .map(|index| u32::from(is_retagged(index)) << index)
-                    .sum::<u32>();
+                let differs =
+                    |(index, &port)| u32::from(members.tagged.contains(port) != is_tagged) << index;
+                let chosen = ports.iter().enumerate().map(differs).sum();
+                count = match is_tagged {
+                    true => retag(rest, lens, chosen, |frame| pop_tag(store, frame)),
+                    false => retag(rest, lens, chosen, |frame| {
+                        frame.as_ref().len() + TAG <= policy.fits_all
+                            && rewrite::push_tag(store, frame, tag.priority(), vlan)
+                    }),
+                };
+                run.received -= bytes(&lens[count..]);
             }
+            (run.frames, run.lane) = (first + count, lane);
             if count < read.max(1) {
                 return;
             }
@@ -255,56 +264,63 @@ impl FastPath<'_> {
         let (destinations, members, input) =
             (&destinations[..count], &self.policy.members(vlan).all, self.entrance.input);
         self.memory.table.reader().probe(destinations, vlan, probes);
-        let frames = destinations.iter().zip(&*probes).zip(&mut run.targets[run.frames..]);
-        for (index, ((&destination, probe), target)) in frames.enumerate() {
-            match probe.port_of(destination) {
-                Some(port) if port != input && members.contains(port) => {
-                    *target = Target::port(port)
-                }
-                _ if self.search(destination, vlan, target) => {}
-                _ => return index,
+        let targets = run.ports[run.frames..].iter_mut().zip(&mut run.outputs[run.frames..]);
+        let frames = destinations.iter().zip(&*probes).zip(targets);
+        for (index, ((&destination, probe), (port, output))) in frames.enumerate() {
+            Target { port: *port, output: *output } = match probe.port_of(destination) {
+                Some(port) if port != input && members.contains(port) => Target::port(port),
+                _ => match self.search(destination, vlan) {
+                    Some(target) => target,
+                    None => return index,
+                },
             }
         }
         count
     }
 
-    /// Fills in the target of a frame whose first probe did not show it, and says whether it has one.
+    /// The target of a frame whose first probe did not show it.
     #[cold]
     #[inline(never)]
-    fn search(&self, destination: Address, vlan: Vlan, target: &mut Target) -> bool {
+    fn search(&self, destination: Address, vlan: Vlan) -> Option<Target> {
         let (table, Entrance { input, has_uplink, .. }) =
             (self.memory.table.reader(), self.entrance);
-        *target = match table.locate(destination, vlan).filter(|_| destination.is_individual()) {
-            Some(Location::Port(port)) => Target::port(port),
-            Some(far) if has_uplink => Target { port: self.policy.uplink, output: far.output() },
-            _ => return false,
-        };
-        target.port != input && self.policy.members(vlan).all.contains(target.port)
-    }
-
-    /// Adds and removes the tags of a run. It ends the run before a frame that would become too
-    /// long or too short, or that has a second tag.
-    #[inline(never)]
-    fn retag<D: FrameStore>(&self, frames: &mut [D::Frame], store: &D, run: &mut Run) {
-        let (untagged, longest) = (self.policy.untagged[self.entrance.input], self.policy.fits_all);
-        let mut retagged = run.retagged;
-        while retagged != 0 {
-            let index = retagged.trailing_zeros() as usize;
-            retagged &= retagged - 1;
-            let frame = &mut frames[index];
-            let start = frame.as_ref().first_chunk().expect("it has been looked up");
-            let (tag, len) = (OuterTag::of(start), frame.as_ref().len());
-            let is_done = if tag.vlan().is_none() {
-                len + TAG <= longest && rewrite::push_tag(store, frame, tag.priority(), untagged)
-            } else {
-                let is_stacked = start[ADDRESSES + TAG..] == CUSTOMER_TAG.to_be_bytes();
-                let needs_padding = (MIN_FRAME..MIN_FRAME + TAG).contains(&len);
-                !is_stacked && !needs_padding && rewrite::pop_tag(store, frame)
+        let target =
+            match table.locate(destination, vlan).filter(|_| destination.is_individual())? {
+                Location::Port(port) => Target::port(port),
+                far if has_uplink => Target { port: self.policy.uplink, output: far.output() },
+                _ => return None,
             };
-            if !is_done {
-                return run.frames = index;
-            }
-            run.lens[index] = frame.as_ref().len() as u16;
-        }
+        (target.port != input && self.policy.members(vlan).all.contains(target.port))
+            .then_some(target)
     }
+}
+
+/// Has `change` add or remove the tag of each frame that has a bit in `chosen`, and corrects their
+/// `lens`. Returns how many frames come before the first that it refuses.
+#[inline(never)]
+fn retag<F: AsRef<[u8]>>(
+    frames: &mut [F],
+    lens: &mut [u16],
+    mut chosen: u32,
+    change: impl Fn(&mut F) -> bool,
+) -> usize {
+    while chosen != 0 {
+        let index = chosen.trailing_zeros() as usize;
+        chosen &= chosen - 1;
+        if !change(&mut frames[index]) {
+            return index;
+        }
+        lens[index] = frames[index].as_ref().len() as u16;
+    }
+    lens.len()
+}
+
+/// It refuses a frame that would become too short, or that has a second tag.
+#[inline(always)]
+fn pop_tag<D: FrameStore>(store: &D, frame: &mut D::Frame) -> bool {
+    let bytes = frame.as_ref();
+    let is_stacked = bytes[ADDRESSES + TAG..HEADER + TAG] == CUSTOMER_TAG.to_be_bytes();
+    !is_stacked
+        && !(MIN_FRAME..MIN_FRAME + TAG).contains(&bytes.len())
+        && rewrite::pop_tag(store, frame)
 }

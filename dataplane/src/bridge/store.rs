@@ -42,6 +42,10 @@ pub trait FrameStore {
     /// they had. Returns false, and changes nothing, if no buffer holds the result.
     fn splice(&self, frame: &mut Self::Frame, range: Range<usize>, bytes: &[u8]) -> bool;
 
+    /// Says that a splice may soon make the frame longer, in case that can be made quicker.
+    #[inline(always)]
+    fn expect_growth(_frame: &Self::Frame) {}
+
     /// Counts a frame as dropped at `port`.
     #[inline]
     fn discard(&mut self, port: PortId, reason: DropReason, _frame: &[u8]) {

@@ -1,9 +1,12 @@
 //! A way past an empty VOQ, for items that will cross together. Linking each into the VOQ's list
 //! and out again would cost more than the rest of its crossing.
 
+use std::vec::Drain;
+
 use control::{Cells, PerPort, PortId, PortSet};
 
 use super::config::{MAX_FRAMES_PER_CELL, MAX_SPECULATION_CREDIT};
+use super::voq::cost;
 
 /// One input has at most this many express trains at a time. Further outputs use their VOQs.
 const MAX_OPEN: usize = 32;
@@ -72,12 +75,40 @@ impl<T> Express<T> {
     pub const CELLS: Cells = MAX_SPECULATION_CREDIT;
 
     pub fn new(outputs: usize) -> Self {
-        let buffer = |_| Vec::with_capacity(Self::CELLS.0 as usize * MAX_FRAMES_PER_CELL);
-        Self {
-            trains: PerPort::from_fn(|_| ExpressTrain { items: Vec::new(), limit: 0, room: 0 }),
-            equipped: PortSet::EMPTY,
-            spare: (0..outputs.min(MAX_OPEN)).map(buffer).collect(),
+        let trains = PerPort::from_fn(|_| ExpressTrain { items: Vec::new(), limit: 0, room: 0 });
+        let mut express = Self { trains, equipped: PortSet::EMPTY, spare: Vec::new() };
+        express.provide(outputs);
+        express
+    }
+
+    /// Makes the buffers that it lacks for so many outputs.
+    pub fn provide(&mut self, outputs: usize) {
+        let buffer = || Vec::with_capacity(Self::CELLS.0 as usize * MAX_FRAMES_PER_CELL);
+        self.spare.resize_with(outputs.min(MAX_OPEN) - self.equipped.len(), buffer);
+    }
+
+    /// Adds frames to the trains of their outputs until one has no room, and returns how many it added.
+    ///
+    /// This loop calls nothing, so that all its values stay in registers. It reads each frame's output
+    /// before it stores the frame before, because a CPU that guards against speculative store bypass
+    /// starts no load until it knows where the earlier stores go.
+    #[inline(never)]
+    pub fn join(&mut self, frames: &mut Drain<T>, outputs: &[PortId], lens: &[u16]) -> usize {
+        let mut entries =
+            outputs.iter().zip(lens).map(|(&output, &len)| (output, cost(len.into())));
+        let (mut next, mut joined) = (entries.next(), 0);
+        while let Some((output, bytes)) = next
+            && let train = &mut self.trains[output]
+            && let Some(room) = train.room.checked_sub(bytes.into())
+            && train.items.len() < train.items.capacity()
+            && let Some(frame) = frames.next()
+        {
+            next = entries.next();
+            train.items.push((frame, bytes));
+            train.room = room;
+            joined += 1;
         }
+        joined
     }
 
     /// Opens a closed train for `cells`, if there is a buffer for it.

@@ -1,5 +1,7 @@
 //! The ingress adapter: holds items until they may cross, and speaks ΔRGP for them.
 
+use std::vec::Drain;
+
 use control::{Cells, Grant, Instant, Lane, Lanes, PerPort, PortId, PortSet, Request};
 
 use super::config::MAX_FRAMES_PER_CELL;
@@ -88,9 +90,10 @@ impl<T> Ingress<T> {
         self.room[Charge::of(lane) as usize] += items as isize;
     }
 
-    /// Takes the settings that may change while it holds items.
+    /// Takes the settings that may change while it holds items. This allocates if its port had gone.
     pub fn configure(&mut self, when_full: WhenFull, config: &AdapterConfig) {
         (self.when_full, self.flood.patience) = (when_full, config.flood_patience);
+        self.express.provide(self.outputs.len());
     }
 
     /// Takes its share of each output, which depends on how many ports the crossbar has now.
@@ -103,6 +106,7 @@ impl<T> Ingress<T> {
         self.overflow.resize(0);
         if self.queued == 0 {
             self.voqs.release_memory();
+            self.express = Express::new(0);
         }
     }
 
@@ -295,27 +299,20 @@ impl<T> Ingress<T> {
         Ok(())
     }
 
-    /// Does what [`join_express`](Self::join_express) would for each frame and its length, in the low lane, until
-    /// one is refused, and returns that one. It updates the budget once, and not for each frame.
+    /// Does what [`join_express`](Self::join_express) would in the low lane for the first of `frames`,
+    /// as far as one that it would refuse, and returns how many it has taken.
     #[inline(always)]
     pub(crate) fn join_express_until_refused(
         &mut self,
-        frames: &mut impl Iterator<Item = (PortId, T, usize)>,
-    ) -> Option<(PortId, T)> {
-        let (room, mut joined) = (self.room(Charge::LowLane), 0);
-        let refused = frames.find_map(|(output, frame, len)| {
-            let bytes = cost(len);
-            let outcome = if joined < room {
-                self.express.trains[output].push(frame, bytes)
-            } else {
-                Err(frame)
-            };
-            joined += usize::from(outcome.is_ok());
-            Some((output, outcome.err()?))
-        });
+        frames: &mut Drain<T>,
+        outputs: &[PortId],
+        lens: &[u16],
+    ) -> usize {
+        let most = outputs.len().min(self.room(Charge::LowLane));
+        let joined = self.express.join(frames, &outputs[..most], lens);
         self.room[Charge::LowLane as usize] -= joined as isize;
         self.queued += joined;
-        refused
+        joined
     }
 
     /// Keeps a copy of a frame that its VOQ had no room for, and says whether it could. `discard`

@@ -22,6 +22,11 @@ impl Signals {
         [&self.backlogged, &self.paused, &self.stalled].iter().all(|ports| !ports.contains(output))
     }
 
+    /// Whether any output has frames that its port has not taken.
+    pub fn has_backlog(&self) -> bool {
+        !self.backlogged.get().is_empty()
+    }
+
     /// The inputs whose sender should wait with `lane`.
     #[inline]
     pub fn pressure(&self, lane: Lane) -> PortSet {

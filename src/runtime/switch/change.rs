@@ -178,6 +178,7 @@ impl Switch {
         self.forget_learnt(port);
         self.shared.protocols().release(port);
         self.shared.layout.release(port);
+        linux::trim_heap();
         Ok(())
     }
 

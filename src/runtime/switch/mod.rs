@@ -60,6 +60,9 @@ impl Switch {
         placement: &Placement,
         ports: Vec<Port>,
     ) -> Result<Self> {
+        if let Err(error) = linux::map_large_allocations() {
+            tracing::warn!("the memory of a port that is removed may not be given back: {error}");
+        }
         let Parts { shared, workers, arbiter } = assemble(config, placement, pools)
             .map_err(|error| failure!("cannot set up the threads: {error}"))?;
         let mut threads = Threads::new(shared.clock, shared.wakeup.clone());

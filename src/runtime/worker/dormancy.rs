@@ -12,8 +12,9 @@ use dpdk::Poller;
 use super::Worker;
 
 const PERIOD: Duration = Duration::from_millis(4);
-/// Asking for interrupts is a system call, so a worker that has traffic asks only this often. The
-/// first frame of a quiet port can wait that long.
+/// Asking for interrupts is a system call, so a worker that has traffic asks only this often, and just
+/// after it has sent, when a frame is least likely to be waiting. The first frame of a quiet port can
+/// wait twice this long.
 const LISTENING_GAP: Duration = Duration::from_micros(50);
 
 #[derive(Default)]
@@ -36,7 +37,7 @@ impl Worker {
         if self.engine.was_busy() {
             dormancy.busy_until = now + LISTENING_GAP;
         }
-        if now < dormancy.listen_at && now < dormancy.busy_until {
+        if now < dormancy.busy_until && (now < dormancy.listen_at || !self.engine.was_busy()) {
             return false;
         }
         dormancy.listen_at = now + LISTENING_GAP;

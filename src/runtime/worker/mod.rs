@@ -31,12 +31,19 @@ use crate::telemetry::Recorder;
 /// each waking can cost 40 us.
 const LONGEST_SLEEP: Duration = Duration::from_millis(2);
 
+/// A worker stops reading for up to the first of these in each of the second, if that lets it
+/// [catch up](Worker::is_catching_up).
+const CATCH_UP: Duration = Duration::from_micros(30);
+const CATCH_UP_PERIOD: Duration = Duration::from_millis(4);
+
 pub struct Worker {
     index: usize,
     pub engine: Engine<Live>,
     protocols: Arc<Mutex<Protocols>>,
     idler: Idler,
     dormancy: Dormancy,
+    /// When it last began to catch up. This is `None` if no frame speculates.
+    catch_up: Option<Instant>,
     /// Whether the interrupts that only end a sleep are on.
     is_armed: bool,
     /// Whether every port can do without it, or wake it, while it is armed.
@@ -76,6 +83,7 @@ impl Worker {
             protocols,
             idler,
             dormancy: Dormancy::default(),
+            catch_up: adapters.speculation.then(Instant::default),
             is_armed: false,
             may_sleep: false,
         };
@@ -95,7 +103,10 @@ impl Worker {
 
     #[inline]
     pub fn pass(&mut self, mut poller: &Poller, now: Instant) {
+        let is_receiving = self.engine.is_receiving;
+        self.engine.is_receiving &= !self.is_catching_up(now);
         self.engine.pass(&mut poller, now);
+        self.engine.is_receiving = is_receiving;
         if !self.engine.wiring.remote.is_empty() {
             let Engine { wiring, signals, driver, .. } = &mut self.engine;
             wiring.send_remote(poller, signals, &mut driver.recorder);
@@ -109,6 +120,20 @@ impl Worker {
         {
             protocols.turn(now);
         }
+    }
+
+    /// No frame may speculate past one that waits for a grant. When grants come from another core, a
+    /// VOQ that is filled in every pass would therefore wait for them for ever, though its output is free.
+    #[inline]
+    fn is_catching_up(&mut self, now: Instant) -> bool {
+        let Some(since) = &mut self.catch_up else { return false };
+        if now.since(*since) >= CATCH_UP_PERIOD {
+            *since = now;
+        }
+        now.since(*since) < CATCH_UP
+            && !self.engine.wiring.is_alone()
+            && !self.engine.signals.has_backlog()
+            && self.engine.queued() > 0
     }
 
     /// Call it after each pass. It sleeps only while it holds nothing, and with its interrupts armed

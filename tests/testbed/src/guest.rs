@@ -204,10 +204,11 @@ impl Guest {
         }
         fs::write(root.join("init"), BUSYBOX_INIT).unwrap();
 
+        // Open vSwitch lacks ECN and UFO in large sends, and a guest that has those cannot move to it.
         let arguments = format!(
             "{MACHINE} -m 512 -object memory-backend-memfd,id=ram,size=512M,share=on -machine memory-backend=ram \
         -chardev socket,id=wire,path={},server=on -netdev vhost-user,id=nic,chardev=wire,queues={queues} \
-        -device virtio-net-pci,netdev=nic,mq=on,vectors=0,romfile=,mac=02:00:00:00:00:{:02x}",
+        -device virtio-net-pci,netdev=nic,mq=on,host_ecn=off,host_ufo=off,vectors=0,romfile=,mac=02:00:00:00:00:{:02x}",
             socket.display(),
             crate::memif::unused_number() % 256,
         );
