@@ -159,7 +159,7 @@ impl Vpp {
         );
         Self::start(
             "",
-            (0..devices.len()).map(|port| format!("UnknownEthernet{port}")),
+            (0..devices.len()).map(|port| format!("Ethernet{port}")),
             "plugin dpdk_plugin.so { enable }",
             &config,
         )

@@ -268,3 +268,24 @@ fn a_wider_arbiter_takes_over_every_count() {
         }
     }
 }
+
+#[test]
+fn only_pairs_that_compete_with_nobody_are_granted_without_a_matching() {
+    for config in configs(8) {
+        let mut arbiter = <Arbiter>::new(config);
+        // Inputs 1 and 2 want one output, and input 3 wants two.
+        for (input, output) in [(0, 4), (1, 5), (2, 5), (3, 6), (3, 7)] {
+            arbiter.handle_request(request(input, output, Lane::Low, 10 * TRAIN.0));
+        }
+        let uncontested = |arbiter: &mut Arbiter| {
+            let mut grants = Vec::new();
+            (arbiter.grant_uncontested(|grant| grants.push(grant)), grants)
+        };
+        let (input, output) = (PortId::new(0), PortId::new(4));
+        let joined = |cells| Grant { input, output, lane: Lane::Low, cells };
+        assert_eq!(uncontested(&mut arbiter), (8, vec![joined(config.egress_cells)]));
+        assert_eq!(uncontested(&mut arbiter), (0, vec![]), "the output has no room left");
+        free(&mut arbiter, joined(config.egress_cells));
+        assert_eq!(uncontested(&mut arbiter), (2, vec![joined(Cells(2 * TRAIN.0))]));
+    }
+}

@@ -111,9 +111,12 @@ impl LiveArbiter {
             Some(outbox) => outbox.send(grant),
             None => grant_to_host(grant),
         };
-        either!(&mut self.arbiter, arbiter => while !arbiter.is_idle() {
-            slots += 1;
-            arbiter.run_slot(&mut issue);
+        either!(&mut self.arbiter, arbiter => if !arbiter.is_idle() {
+            slots += arbiter.grant_uncontested(&mut issue);
+            while !arbiter.is_idle() {
+                slots += 1;
+                arbiter.run_slot(&mut issue);
+            }
         });
         self.grants.iter_mut().flatten().for_each(Outbox::flush);
         if slots > 0 {

@@ -242,6 +242,33 @@ impl<const WORDS: usize> Arbiter<WORDS> {
             && self.pipeline.iter().all(|booking| booking.loaded.is_empty())
     }
 
+    /// Grants at once what slots would grant to the pairs that compete with nobody, with no matching.
+    /// Trains that follow each other are joined. Returns the number of slots that this stands for.
+    #[inline]
+    pub fn grant_uncontested(&mut self, mut issue: impl FnMut(Grant)) -> u64 {
+        let (allocation, mut slots) = (&mut self.allocation, 0);
+        if self.pipeline.iter().any(|booking| !booking.loaded.is_empty()) {
+            return 0;
+        }
+        for output in allocation.demand.eligible().outputs & allocation.open {
+            let (mut joined, mut trains) = (None::<Grant>, 0);
+            while let Some(grant) =
+                allocation.sole_input(output).and_then(|input| allocation.take_train(input, output))
+            {
+                trains += 1;
+                match &mut joined {
+                    Some(last) if (last.input, last.lane) == (grant.input, grant.lane) => {
+                        last.cells += grant.cells
+                    }
+                    _ => joined.replace(grant).into_iter().for_each(&mut issue),
+                }
+            }
+            joined.into_iter().for_each(&mut issue);
+            slots = slots.max(trains);
+        }
+        slots
+    }
+
     /// Runs one slot. Its grants name no input and no output twice.
     #[inline]
     pub fn run_slot(&mut self, mut issue: impl FnMut(Grant)) {
@@ -320,13 +347,30 @@ impl<const WORDS: usize> Allocation<WORDS> {
     /// Books a train on an edge, and egress space for it, if there are both.
     #[inline]
     fn load(&mut self, booking: &mut Booking<WORDS>, input: PortId) -> bool {
-        let output = booking.matching.output_of[input];
-        if !(self.demand.eligible().by_input[input] & self.open).contains(output) {
+        let Some(grant) = self.take_train(input, booking.matching.output_of[input]) else {
             return false;
+        };
+        booking.grants[input] = grant;
+        booking.loaded.insert(input);
+        true
+    }
+
+    /// The one input that asks for `output`, if it asks for nothing else.
+    #[inline]
+    fn sole_input(&self, output: PortId) -> Option<PortId> {
+        let Requests { by_input, by_output, .. } = self.demand.eligible();
+        let input = (by_output[output] - self.held).into_iter().next()?;
+        (by_output[output].without(input) | by_input[input].without(output))
+            .is_empty()
+            .then_some(input)
+    }
+
+    #[inline]
+    fn take_train(&mut self, input: PortId, output: PortId) -> Option<Grant> {
+        if !(self.demand.eligible().by_input[input] & self.open).contains(output) {
+            return None;
         }
         let (lane, cells) = self.demand.take_train(input, output);
-        booking.grants[input] = Grant { input, output, lane, cells };
-        booking.loaded.insert(input);
         self.age.note_served(input, output);
         self.room[output] -= cells;
         if self.room[output] < self.slot_cells {
@@ -335,6 +379,6 @@ impl<const WORDS: usize> Allocation<WORDS> {
                 self.demand.begin_rounds(output);
             }
         }
-        true
+        Some(Grant { input, output, lane, cells })
     }
 }

@@ -45,8 +45,14 @@ impl<D: Driver> Engine<D> {
             }
         }
         if frames == 0 {
-            // Nobody else wants the time.
-            self.polled.iter().for_each(|&place| self.inputs[usize::from(place)].allowance = 0);
+            // Nobody else wants the time. An input that has not passed its frames on yet gains nothing
+            // by reading more, which would only push them out of the CPU's cache.
+            for &place in &self.polled {
+                let input = &mut self.inputs[usize::from(place)];
+                if input.is_empty() {
+                    input.allowance = 0;
+                }
+            }
         }
         frames > 0
     }
