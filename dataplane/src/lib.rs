@@ -7,7 +7,7 @@
 //! 2. [`crossbar`] queues frames at their input until they may cross to their output.
 //! 3. [`bridge`] decides which outputs a frame is for.
 //! 4. [`protocols`] answers the frames that are meant for the switch itself.
-//! 5. [`transport`] keeps order and repeats what is lost between switches.
+//! 5. [`transport`] reserves, orders and acknowledges between the ports of different switches.
 //! 6. [`carrier`] takes frames to other switches. It does not use the bridge.
 //! 7. [`engine`] is the loop that turns the others.
 

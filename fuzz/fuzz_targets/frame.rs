@@ -9,9 +9,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use control::{Arbiter, ArbiterConfig, Cells, Discipline, Instant, Matcher, PortId, Request};
-use dataplane::bridge::{Bridge, FrameStore, Memory, Origin, Policy, PortRules, Tagging};
+use dataplane::bridge::{Bridge, Memory, Origin, Policy, PortRules, Tagging};
 use dataplane::crossbar::{
-    Account, AdapterConfig, Annotations, Crossbar, Ingress, Ledger, Train, WhenFull,
+    Account, AdapterConfig, Annotations, Crossbar, FrameStore, Ingress, Ledger, Train, WhenFull,
 };
 use dataplane::frame::ethernet::Vlan;
 use dataplane::protocols::Protocols;

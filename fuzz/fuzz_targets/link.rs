@@ -2,18 +2,17 @@
 
 #![no_main]
 
-use dataplane::carrier::routed::wire;
+use control::topology::SwitchId;
+use control::{Instant, PortId};
+use dataplane::carrier::routed::wire::{self, Origin};
 
 /// The addresses, the EtherType and the version.
-const START: &[u8] = b"\x03osmo\x01\x02osmo\x01\x88\xb5\x01";
+const START: &[u8] = b"\x03osmo\x01\x02osmo\x01\x88\xb5\x02";
 
 libfuzzer_sys::fuzz_target!(|body: &[u8]| {
-    _ = wire::parse(&[START, body].concat());
-    // A fuzzer would never guess the checksum.
-    let len = (START.len() + size_of::<u16>() + body.len()) as u16;
-    let mut frame = [START, &len.to_be_bytes(), body].concat();
-    frame.extend(crc32fast::hash(&frame).to_be_bytes());
-    let Ok((_, status, packets)) = wire::parse(&frame) else { return };
+    let origin = Origin { terms: 0, switch: SwitchId(0), port: PortId::new(0) };
+    _ = wire::open(Instant::default(), &mut [START, body].concat(), origin, None);
+    let Ok((status, packets)) = wire::parse(body) else { return };
     let lengths: Vec<_> = packets.map(|packet| packet.cargo_len()).collect();
     assert!(lengths.len() <= status.packets() && lengths.iter().sum::<usize>() <= body.len());
 });

@@ -2,15 +2,15 @@
 
 #![no_main]
 
-use dataplane::carrier::segment::record::Record;
+use dataplane::carrier::segment::record::Codec;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    let mut stream = input;
-    while let Ok(Some((port, record))) = Record::parse(&mut stream) {
+    let (mut stream, mut reader) = (input, Codec::default());
+    while let Ok(Some(record)) = reader.parse(&mut stream) {
         let mut again = Vec::new();
-        record.emit(port, |bytes| again.extend(bytes));
-        assert_eq!(Record::parse(&mut &again[..]), Ok(Some((port, record))));
+        Codec::default().emit(record, &mut again);
+        assert_eq!(Codec::default().parse(&mut &again[..]), Ok(Some(record)));
         // A record that has arrived in part is waited for.
-        assert_eq!(Record::parse(&mut &again[..again.len() - 1]), Ok(None));
+        assert_eq!(Codec::default().parse(&mut &again[..again.len() - 1]), Ok(None));
     }
 });

@@ -108,8 +108,10 @@ pub struct NodeRow<'a> {
     pub state: &'static str,
     pub arbiter: bool,
     pub round_trip_us: Option<u64>,
+    pub paths: Option<String>,
     pub sessions_ended: u64,
     pub last_trouble: Option<&'static str>,
+    pub differences: Option<&'a str>,
 }
 
 #[derive(Serialize)]
@@ -125,6 +127,7 @@ pub struct LinkRow<'a> {
     pub rx_packets: u64,
     pub repeated: u64,
     pub failures: u64,
+    pub slow: bool,
     pub trouble: Option<String>,
 }
 

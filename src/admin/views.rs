@@ -2,6 +2,7 @@
 
 use control::{Lane, Lanes, PortId, PortSet};
 use dataplane::bridge::{AddressTable, Location};
+use dataplane::carrier::segment;
 use dataplane::crossbar::Mode;
 use dataplane::frame::DropReason;
 use dataplane::frame::ethernet::Vlan;
@@ -95,7 +96,9 @@ pub(super) fn addresses<'a>(
     table.stations().map(|(station, silence)| {
         let (port, node, endpoint) = match station.location {
             Location::Port(port) => (status.port_name(port), None, None),
-            Location::Node(node) => ("uplink", Some(status.node_name(node)), None),
+            Location::Endpoint(far) if status.config.is_fabric() => {
+                ("uplink", Some(status.node_name(segment::home(far).0)), None)
+            }
             Location::Endpoint(endpoint) => ("network", None, Some(endpoint.0)),
         };
         AddressRow {
@@ -183,27 +186,27 @@ pub(super) fn fabric(status: &Status) -> Result<Vec<NodeRow<'_>>> {
     let (Some(counters), Some(member)) = (&status.report.fabric, &status.config.membership) else {
         return Err(usage!("this switch is not a node of a fabric"));
     };
-    let row = |node: PortId| {
-        let peer = counters.peers[node];
+    let row = |(name, node)| {
+        let (peer, is_own) = (counters.peers[node], node == member.fabric.me);
+        let refusal = status.refusals().find(|(other, _)| *other == name).map(|(_, why)| why);
         NodeRow {
-            node: status.node_name(node),
+            node: name,
             state: match (peer.is_up, peer.is_unreachable) {
-                _ if node == member.me => "this node",
+                _ if is_own => "this node",
                 (true, _) => "up",
-                _ if peer.is_refused => "refused",
+                _ if refusal.is_some() => "refused",
                 (false, true) => "unreachable",
                 (false, false) => "awaited",
             },
             arbiter: node == counters.arbiter,
             round_trip_us: peer.round_trip.map(|time| time.as_micros() as u64),
+            paths: (!is_own).then(|| format!("{} of {}", peer.paths[1], peer.paths[0])),
             sessions_ended: peer.sessions_ended,
-            last_trouble: match peer.is_refused {
-                true => Some("it is refused, because its file differs. The log says how"),
-                false => peer.session_end.map(|why| why.explanation()),
-            },
+            last_trouble: refusal.or(peer.session_end.map(|why| why.explanation())),
+            differences: status.differences(name),
         }
     };
-    Ok(PortSet::first(status.config.nodes.len()).into_iter().map(row).collect())
+    Ok(status.nodes().map(row).collect())
 }
 
 pub(super) fn links(status: &Status) -> Result<Vec<LinkRow<'_>>> {
@@ -224,6 +227,7 @@ pub(super) fn links(status: &Status) -> Result<Vec<LinkRow<'_>>> {
             rx_packets: counters.received,
             repeated: counters.repeated,
             failures: counters.failures,
+            slow: end.is_slow,
             trouble: link.trouble(),
         }
     });

@@ -8,6 +8,7 @@ mod destination;
 mod doctor;
 mod forms;
 mod journal;
+mod keygen;
 mod log;
 mod manual;
 mod plan;
@@ -59,6 +60,8 @@ enum Command {
     Port(port::Arguments),
     /// Have a running switch read its file again. A file that is refused changes no setting
     Reload(port::Reply),
+    /// Write a new key for the `key_file` of a fabric or a network
+    Keygen(keygen::Arguments),
     /// Load the real switch on in-memory ports: no NIC, hugepages or root
     Demo(demo::Arguments),
     /// Test any switch through DPDK devices, after RFC 2544 and RFC 2889
@@ -94,6 +97,7 @@ pub fn main() -> ExitCode {
         Command::Reload(reply) => reply.of(&Request::Reload),
         Command::Manual(arguments) => manual::write(&arguments, Call::command()),
         Command::Check(arguments) => check::check(&arguments),
+        Command::Keygen(arguments) => keygen::keygen(&arguments),
         Command::Demo(arguments) => demo::demo(&arguments),
         Command::Bench(arguments) => bench::bench(&arguments),
         Command::Topology(arguments) => topology::topology(&arguments),

@@ -29,7 +29,7 @@ pub struct Reply {
 enum Action {
     /// Start a port. The file is not changed, so a reload or a restart removes it again
     Add {
-        /// A PCI address, a Linux interface or a DPDK device string
+        /// A PCI address, a Linux interface, tap:NAME, memif:PATH, vhost:PATH or a DPDK device string
         device: Device,
         /// Any keys of a [[port]] table, such as name=vm1 vlan=10 or trunk=10,20-29
         #[arg(value_name = "KEY=VALUE", value_parser = key)]

@@ -120,6 +120,12 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         if let Some(cpu) = placement.shared() {
             warn!("polling threads take turns on CPU {cpu}, which is slow. Give each its own");
         }
+        if !config.is_alone() && config.key().is_none() {
+            let what = if config.is_fabric() { "fabric" } else { "network" };
+            warn!(
+                "the {what} is open: whoever can reach its cables can read and forge its frames. Set `key_file` to seal it"
+            );
+        }
         let mut journal = Journal::new(switch.with(Switch::tend)?);
         info!("ready: {}; {placement}", config.devices().map(PortSettings::name).join(", "));
         _ = notify(&[NotifyState::Ready]);
@@ -170,13 +176,11 @@ fn raise_descriptor_limit() {
 }
 
 fn tend(switch: &Handle, journal: &mut Journal) -> Result<()> {
-    let (status, mismatches) = switch.with(|switch| {
-        Ok((switch.tend()?, std::iter::from_fn(|| switch.take_mismatch()).collect_vec()))
-    })?;
+    let status = switch.with(Switch::tend)?;
     if sd_notify::watchdog_enabled().is_some() && status.hung_threads().next().is_none() {
         _ = notify(&[NotifyState::Watchdog]);
     }
     journal.log(status);
-    mismatches.into_iter().for_each(|text| journal.log_mismatch(text));
+
     Ok(())
 }

@@ -2,12 +2,16 @@
 
 use serde_json::{Value, json};
 
-use super::{Config, PortSettings};
+use super::{Config, Membership, PortSettings};
 use crate::error::{Result, usage};
 
 /// As JSON pointers.
-const LIVE_KEYS: [&str; 6] = [
+const LIVE_KEYS: [&str; 10] = [
     "/port",
+    "/node",
+    "/fabric/arbiter",
+    "/fabric/key_file",
+    "/network/key_file",
     "/stall_timeout",
     "/flood_patience",
     "/bridge/high_priorities",
@@ -30,9 +34,10 @@ fn fixed_difference(path: &str, old: &Value, new: &Value) -> Option<String> {
 impl Config {
     /// Refuses what needs a restart.
     pub fn check_change(&self, wanted: &Self) -> Result<()> {
-        let terms = |config: &Self| {
-            let in_network = config.network_membership.as_ref().map(|it| it.terms.to_string());
-            config.membership.as_ref().map(|member| member.fabric.terms.clone()).or(in_network)
+        let terms = |config: &Self| config.network_membership.as_ref().map(|member| member.terms);
+        let uplinks = |config: &Self| {
+            let Membership { fabric, uplinks, .. } = config.membership.as_ref()?;
+            Some((uplinks.clone(), fabric.own().addresses.clone(), fabric.underlay.clone()))
         };
         // A port's place is its endpoint's number.
         let mut pairs = self.ports.iter().zip(&wanted.ports);
@@ -42,34 +47,60 @@ impl Config {
             Some(key) => Err(usage!(
                 "`{key}` cannot change while the switch runs. Put it back, or restart the switch"
             )),
+            None if self.key().is_some() != wanted.key().is_some() => Err(usage!(
+                "`key_file` can change while the switch runs, but cannot be added or removed. Restart the switch"
+            )),
+            None if uplinks(self) != uplinks(wanted) => Err(usage!(
+                "this node's own `uplink`, `address` and `gateway` cannot change while it runs. Put them back, or restart it"
+            )),
             None if terms(self) != terms(wanted) || has_moved => Err(fixed_ports()),
             None => Ok(()),
         }
     }
 
+    /// A line for each node that `wanted` adds or removes, and one if it has another key.
+    pub fn membership_changes(&self, wanted: &Self) -> Vec<String> {
+        let only_in = |one: &Self, other: &Self, what: &str| {
+            let names = one.nodes.iter().map(|node| &node.name);
+            names
+                .filter(|name| other.nodes.iter().all(|node| node.name != **name))
+                .map(|name| format!("node {name}: {what}"))
+                .collect::<Vec<_>>()
+        };
+        let key = (self.key() != wanted.key()).then(|| "key: changed".into());
+        [only_in(self, wanted, "removed"), only_in(wanted, self, "added"), Vec::from_iter(key)]
+            .concat()
+    }
+
     /// A port without a name gets the first of `p0`, `p1`, ... that is free.
     pub fn with_port(&self, mut port: PortSettings) -> Result<Self> {
-        if !self.is_alone() || port.node.is_some() {
+        if self.is_network() {
             return Err(fixed_ports());
+        } else if self.is_alone() && port.node.is_some() {
+            return Err(usage!("`node` is for a fabric, and this switch is in none"));
         }
         let is_free = |name: &String| self.ports.iter().all(|port| port.name() != name);
         let mut names = (0..=self.ports.len()).map(|number| format!("p{number}"));
         port.name_if_nameless(names.find(is_free).unwrap_or_default());
         let mut wanted = self.clone();
         wanted.ports.push(port);
-        wanted.settle_host()?;
+        wanted.settle_own_ports()?;
         Ok(wanted)
     }
 
     pub fn without_port(&self, name: &str) -> Result<Self> {
         let mut wanted = self.clone();
         wanted.ports.retain(|port| port.name() != name);
-        if self.is_alone() { Ok(wanted) } else { Err(fixed_ports()) }
+        if self.is_network() {
+            Err(fixed_ports())
+        } else {
+            wanted.settle_own_ports().map(|()| wanted)
+        }
     }
 }
 
 fn fixed_ports() -> crate::error::Error {
     usage!(
-        "all switches of a fabric or a network agree on its ports, so they cannot come or go while it runs. Use `osmosis port down`, or restart them"
+        "all switches of a network agree on its ports, so they cannot come or go while it runs. Use `osmosis port down`, or restart them"
     )
 }

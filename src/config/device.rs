@@ -1,5 +1,6 @@
 //! The ways to name a device.
 
+use std::net::SocketAddr;
 use std::str::FromStr;
 
 use derive_more::Display;
@@ -12,6 +13,7 @@ const MAX_DPDK_NAME: usize = 63;
 const MAX_INTERFACE_NAME: usize = 15;
 /// What `sun_path` holds besides a null. The drivers cut a longer path short.
 const MAX_SOCKET_PATH: usize = 107;
+const KERNEL_NAMES: [&str; 5] = ["lo", "all", "default", ".", ".."];
 const MAX_TEXT: usize = 1024;
 const VHOST_KEYS: [&str; 9] = [
     "iface",
@@ -41,6 +43,9 @@ pub enum Device {
     /// A tap, which the switch makes unless it is there.
     #[display("tap:{_0}")]
     Tap(String),
+    /// The socket of a fabric's uplink, with its name.
+    #[display("{_1}")]
+    Udp(SocketAddr, String),
 }
 
 as_text!(Device, "a PCI address, an interface's name or a DPDK device string, in quotes");
@@ -76,9 +81,9 @@ impl DeviceString {
             .chain(path)
     }
 
-    /// Whether `key` is there, and is not zero.
+    /// Whether `key` is there, and is a number other than zero, as DPDK reads it.
     pub fn is_set(&self, key: &str) -> bool {
-        self.argument(key).is_some_and(|value| value != "0")
+        self.argument(key).is_some_and(|value| value.parse::<u16>().is_ok_and(|number| number != 0))
     }
 
     pub fn argument(&self, key: &str) -> Option<&str> {
@@ -87,11 +92,15 @@ impl DeviceString {
 }
 
 impl Device {
+    pub(super) fn udp(address: SocketAddr) -> Self {
+        Self::Udp(address, format!("udp:{address}"))
+    }
+
     /// What tells this device from others of its kind.
     pub fn name(&self) -> &str {
         match self {
             Self::Pci(device) | Self::Virtual(device) => device.name(),
-            Self::Interface(name) | Self::Tap(name) => name,
+            Self::Interface(name) | Self::Tap(name) | Self::Udp(_, name) => name,
         }
     }
 
@@ -216,6 +225,10 @@ impl Device {
         if let Some(vhost) = self.vhost() {
             if let Some((key, _)) = vhost.arguments().find(|(key, _)| !VHOST_KEYS.contains(key)) {
                 return Err(usage!("vhost has no `{key}`. It takes {}", VHOST_KEYS.join(", ")));
+            } else if let Some((key, value)) =
+                vhost.arguments().find(|&(key, value)| key != "iface" && !is_number_or_no(value))
+            {
+                return Err(usage!("`{key}={value}` would be read as 0. Give it a number"));
             } else if vhost.argument("iface").is_none_or(str::is_empty) {
                 return Err(usage!(
                     "it needs the path of its socket, as in `vhost:/run/osmosis/vm.sock`"
@@ -224,6 +237,10 @@ impl Device {
         }
         self.memif(max_frame).map(drop)
     }
+}
+
+fn is_number_or_no(value: &str) -> bool {
+    value.parse::<u16>().is_ok() || ["no", "off", "false"].contains(&value)
 }
 
 /// The address as sysfs and DPDK write it: in lower case, with its domain.
@@ -259,18 +276,24 @@ impl FromStr for Device {
             || text.contains(char::is_control)
         {
             Err("a device needs a name, without spaces or control characters".into())
+        } else if is_short && !arguments.is_empty() {
+            Err("a short form takes only a path. For options, write the device as DPDK does, as in `net_vhost0,iface=PATH,client=1`".into())
         } else if is_short {
             Ok(Self::Virtual(DeviceString(text.into())))
         } else if let Some(name) = text.strip_prefix("tap:") {
             // The kernel would put a number of its own choice in the place of `%d`.
             let is_valid = (1..=MAX_INTERFACE_NAME).contains(&name.len())
-                && !name.contains(['/', ':', '%', ',']);
+                && !name.contains(['/', ':', '%', ','])
+                && !KERNEL_NAMES.contains(&name);
             let problem = || {
                 format!(
-                    "a tap's name has 1 to {MAX_INTERFACE_NAME} bytes, and none of / : % or a comma"
+                    "a tap's name has 1 to {MAX_INTERFACE_NAME} bytes, and none of / : % or a comma. The kernel keeps {}",
+                    KERNEL_NAMES.map(|name| format!("`{name}`")).join(", ")
                 )
             };
             is_valid.then(|| Self::Tap(name.into())).ok_or_else(problem)
+        } else if let Some(Ok(address)) = text.strip_prefix("udp:").map(str::parse) {
+            Ok(Self::udp(address))
         } else if let Some(address) = pci_address(name) {
             Ok(Self::Pci(DeviceString(address + arguments)))
         } else if name.contains(':') {

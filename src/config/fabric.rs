@@ -1,24 +1,27 @@
-//! The `[fabric]` and `[[node]]` tables.
+//! The `[fabric]` table, and a node's place in the fabric that it describes.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
-use control::Cells;
+use control::{Cells, MAX_RADIX, PortId, PortSet64};
 use dataplane::bridge::{Location, Station};
-use dataplane::carrier::segment::{FabricConfig, NodeId, Retransmission, wire};
+use dataplane::carrier::segment::wire::{self, NodeKey};
+use dataplane::carrier::segment::{
+    FabricConfig, Member, NodeId, Retransmission, Underlay, endpoint, home,
+};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use smart_default::SmartDefault;
 
+use super::node::NodeSettings;
 use super::port::{MAX_MTU, Name};
 use super::values::{BitRate, Bounded, Period};
 use super::vlan::{VlanNumber, check_static_addresses};
-use super::{Config, Device, PortSettings};
+use super::{Config, PortSettings};
 use crate::error::{Result, nearest, usage};
 
-/// In the whole fabric. Each takes a window of memory at every other node.
+/// In one file.
 const MAX_FABRIC_PORTS: usize = 256;
-/// A longer list is given in the terms by its digest.
-const MAX_LISTED_BYTES: usize = 250;
 
 #[derive(Clone, Debug, SmartDefault, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields, expecting = "a [fabric] table")]
@@ -42,29 +45,43 @@ pub struct FabricSettings {
     time_to_wait: Period<0>,
     #[default(Period(Duration::from_millis(400)))]
     dead_after: Period<10>,
-}
-
-#[derive(Clone, Debug, Deserialize, Serialize)]
-#[serde(deny_unknown_fields, expecting = "a [[node]] table")]
-pub struct NodeSettings {
-    pub name: Name,
-    uplink: Device,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) key_file: Option<PathBuf>,
 }
 
 /// One node's place in a fabric.
 #[derive(Clone, Debug)]
 pub struct Membership {
     pub fabric: FabricConfig,
-    pub me: NodeId,
-    pub uplink: PortSettings,
-    /// The static addresses of other nodes' ports.
+    pub uplinks: Vec<PortSettings>,
+    /// The static addresses of other nodes' ports. If a port has another number than its place in the
+    /// file suggests, its own node passes their frames on.
     pub stations: Vec<Station>,
+    /// The lines of its terms but for those of its own ports, which can change without the file.
+    other_terms: Vec<String>,
 }
 
 impl Membership {
-    pub fn remote_ports(&self) -> usize {
-        let all: usize = self.fabric.nodes.iter().map(|(_, ports)| ports).sum();
-        all - self.fabric.nodes[self.me.index()].1
+    /// Gives each node the place that it has in `running`, and a new node one that was free there.
+    pub fn keep_places_of(&mut self, running: &Self) {
+        let old = |name: &str| {
+            running.fabric.nodes.iter().find(|node| node.name == name).map(|node| node.place)
+        };
+        let kept: PortSet64 = self.fabric.nodes.iter().filter_map(|node| old(&node.name)).collect();
+        let mut free = (PortSet64::ALL - kept)
+            .into_iter()
+            .sorted_by_key(|&place| running.fabric.member(place).is_some());
+        let mut moves = [NodeId::default(); MAX_RADIX];
+        for node in &mut self.fabric.nodes {
+            let place = old(&node.name).or_else(|| free.next()).expect("each node has a place");
+            moves[std::mem::replace(&mut node.place, place).index()] = place;
+        }
+        self.fabric.me = moves[self.fabric.me.index()];
+        for Station { location, .. } in &mut self.stations {
+            if let Location::Endpoint(far) = location {
+                *far = endpoint(moves[home(*far).0.index()], home(*far).1);
+            }
+        }
     }
 }
 
@@ -84,7 +101,7 @@ impl Config {
 
     /// Checks what concerns the fabric as a whole.
     pub(super) fn settle_fabric(&mut self) -> Result<()> {
-        let (nodes, most) = (self.nodes.len(), control::MAX_RADIX);
+        let (nodes, most) = (self.nodes.len(), MAX_RADIX);
         if !(2..=most).contains(&nodes) {
             return Err(usage!(
                 "a fabric has from 2 to {most} [[node]] tables, and this has {nodes}"
@@ -100,6 +117,7 @@ impl Config {
         if let Some(name) = self.nodes.iter().map(|node| &node.name.0).duplicates().next() {
             return Err(usage!("two nodes are named `{name}`. Give each its own name"));
         }
+        self.check_nodes()?;
         let fabric = self.fabric.get_or_insert_default();
         let vlan = fabric.data_vlan;
         if vlan == fabric.control_vlan {
@@ -114,7 +132,8 @@ impl Config {
             let node = port.node.as_ref().ok_or_else(missing)?;
             self.find_node(&node.0).map_err(|error| error.about(port))?;
         }
-        let fabric = self.fabric_config(self.fabric.as_ref().expect("it was inserted"))?;
+        let fabric =
+            self.fabric_config(self.fabric.as_ref().expect("it was inserted"), NodeId::default())?;
         if fabric.dead_after < fabric.min_dead_after() {
             return Err(usage!(
                 "`dead_after` is too short for this `link_rate`, `slot_cells` and number of nodes. Make it at least \"{}ms\"",
@@ -122,6 +141,31 @@ impl Config {
             ));
         }
         self.all_nodes().map(drop)
+    }
+
+    fn check_nodes(&self) -> Result<()> {
+        self.nodes.iter().try_for_each(NodeSettings::check)?;
+        let addresses = || self.nodes.iter().flat_map(NodeSettings::addresses);
+        let without = self.nodes.iter().find(|node| node.addresses().next().is_none());
+        if let Some(node) = without.filter(|_| addresses().next().is_some()) {
+            Err(usage!(
+                "node {}: the other nodes have an `address`, so it needs one too",
+                node.name
+            ))
+        } else if !addresses().map(|address| address.is_ipv4()).all_equal() {
+            Err(usage!("the nodes' addresses must be all IPv4 or all IPv6"))
+        } else if let Some(address) = addresses().duplicates().next() {
+            Err(usage!("the `address` {address} is given twice. Give each uplink its own"))
+        } else if let Some(node) =
+            self.nodes.iter().duplicates_by(|node| NodeKey::of(&node.name.0)).next()
+        {
+            Err(usage!(
+                "node {}: its name has the same checksum as another node's. Change it",
+                node.name
+            ))
+        } else {
+            Ok(())
+        }
     }
 
     pub fn all_nodes(&self) -> Result<Vec<Self>> {
@@ -133,37 +177,82 @@ impl Config {
         let me = self.find_node(name)?;
         let settings = self.fabric.as_ref().expect("a settled file with nodes has a fabric");
         let node = &self.nodes[me.index()];
-        let uplink = PortSettings::inner("uplink".into(), node.uplink.clone(), settings.mtu.0);
-        let mut host =
-            Self { ports: self.ports_of(node).cloned().chain([uplink]).collect(), ..self.clone() };
-        host.settle_host().map_err(|error| error.about(format!("node {name}")))?;
-        let uplink = host.ports.pop().expect("it was put last");
+        let mut host = Self { ports: self.ports_of(node).cloned().collect(), ..self.clone() };
         let others = self.nodes.iter().enumerate().filter(|(index, _)| *index != me.index());
-        let stations = others.flat_map(|(index, other)| {
-            let location = Location::Node(NodeId::new(index));
-            self.ports_of(other).flat_map(move |port| port.static_stations(location))
+        let stations = others.flat_map(|(place, other)| {
+            self.ports_of(other).enumerate().flat_map(move |(number, port)| {
+                port.static_stations(Location::Endpoint(endpoint(
+                    NodeId::new(place),
+                    PortId::new(number),
+                )))
+            })
         });
-        let (fabric, stations) = (self.fabric_config(settings)?, stations.collect());
-        host.membership = Some(Membership { fabric, me, uplink, stations });
+        let other_ports = self.ports.iter().filter(|port| port.node.as_ref() != Some(&node.name));
+        let other_terms = settings
+            .terms()
+            .chain(self.nodes.iter().map(ToString::to_string))
+            .chain(other_ports.map(port_terms));
+        host.membership = Some(Membership {
+            fabric: self.fabric_config(settings, me)?,
+            uplinks: node.uplinks(settings.mtu.0).collect(),
+            stations: stations.collect(),
+            other_terms: other_terms
+                .chain([format!("slot_cells = {}", self.arbiter.slot_cells)])
+                .collect(),
+        });
+        host.settle_own_ports().map_err(|error| error.about(format!("node {name}")))?;
         Ok(host)
+    }
+
+    /// Checks one host's ports against each other and against its uplinks, if it has any.
+    pub(super) fn settle_own_ports(&mut self) -> Result<()> {
+        let Some(mut member) = self.membership.take() else { return self.settle_host() };
+        let (ports, name) = (self.ports.len(), Name(member.fabric.own().name.clone()));
+        if let Some(port) =
+            self.ports.iter().find(|port| port.node.as_ref().is_some_and(|node| *node != name))
+        {
+            return Err(usage!("{port}: this switch is node {name}. Add the port on its own node"));
+        }
+        self.ports.iter_mut().for_each(|port| port.node = Some(name.clone()));
+        self.ports.append(&mut member.uplinks);
+        self.settle_host()?;
+        member.uplinks = self.ports.split_off(ports);
+        member.fabric.terms = member
+            .other_terms
+            .iter()
+            .cloned()
+            .chain(self.ports.iter().map(port_terms))
+            .sorted()
+            .join("\n");
+        self.membership = Some(member);
+        Ok(())
     }
 
     fn ports_of(&self, node: &NodeSettings) -> impl Iterator<Item = &PortSettings> {
         self.ports.iter().filter(|port| port.node.as_ref() == Some(&node.name))
     }
 
-    fn fabric_config(&self, settings: &FabricSettings) -> Result<FabricConfig> {
-        let node = |node: &NodeSettings| {
-            (node.name.0.clone(), self.ports_of(node).map(PortSettings::queues).sum())
+    /// It has no terms and no key yet.
+    fn fabric_config(&self, settings: &FabricSettings, me: NodeId) -> Result<FabricConfig> {
+        let member = |(place, node): (usize, &NodeSettings)| Member {
+            place: NodeId::new(place),
+            name: node.name.0.clone(),
+            ports: self.ports_of(node).count(),
+            uplinks: node.uplink_count(),
+            addresses: node.addresses().collect(),
         };
+        let mut nodes = self.nodes.iter().enumerate().map(member).collect_vec();
+        nodes.rotate_left(
+            self.find_node(settings.arbiter.as_ref().map_or("", |name| &name.0))?.index(),
+        );
         Ok(FabricConfig {
             name: settings.name.0.clone(),
-            terms: self.terms(settings),
-            nodes: self.nodes.iter().map(node).collect(),
-            first_arbiter: self.find_node(settings.arbiter.as_ref().map_or("", |name| &name.0))?,
-            arbiter: self.arbiter.for_ports(self.nodes.len()),
-            control_vlan: settings.control_vlan.0 as u16,
-            data_vlan: settings.data_vlan.0 as u16,
+            terms: String::new(),
+            nodes,
+            me,
+            arbiter: self.arbiter.for_ports(MAX_RADIX),
+            underlay: self.nodes[me.index()].underlay(settings.ethernet()),
+            key: None,
             mtu: settings.mtu.0,
             bits_per_second: settings.link_rate.0,
             retransmission: settings.retransmission,
@@ -173,32 +262,30 @@ impl Config {
             dead_after: settings.dead_after.0,
         })
     }
+}
 
-    /// What all nodes must agree on. Its digest is on the wire, so its form never changes.
-    fn terms(&self, settings: &FabricSettings) -> String {
-        let bounded = |text: String| match text.len() {
-            ..=MAX_LISTED_BYTES => text,
-            _ => format!("(too long to show; digest {:08x})", crc32fast::hash(text.as_bytes())),
-        };
-        let ports = |node| {
-            self.ports_of(node).map(move |port| match port.queues() {
-                1 => format!("{} on {}", port.name(), node.name),
-                queues => format!("{} on {} with {queues} queues", port.name(), node.name),
-            })
-        };
+fn port_terms(port: &PortSettings) -> String {
+    format!("port {} on {}", port.name(), port.node.iter().join(""))
+}
+
+impl FabricSettings {
+    fn ethernet(&self) -> Underlay {
+        Underlay::Ethernet {
+            control_vlan: self.control_vlan.0 as u16,
+            data_vlan: self.data_vlan.0 as u16,
+        }
+    }
+
+    /// The settings that should be the same on all nodes.
+    fn terms(&self) -> impl Iterator<Item = String> {
         let terms = [
-            ("nodes", bounded(self.nodes.iter().map(|node| &node.name).join(", "))),
-            ("ports", bounded(self.nodes.iter().flat_map(ports).join(", "))),
-            ("arbiter", bounded(settings.arbiter.iter().join(""))),
-            ("control_vlan", settings.control_vlan.to_string()),
-            ("data_vlan", settings.data_vlan.to_string()),
-            ("link_rate", settings.link_rate.to_string()),
-            ("mtu", settings.mtu.to_string()),
-            ("retransmission", serde_json::json!(settings.retransmission).to_string()),
-            ("window", settings.window.to_string()),
-            ("dead_after", format!("{}ms", settings.dead_after.0.as_millis())),
-            ("slot_cells", self.arbiter.slot_cells.to_string()),
+            ("arbiter", self.arbiter.iter().join("")),
+            ("link_rate", self.link_rate.to_string()),
+            ("mtu", self.mtu.to_string()),
+            ("retransmission", serde_json::json!(self.retransmission).to_string()),
+            ("window", self.window.to_string()),
+            ("dead_after", format!("{}ms", self.dead_after.0.as_millis())),
         ];
-        terms.iter().map(|(key, value)| format!("{key} = {value}")).join("\n")
+        terms.into_iter().map(|(key, value)| format!("{key} = {value}"))
     }
 }

@@ -44,7 +44,7 @@ pub(super) fn read_bytes(path: &Path, max_mebibytes: usize) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-fn read(path: &Path, max_mebibytes: usize) -> Result<String> {
+pub(super) fn read(path: &Path, max_mebibytes: usize) -> Result<String> {
     let bytes = read_bytes(path, max_mebibytes)?;
     if matches!(bytes[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [0, _, ..] | [_, 0, ..]) {
         return Err(usage!("the file is UTF-16 or not text. Save it as UTF-8"));

@@ -7,8 +7,11 @@ mod device;
 mod fabric;
 mod file;
 pub mod jobs;
+pub mod key;
 mod network;
+mod node;
 mod port;
+pub mod terms;
 pub mod topology;
 mod values;
 mod vlan;
@@ -16,6 +19,7 @@ mod vlan;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use dataplane::carrier::seal::Key;
 use dataplane::crossbar::{AdapterConfig, BURST};
 use serde::{Deserialize, Serialize};
 use smart_default::SmartDefault;
@@ -26,12 +30,13 @@ pub use self::arbiter::{
 };
 use self::bridge::BridgeSettings;
 pub use self::device::{Device, DeviceString};
+use self::fabric::FabricSettings;
 pub use self::fabric::Membership;
-use self::fabric::{FabricSettings, NodeSettings};
 pub use self::network::{
     Arbitration, Buffer, Credits, LinkFlowControl, NetworkMembership, live_obstacle,
 };
 use self::network::{LinkSettings, NetworkSettings};
+use self::node::NodeSettings;
 pub use self::port::{DEFAULT_MTU, MAX_MTU, PortSettings, WhenSlow};
 pub use self::values::{BitRate, Bounded, Cpu, MetricsAddress, Period, SocketPath};
 use crate::error::{Result, usage};
@@ -124,16 +129,34 @@ impl Config {
         }
     }
 
-    /// Settles it, and chooses `node` if it describes a fabric.
+    /// Settles it, chooses `node` if it describes a fabric, and reads its key if it has one.
     pub fn for_host(mut self, node: Option<&str>) -> Result<Self> {
         self.settle()?;
-        match node {
-            Some(name) => self.for_node(name),
+        let mut host = match node {
+            Some(name) => self.for_node(name)?,
             None if self.is_fabric() => {
-                Err(usage!("the file describes a fabric. Say which node this is, with --node"))
+                return Err(usage!(
+                    "the file describes a fabric. Say which node this is, with --node"
+                ));
             }
-            None => Ok(self),
-        }
+            None => self,
+        };
+        let directory = host.directory.clone().unwrap_or_default();
+        let key = host.key_file().map(|path| key::read(&directory.join(path))).transpose()?;
+        host.membership.iter_mut().for_each(|member| member.fabric.key.clone_from(&key));
+        host.network_membership.iter_mut().for_each(|member| member.key.clone_from(&key));
+        Ok(host)
+    }
+
+    fn key_file(&self) -> Option<&Path> {
+        let of_network = || self.network.as_ref()?.key_file.as_deref();
+        self.fabric.as_ref().and_then(|fabric| fabric.key_file.as_deref()).or_else(of_network)
+    }
+
+    /// That of its fabric or its network, once it has been read.
+    pub fn key(&self) -> Option<&Key> {
+        let of_network = || self.network_membership.as_ref()?.key.as_ref();
+        self.membership.as_ref().and_then(|member| member.fabric.key.as_ref()).or_else(of_network)
     }
 
     /// The defaults, with these ports and no place for more.
@@ -156,7 +179,7 @@ impl Config {
         Ok(())
     }
 
-    /// Whether it is in no fabric and no network, and so can take and lose ports while it runs.
+    /// Whether it is in no fabric and no network.
     pub fn is_alone(&self) -> bool {
         !self.is_fabric() && !self.is_network()
     }
@@ -170,10 +193,10 @@ impl Config {
     /// How many of DPDK's devices that pool has buffers for, besides those that are there at start.
     pub fn spare_ports(&self) -> usize {
         let sharing = self.ports.iter().filter(|port| self.shares_pool(port)).count();
-        if self.is_alone() {
-            self.spare_ports.0.min(dpdk::MAX_PORTS.saturating_sub(sharing))
-        } else {
+        if self.is_network() {
             0
+        } else {
+            self.spare_ports.0.min(dpdk::MAX_PORTS.saturating_sub(sharing))
         }
     }
 
@@ -182,21 +205,33 @@ impl Config {
         self.fabric.is_some() || !self.nodes.is_empty() || names_a_node
     }
 
-    /// The ports, and then the uplink or the links.
+    /// The ports, and then the uplinks or the links.
     pub fn devices(&self) -> impl Iterator<Item = &PortSettings> {
-        let uplink = self.membership.as_ref().map(|member| &member.uplink);
+        let uplinks = self.membership.iter().flat_map(|member| &member.uplinks);
         let links = self.network_membership.iter().flat_map(|member| &member.links);
-        self.ports.iter().chain(uplink).chain(links)
+        self.ports.iter().chain(uplinks).chain(links)
+    }
+
+    /// How many ports the other switches have, as far as the file says.
+    pub fn remote_ports(&self) -> usize {
+        let in_fabric =
+            self.membership.iter().flat_map(|member| &member.fabric.nodes).map(|node| node.ports);
+        let in_network = self.network_membership.iter().map(|member| member.topology.endpoints());
+        in_fabric.chain(in_network).sum::<usize>().saturating_sub(self.ports.len())
     }
 
     pub fn adapters(&self) -> AdapterConfig {
-        let outputs = self.ports.len() + self.spare_ports();
-        let inputs =
-            self.ports.iter().map(PortSettings::queues).sum::<usize>() + self.spare_ports();
-        let remote_inputs = match (&self.membership, &self.network_membership) {
-            (Some(member), _) => member.remote_ports().clamp(1, control::MAX_RADIX - inputs),
-            (None, Some(_)) => self.ports.len().max(1),
-            (None, None) => 0,
+        let queues = self.ports.iter().map(PortSettings::queues).sum::<usize>();
+        let spare = self.spare_ports().min(if self.is_alone() {
+            usize::MAX
+        } else {
+            (control::MAX_RADIX - 1).saturating_sub(queues)
+        });
+        let (outputs, inputs) = (self.ports.len() + spare, queues + spare);
+        let remote_inputs = if self.is_alone() {
+            0
+        } else {
+            self.remote_ports().clamp(1, control::MAX_RADIX - inputs)
         };
         AdapterConfig {
             ports: inputs + remote_inputs,

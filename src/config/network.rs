@@ -1,14 +1,15 @@
 //! The `[network]` and `[[link]]` tables.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use control::routing::Routing;
 use control::topology::{Shape, SwitchId, Topology};
-use dataplane::bridge::Location;
+
 use dataplane::carrier::routed::{self, LinkConfig, NetworkConfig, wire};
+use dataplane::carrier::seal::Key;
 use dataplane::frame::ethernet::{self, MAX_FRAME};
 use serde::{Deserialize, Serialize};
 use smart_default::SmartDefault;
@@ -22,9 +23,13 @@ use crate::error::{Result, usage};
 const GATEWAY: &str = "network";
 /// Each has a bulletin at every other.
 const MAX_SWITCHES: u64 = 1024;
+const MAX_ENDPOINTS: u64 = 1920;
 /// What a link adds to a frame must still fit a port.
-const MAX_NETWORK_MTU: usize =
-    MAX_MTU - (wire::mtu_for(MAX_FRAME) - MAX_FRAME) - (ethernet::HEADER + 2 * ethernet::TAG);
+const fn max_mtu(is_sealed: bool) -> usize {
+    MAX_MTU
+        - (wire::mtu_for(MAX_FRAME, is_sealed) - MAX_FRAME)
+        - (ethernet::HEADER + 2 * ethernet::TAG)
+}
 /// In one grant: about 20 us at 10 Gb/s.
 const CHUNK_BYTES: usize = 24 << 10;
 /// The packet by which a round trip is turned into a number of them.
@@ -91,7 +96,7 @@ pub struct NetworkSettings {
     srp: bool,
     arbitration: Arbitration,
     #[default(Bounded(DEFAULT_MTU))]
-    mtu: Bounded<MIN_MTU, MAX_NETWORK_MTU>,
+    mtu: Bounded<MIN_MTU, { max_mtu(false) }>,
     #[default(BitRate(10_000_000_000))]
     link_rate: BitRate,
     flow_control: LinkFlowControl,
@@ -103,6 +108,8 @@ pub struct NetworkSettings {
     time_to_wait: Period<0>,
     #[default(Period(Duration::from_millis(300)))]
     dead_after: Period<10>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) key_file: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -124,6 +131,8 @@ pub struct NetworkMembership {
     pub links: Vec<PortSettings>,
     /// The port under which all other switches are counted.
     pub gateway: PortSettings,
+    /// What seals its links, once that has been read.
+    pub key: Option<Key>,
 }
 
 /// Why a network of this shape could not run live, if it could not.
@@ -134,7 +143,7 @@ pub fn live_obstacle(shape: &Shape) -> Option<String> {
     }
     let limits = [
         (size.radix, dpdk::MAX_PORTS as u64, "ports on a switch"),
-        (size.endpoints, Location::MAX_ENDPOINTS, "endpoints"),
+        (size.endpoints, MAX_ENDPOINTS, "endpoints"),
         (size.switches, MAX_SWITCHES, "switches"),
     ];
     let (count, most, what) = limits.into_iter().find(|(count, most, _)| count > most)?;
@@ -191,13 +200,20 @@ impl Config {
             ));
         }
         let settings = settings.clone();
-        let mtu = wire::mtu_for(ethernet::max_frame(settings.mtu.0));
+        let is_sealed = settings.key_file.is_some();
+        if settings.mtu.0 > max_mtu(is_sealed) {
+            return Err(usage!(
+                "with a `key_file`, the `mtu` of [network] is at most {}",
+                max_mtu(true)
+            ));
+        }
+        let mtu = wire::mtu_for(ethernet::max_frame(settings.mtu.0), is_sealed);
         let links = self.settle_with_links(mtu, settings.mtu.0)?;
         let (config, terms) =
             (self.network_config(&settings, routing), terms(&topology, routing, &settings));
         let gateway = PortSettings::inner(GATEWAY.into(), links[0].device.clone(), settings.mtu.0);
         self.network_membership =
-            Some(NetworkMembership { topology, me, config, terms, mtu, links, gateway });
+            Some(NetworkMembership { topology, me, config, terms, mtu, links, gateway, key: None });
         Ok(())
     }
 

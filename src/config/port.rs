@@ -233,6 +233,9 @@ impl PortSettings {
         (self.flow_control, self.queues) =
             (Some(self.flow_control()), Some(Bounded(self.queues())));
         match (self.vlan, &self.trunk, self.native) {
+            _ if matches!(self.device, Device::Udp(..)) && !self.is_inner => Err(usage!(
+                "only a fabric's uplink can be a UDP socket. Give its [[node]] an `address`"
+            )),
             (Some(_), Some(_), _) => {
                 Err(usage!("it has both `vlan` and `trunk`. A trunk's untagged VLAN is `native`"))
             }

@@ -23,7 +23,9 @@ struct Ethdev(Option<dpdk::Device>);
 
 pub fn prepare(port: &PortSettings) -> Result<Box<dyn Prepared>> {
     match &port.device {
-        Device::Interface(_) | Device::Tap(_) => unreachable!("these have drivers of their own"),
+        Device::Interface(_) | Device::Tap(_) | Device::Udp(..) => {
+            unreachable!("these have drivers of their own")
+        }
         Device::Pci(device) => check_pci(device.name())?,
         Device::Virtual(device) => {
             port.device.own_socket().into_iter().try_for_each(check_own_socket)?;

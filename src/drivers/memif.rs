@@ -2,13 +2,15 @@
 
 use std::io::ErrorKind;
 use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use dataplane::crossbar::BURST;
 use dataplane::crossbar::flow_control::FlowControl;
 use dataplane::frame::DropReason;
 use dataplane::frame::ethernet::MIN_FRAME;
-use dpdk::{Buffers, Mbuf};
+use dpdk::{Buffers, Losses, Mbuf};
 use memif::{Endpoint, Pushed, Rings, Role, RxRing, Settings, TxRing};
 
 use super::capabilities::{self, Capabilities, HoldsBy};
@@ -17,7 +19,7 @@ use super::port::{Ends, Reader, Reject, Sent, Writer};
 use super::{Driver, Pools};
 use crate::config::PortSettings;
 use crate::error::{Result, failure};
-use crate::host::{check_socket_folder, remove_stale_socket};
+use crate::host::{check_socket_path, remove_stale_socket};
 
 /// A socket that has been closed keeps its name while anything polls it, as DPDK's vhost thread
 /// can for a second by way of a reused descriptor.
@@ -33,7 +35,7 @@ fn own_file(settings: &Settings) -> Option<&str> {
 
 fn prepare(port: &PortSettings) -> Result<Option<Box<dyn Prepared>>> {
     let Some(settings) = port.device.memif(port.max_frame())? else { return Ok(None) };
-    own_file(&settings).into_iter().try_for_each(check_socket_folder)?;
+    own_file(&settings).into_iter().try_for_each(check_socket_path)?;
     Ok(Some(Box::new(settings)))
 }
 
@@ -57,7 +59,13 @@ pub fn open(settings: Settings) -> Result<Endpoint> {
 impl Prepared for Settings {
     fn start(self: Box<Self>, _: &PortSettings, pools: &Pools, _: bool) -> Result<Port> {
         let (buffers, max_frame) = (pools.for_port()?, pools.size.room.into());
-        let link = MemifLink { endpoint: open(*self)?, buffers, max_frame, is_connected: false };
+        let link = MemifLink {
+            endpoint: open(*self)?,
+            buffers,
+            max_frame,
+            is_connected: false,
+            unread: Arc::default(),
+        };
         Ok(Port { ends: None, link: Box::new(link) })
     }
 }
@@ -68,6 +76,8 @@ struct MemifLink {
     max_frame: usize,
     /// As far as the workers have been told.
     is_connected: bool,
+    /// Frames that were in a ring when it was given up.
+    unread: Arc<AtomicU64>,
 }
 
 impl Link for MemifLink {
@@ -85,6 +95,10 @@ impl Link for MemifLink {
         Condition { carrier, holds_by: HoldsBy::Ring, interface_mtu: None }
     }
 
+    fn losses(&self) -> Losses {
+        Losses { ring_full: self.unread.load(Relaxed), ..Losses::default() }
+    }
+
     fn note_plugged(&self) {
         self.endpoint.welcome();
     }
@@ -97,6 +111,7 @@ impl Link for MemifLink {
                 ring: receive.remove(0),
                 buffers: self.buffers.clone(),
                 max_frame: self.max_frame,
+                unread: self.unread.clone(),
             };
             Ends::own(reader, transmit)
         }))
@@ -108,6 +123,13 @@ struct MemifReader {
     buffers: Buffers,
     /// What one of `buffers` holds.
     max_frame: usize,
+    unread: Arc<AtomicU64>,
+}
+
+impl Drop for MemifReader {
+    fn drop(&mut self) {
+        self.unread.fetch_add(self.ring.waiting() as u64, Relaxed);
+    }
 }
 
 impl MemifReader {

@@ -1,4 +1,4 @@
-//! The devices that ports are made of: DPDK's, Linux interfaces, taps, memif, vhost-user and capture files.
+//! The devices that ports are made of: DPDK's, Linux interfaces, taps, memif, vhost-user, capture files and UDP sockets.
 //!
 //! To add a driver, write one file in this directory and add its `mod` line below. In that file:
 //!
@@ -20,6 +20,7 @@ mod pools;
 pub mod port;
 mod recording;
 mod tap;
+mod udp;
 mod vhost;
 
 pub use self::capabilities::HoldsBy;

@@ -25,7 +25,7 @@ pub struct Pools {
     pub large: Buffers,
     /// For the frames that come out of overflow buffers.
     pub restored: Buffers,
-    /// The carriers take only finished frames, so a switch that has one cuts large sends as they arrive.
+    /// A network's links take only finished frames, so its switches cut large sends as they arrive.
     carries_large_sends: bool,
     own_buffers: u32,
     /// Each can hold all that its ports do, since any one port's frames may be everywhere.
@@ -80,7 +80,7 @@ impl Pools {
             is_shared: config.ports.iter().all(|port| config.shares_pool(port)),
             large: on_demand(eal, LARGE_BUFFERS, Pool::MAX_ROOM)?,
             restored: on_demand(eal, RESTORED_BUFFERS, size.room)?,
-            carries_large_sends: config.is_alone(),
+            carries_large_sends: !config.is_network(),
             own_buffers: (4 * config.queue_frames.0 + OWN_EGRESS_BUFFERS) as u32,
             by_node,
         })

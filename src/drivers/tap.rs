@@ -79,6 +79,9 @@ impl Prepared for PreparedTap {
             state: TapState::Up,
             interface: interface.found,
             dropped_before: interface.found.tx_dropped,
+            has_long_queue: false,
+            queue_drops: 0,
+            seen_drops: 0,
             visited_at: None,
             has_warned: false,
         };
@@ -96,6 +99,11 @@ struct TapLink {
     /// As it was at the last visit that succeeded.
     interface: State,
     dropped_before: u64,
+    /// Whether its queueing discipline keeps all that its senders' sockets let out.
+    has_long_queue: bool,
+    /// What its disciplines have dropped, and the present one's own count.
+    queue_drops: u64,
+    seen_drops: u32,
     /// `None` if it must be visited again at once.
     visited_at: Option<Instant>,
     has_warned: bool,
@@ -107,18 +115,24 @@ impl TapLink {
     fn visit(&mut self) -> io::Result<()> {
         let interface = self.tap.interface()?;
         self.interface = interface.found;
-        if !self.tap.has_backpressure() {
-            return Ok(());
-        }
-        match interface.add_fifo(QUEUE_PACKETS) {
-            Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
+        let qdisc = interface.qdisc()?;
+        let drops = qdisc.map_or(0, |qdisc| qdisc.drops);
+        // A count that has fallen is that of a new discipline.
+        self.queue_drops += u64::from(drops.checked_sub(self.seen_drops).unwrap_or(drops));
+        self.seen_drops = drops;
+        if let Some(chosen) = qdisc.filter(|qdisc| !qdisc.is_default) {
+            self.has_long_queue = chosen.fifo_packets >= Some(QUEUE_PACKETS);
+        } else if self.tap.has_backpressure() {
+            self.has_long_queue = false;
+            interface.set_fifo(QUEUE_PACKETS)?;
+            self.has_long_queue = true;
             // The default discipline is as short as the ring, so the ring must stay long unless
             // that can be replaced in any namespace.
-            Ok(()) if has_capability(CapabilitySet::SYS_ADMIN) => {
-                interface.set_queue_length(RING_PACKETS)
+            if has_capability(CapabilitySet::SYS_ADMIN) {
+                interface.set_queue_length(RING_PACKETS)?;
             }
-            outcome => outcome,
         }
+        Ok(())
     }
 }
 
@@ -155,8 +169,7 @@ impl Link for TapLink {
                 );
             }
         }
-        let holds =
-            self.tap.has_backpressure() && (self.interface.has_qdisc || state != TapState::Up);
+        let holds = self.tap.has_backpressure() && self.has_long_queue;
         Condition {
             carrier: if state == TapState::Up { Carrier::Up(None) } else { Carrier::Down },
             holds_by: if holds { HoldsBy::Backpressure } else { HoldsBy::Nothing },
@@ -166,7 +179,8 @@ impl Link for TapLink {
 
     fn losses(&self) -> Losses {
         Losses {
-            ring_full: self.interface.tx_dropped.saturating_sub(self.dropped_before),
+            ring_full: self.interface.tx_dropped.saturating_sub(self.dropped_before)
+                + self.queue_drops,
             ..Losses::default()
         }
     }

@@ -24,6 +24,9 @@ const MEGABITS: u32 = 10_000;
 /// leave the CPU's cache before they were forwarded.
 const LARGE_BURST: usize = 2;
 
+/// Virtio requires every receive buffer to hold a frame of this length.
+const LEAST_BUFFER: usize = 1514;
+
 inventory::submit!(Driver(prepare));
 
 struct PreparedSocket(String, Options);
@@ -35,7 +38,7 @@ fn prepare(port: &PortSettings) -> Result<Option<Box<dyn Prepared>>> {
         is_client: device.is_set("client"),
         has_iommu: device.is_set("iommu-support"),
         has_postcopy: device.is_set("postcopy-support"),
-        has_tso: device.argument("tso") != Some("0"),
+        has_tso: device.argument("tso").is_none() || device.is_set("tso"),
         readers: port.queues(),
     };
     Ok(Some(Box::new(PreparedSocket(device.argument("iface").unwrap_or_default().into(), options))))
@@ -150,7 +153,20 @@ impl Writer for VhostWriter {
 
     fn send_burst(&mut self, frames: &[Mbuf]) -> (usize, Sent) {
         let taken = self.guest.send(frames);
-        (taken, if taken == frames.len() { Sent::Yes } else { Sent::NotNow })
+        match frames.get(taken..=taken) {
+            None => (taken, Sent::Yes),
+            // The buffer may have come since it was refused, so it is tried again.
+            Some(next) if next[0].frame_len() > LEAST_BUFFER && self.guest.has_whole_buffer() => {
+                match self.guest.send(next) {
+                    0 => (taken, Sent::Never),
+                    _ => (
+                        taken + 1,
+                        if taken + 1 == frames.len() { Sent::Yes } else { Sent::NotNow },
+                    ),
+                }
+            }
+            Some(_) => (taken, Sent::NotNow),
+        }
     }
 
     fn send_large(&mut self, bytes: &[u8], headers: LargeSend) -> Option<Sent> {

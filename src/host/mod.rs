@@ -16,4 +16,4 @@ pub use self::memory::{Footprint, Megabytes, available as available_memory};
 pub use self::numa::NumaNode;
 pub use self::pci::{check_pci, has_several_interrupts, is_virtual_function};
 pub use self::recording::check_recordings;
-pub use self::socket_file::{check_own_socket, check_socket_folder, remove_stale_socket};
+pub use self::socket_file::{check_own_socket, check_socket_path, remove_stale_socket};

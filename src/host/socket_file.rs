@@ -27,18 +27,18 @@ pub fn remove_stale_socket(path: impl AsRef<Path>) {
 
 /// Refuses a path at which no socket can be made, or that has anything but a stale socket.
 pub fn check_own_socket(path: &str) -> Result<()> {
-    check_socket_folder(path)?;
-    match fs::symlink_metadata(path).map(|file| file.file_type().is_socket()) {
-        Ok(false) => Err(usage!("{path} is there already, and is no socket. Give it another path")),
-        Ok(true) if !is_stale(path.as_ref()) => {
-            Err(failure!("its socket is in use. Give it another path than {path}"))
-        }
-        _ => Ok(()),
+    check_socket_path(path)?;
+    if Path::new(path).exists() && !is_stale(path.as_ref()) {
+        return Err(failure!("its socket is in use. Give it another path than {path}"));
     }
+    Ok(())
 }
 
 /// Refuses a path at which no socket can be made.
-pub fn check_socket_folder(path: &str) -> Result<()> {
+pub fn check_socket_path(path: &str) -> Result<()> {
+    if fs::symlink_metadata(path).is_ok_and(|file| !file.file_type().is_socket()) {
+        return Err(usage!("{path} is there already, and is no socket. Give it another path"));
+    }
     let folder = Path::new(path).parent().filter(|folder| *folder != Path::new(""));
     let folder = folder.unwrap_or(Path::new("."));
     let access = Access::WRITE_OK | Access::EXEC_OK;

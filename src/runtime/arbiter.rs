@@ -33,7 +33,7 @@ macro_rules! either {
 
 impl SizedArbiter {
     pub fn new(settings: &ArbiterSettings, layout: &Layout) -> Self {
-        let config = settings.for_ports(layout.used.max(layout.at_start.ports));
+        let config = settings.for_ports(layout.radix());
         let mut sized = match config.ports {
             ..=MAX_RADIX => Self::Narrow(Arbiter::new(config).into()),
             _ => Self::Wide(Arbiter::new(config).into()),

@@ -1,6 +1,6 @@
 //! The memory that a switch takes at start.
 
-use control::Notice;
+use control::{Lane, Notice};
 use dataplane::bridge::AddressTable;
 use dataplane::carrier::routed::Router;
 use dataplane::crossbar::{AdapterConfig, BURST};
@@ -8,9 +8,9 @@ use dataplane::frame::ethernet;
 use dpdk::{Mbuf, Pool};
 
 use super::arbiter::max_notices;
-use super::uplink::fabric::UPLINK_QUEUE;
+use super::uplink::Outbound;
+use super::uplink::fabric::UPLINK_BUFFERS;
 use super::uplink::network::LINK_QUEUE;
-use super::uplink::{Outbound, UplinkMessage};
 use super::wiring::{Message, max_messages};
 use crate::config::{Config, Device, MAX_MTU, Membership, NetworkMembership, PortSettings};
 use crate::error::{Result, usage};
@@ -28,6 +28,8 @@ const PROGRAM: Megabytes = Megabytes(48);
 const QUEUE_ENTRY_BYTES: usize = 16;
 /// What a port that has a pool of its own takes while it is idle.
 const IDLE_PORT_BYTES: usize = 512 << 10;
+/// Frames from other switches get ordinary memory when this pool is empty, so it need not hold all that they could fill.
+const BUSY_REMOTE_INPUTS: usize = 8;
 /// A pcap record's header and the shortest usual frame.
 const MIN_PCAP_RECORD: u64 = 16 + 42;
 
@@ -76,11 +78,14 @@ fn shared_footprint(config: &Config, room: u16, extra_buffers: usize) -> Footpri
         inputs * adapters.ingress_frames() + adapters.outputs * adapters.egress_frames();
     let outbound = Outbound::of(config, &adapters);
     in_queues += inputs * outbound.frames
-        + adapters.remote_inputs * adapters.for_remote_inputs().ingress_frames();
-    let mut streams = (workers - 1) * outbound.messages * size_of::<UplinkMessage>();
-    if let Some(Membership { fabric, me, .. }) = &config.membership {
-        in_queues += UPLINK_QUEUE + BURST;
-        streams += fabric.bytes_for(*me);
+        + adapters.remote_inputs.min(BUSY_REMOTE_INPUTS)
+            * adapters.for_remote_inputs().ingress_frames();
+    let mut streams = (workers - 1) * outbound.ring_bytes();
+    if let Some(Membership { fabric, uplinks, .. }) = &config.membership {
+        let transport = fabric.transport();
+        in_queues += uplinks.len() * (UPLINK_BUFFERS + BURST)
+            + adapters.outputs * Lane::COUNT * (transport.source_packets + transport.sink_packets);
+        streams += fabric.stream_bytes();
     }
     if let Some(NetworkMembership { topology, me, config: network, links, .. }) =
         &config.network_membership

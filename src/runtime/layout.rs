@@ -2,10 +2,11 @@
 //!
 //! Each receive queue has a number on the crossbar, and a port's output has that of its first. At
 //! start the ports come first, then their further queues, and last the inputs that stand for remote
-//! ports. A switch that is alone gives a new port the lowest numbers that are free. A number never
+//! ports. A switch that is in no network gives a new port the lowest numbers that are free. A number never
 //! changes its worker.
 
-use control::{MAX_PORTS, PerPort, PortId, PortSet};
+use control::{MAX_PORTS, MAX_RADIX, PerPort, PortId, PortSet};
+use dataplane::carrier::segment::MAX_NODE_PORTS;
 use dataplane::crossbar::AdapterConfig;
 
 use crate::config::Config;
@@ -43,23 +44,38 @@ pub struct Layout {
     pub used: usize,
     /// Whether ports can have other numbers than they had at start.
     is_open: bool,
-    /// The number of a fabric's uplink, or of a network's first link.
+    /// The number of a fabric's first uplink, or of a network's first link.
     first_cable: usize,
 }
 
 impl Layout {
     /// Deals the ports out to the workers in turn, and a port's further queues to the next ones.
     pub fn new(config: &Config, workers: usize) -> Self {
-        let (at_start, is_open) = (config.adapters(), config.is_alone());
-        // The last number stands for the uplink, which such a switch does not have.
-        let most = AdapterConfig { ports: MAX_PORTS - 1, outputs: MAX_PORTS - 1, ..at_start };
-        let adapters = if is_open { most } else { at_start };
+        let (at_start, is_open) = (config.adapters(), !config.is_network());
+        let used: usize = config.ports.iter().map(|port| port.queues()).sum();
+        let adapters = match (config.is_fabric(), is_open) {
+            (true, _) => {
+                let remote_inputs = MAX_RADIX - used.max(MAX_NODE_PORTS);
+                AdapterConfig {
+                    ports: MAX_RADIX,
+                    outputs: MAX_NODE_PORTS,
+                    remote_inputs,
+                    ..at_start
+                }
+            }
+            // The last number stands for the uplink, which such a switch does not have.
+            (false, true) => {
+                AdapterConfig { ports: MAX_PORTS - 1, outputs: MAX_PORTS - 1, ..at_start }
+            }
+            (false, false) => at_start,
+        };
         let firsts = (0..config.ports.len()).map(|port| (Some(port), port));
         let further = config.ports.iter().enumerate().flat_map(|(port, settings)| {
             (1..settings.queues()).map(move |queue| (Some(port), port + queue))
         });
-        let used = config.ports.iter().map(|port| port.queues()).sum();
-        let rest = (used..adapters.ports).map(|number| (None, if is_open { number } else { 0 }));
+        let local = adapters.ports - adapters.remote_inputs;
+        let rest =
+            (used..adapters.ports).map(|number| (None, if number < local { number } else { 0 }));
         let first_cable = adapters.outputs + usize::from(config.network_membership.is_some());
         let (owners, queues) = Default::default();
         let mut layout =
@@ -86,7 +102,8 @@ impl Layout {
         }
         let outputs = self.queues.iter().filter(|queues| !queues.is_empty()).count();
         AdapterConfig {
-            ports: self.queues.iter().map(PortSet::len).sum(),
+            ports: self.queues.iter().map(PortSet::len).sum::<usize>()
+                + self.at_start.remote_inputs,
             outputs,
             ..self.at_start
         }
@@ -133,6 +150,20 @@ impl Layout {
     /// Which of the uplink's cables has this number, if any has.
     pub fn cable(&self, port: PortId) -> Option<usize> {
         port.index().checked_sub(self.first_cable)
+    }
+
+    /// A fabric's uplinks are dealt out to the workers in turn. The first has all of a network's links.
+    pub fn worker_of_cable(&self, cable: usize) -> usize {
+        if self.is_open { cable % self.workers } else { 0 }
+    }
+
+    /// How many numbers the arbiter must have.
+    pub fn radix(&self) -> usize {
+        if self.adapters.remote_inputs > 0 {
+            self.adapters.ports
+        } else {
+            self.used.max(self.at_start.ports)
+        }
     }
 
     /// All numbers that receive queues have used, each with its port. A free one is its own port.

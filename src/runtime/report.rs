@@ -8,7 +8,7 @@ use control::{Cells, Counts, Lane, Lanes, PerPort, PortId, PortSet};
 
 use crossbeam_queue::ArrayQueue;
 use dataplane::bridge::Flap;
-use dataplane::carrier::segment::Counters;
+use dataplane::carrier::segment::{Counters, UplinkCounters};
 use dataplane::crossbar::flow_control::PauseCount;
 use dataplane::crossbar::{Account, Ledger, Mode};
 
@@ -64,7 +64,9 @@ pub struct Report {
     pub flap: Option<Flap>,
     pub cells: Counts<{ Mode::ALL.len() }>,
     pub latency: Latency,
-    /// From the worker that has the uplink.
+    /// Of a fabric's uplinks, with what its node has rejected.
+    pub uplinks: UplinkCounters,
+    /// From the worker that has the gateway.
     pub fabric: Option<Counters>,
     pub network: Option<NetworkReport>,
 }
@@ -84,6 +86,7 @@ impl Report {
         self.flap = self.flap.into_iter().chain(other.flap).max_by_key(|flap| flap.at);
         self.cells += other.cells;
         self.latency += other.latency;
+        self.uplinks += other.uplinks;
         self.fabric = self.fabric.take().or_else(|| other.fabric.clone());
         self.network = self.network.take().or_else(|| other.network.clone());
     }

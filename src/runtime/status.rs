@@ -6,12 +6,13 @@ use std::time::Duration;
 use control::topology::FarEnd;
 use control::{PortId, Slots};
 use dataplane::bridge::Location;
-use dataplane::carrier::segment::{NodeId, PeerStatus};
+use dataplane::carrier::segment::{self, NodeId, Objection, PeerStatus};
 use dataplane::crossbar::{Account, WhenFull};
 use dataplane::protocols::Loop;
 use dpdk::Losses;
 
 use super::Report;
+use super::switch::Disagreements;
 use super::uplink::network::{LinkReport, Trouble};
 use crate::config::{BitRate, Config, NetworkMembership, PortSettings, WhenSlow};
 use crate::drivers::link::Facts;
@@ -23,10 +24,13 @@ const REMOVED: &str = "(removed)";
 #[derive(Clone, Debug)]
 pub struct Status {
     pub config: Arc<Config>,
-    /// The uplink is last, or the network as one port.
+    /// The uplinks are last, or the network as one port.
     pub ports: Vec<PortStatus>,
     /// The devices of a network's links.
     pub links: Vec<PortStatus>,
+    /// The number under which all other switches are counted.
+    pub(super) uplink: PortId,
+    pub(super) disagreements: Disagreements,
     pub report: Report,
     /// Of all ports that have been removed.
     pub removed: Account,
@@ -79,7 +83,9 @@ impl LinkView<'_> {
             Trouble::OtherTerms => {
                 "the switch there has another `topology`, `routing`, `srp` or `mtu`. Give all the same".into()
             }
-            Trouble::OtherVersion(version) => {
+            Trouble::Sealing => "only one of its two switches has a `key_file`. Give all the same".into(),
+ Trouble::WrongKey => "the switch there has another key. Give all the same `key_file`".into(),
+ Trouble::OtherVersion(version) => {
                 format!("the switch there speaks version {version}. Run one release on all")
             }
         })
@@ -136,7 +142,7 @@ impl PortStatus {
 
 impl Status {
     fn me(&self) -> Option<NodeId> {
-        Some(self.config.membership.as_ref()?.me)
+        Some(self.config.membership.as_ref()?.fabric.me)
     }
 
     /// As it was before any other switch had joined, however soon one did.
@@ -145,21 +151,61 @@ impl Status {
         if let (Some(me), Some(fabric)) = (self.me(), &mut self.report.fabric) {
             (fabric.peers, fabric.arbiter) = (Default::default(), me);
         }
+        self.disagreements = Disagreements::default();
         self.report.network.iter_mut().for_each(|network| *network = Default::default());
         self
     }
 
     pub fn node_name(&self, node: NodeId) -> &str {
-        &self.config.nodes[node.index()].name.0
+        let member = self.config.membership.as_ref().and_then(|it| it.fabric.member(node));
+        member.map_or(REMOVED, |member| &member.name)
     }
 
-    /// The other nodes of a fabric, with their names.
-    pub fn peers(&self) -> impl Iterator<Item = (&str, PeerStatus)> {
-        let others =
-            (0..self.config.nodes.len()).map(NodeId::new).filter(|&node| Some(node) != self.me());
-        others.filter_map(|node| {
-            Some((self.node_name(node), self.report.fabric.as_ref()?.peers[node]))
+    /// The nodes of a fabric, with their names, in the order of the file.
+    pub fn nodes(&self) -> impl Iterator<Item = (&str, NodeId)> {
+        self.config.nodes.iter().filter_map(|node| {
+            let members = &self.config.membership.as_ref()?.fabric.nodes;
+            members
+                .iter()
+                .find(|member| member.name == node.name.0)
+                .map(|member| (&*member.name, member.place))
         })
+    }
+
+    /// Those of them that are not this one.
+    pub fn peers(&self) -> impl Iterator<Item = (&str, PeerStatus)> {
+        let others = self.nodes().filter(|&(_, node)| Some(node) != self.me());
+        others.filter_map(|(name, node)| Some((name, self.report.fabric.as_ref()?.peers[node])))
+    }
+
+    /// The nodes that are heard and refused, each with the reason and the cure.
+    pub fn refusals(&self) -> impl Iterator<Item = (&str, &'static str)> {
+        self.disagreements.refusals.iter().map(|(name, (objection, _))| {
+            let why = match objection {
+                Objection::Unknown => {
+                    "it is not in this node's file. Add it there and reload, if it belongs"
+                }
+                Objection::Version1 => {
+                    "it speaks wire version 1, and this node version 2. Upgrade it"
+                }
+                Objection::Vlans => {
+                    "it has another `control_vlan` or `data_vlan`. Give all nodes the same"
+                }
+                Objection::Sealing(true) => {
+                    "it has a `key_file`, and this node has none. Give all nodes the same"
+                }
+                Objection::Sealing(false) => {
+                    "it has no `key_file`, and this node has one. Give all nodes the same"
+                }
+                Objection::WrongKey => "it has another key. Give all nodes the same `key_file`",
+            };
+            (&**name, why)
+        })
+    }
+
+    /// How the file of the node with this name differs from this node's, if it is known to.
+    pub fn differences(&self, name: &str) -> Option<&str> {
+        self.disagreements.files.get(name)?.1.as_deref()
     }
 
     pub fn port_name(&self, port: PortId) -> &str {
@@ -190,7 +236,9 @@ impl Status {
     pub fn describe(&self, location: Location) -> String {
         match location {
             Location::Port(port) => format!("port {}", self.port_name(port)),
-            Location::Node(node) => format!("node {}", self.node_name(node)),
+            Location::Endpoint(endpoint) if self.me().is_some() => {
+                format!("node {}", self.node_name(segment::home(endpoint).0))
+            }
             Location::Endpoint(endpoint) => format!("endpoint {}", endpoint.0),
         }
     }
@@ -205,7 +253,7 @@ impl Status {
     }
 
     pub fn is_uplink(&self, port: PortId) -> bool {
-        (self.me().is_some() || self.config.is_network()) && port.index() == self.config.ports.len()
+        port >= self.uplink
     }
 
     /// Each port's name and account, and one for those that were removed if they did anything.

@@ -3,9 +3,9 @@
 use std::num::NonZeroU16;
 use std::ops::Range;
 
-use control::{Instant, PortId};
-use dataplane::bridge::FrameStore;
-use dataplane::crossbar::{Annotations, Ledger};
+use control::{Instant, PortId, PortSet};
+
+use dataplane::crossbar::{Annotations, CargoStore, FrameStore, Ledger};
 use dataplane::frame::DropReason;
 use dpdk::{Buffers, Mbuf};
 
@@ -22,6 +22,8 @@ pub struct Recorder {
     /// Frames that leave an overflow buffer get their packet buffers from the first of these, and
     /// large sends from the second.
     restored: [Buffers; 2],
+    /// Frames from other switches for these ports get their buffers from this pool, which their devices can reach.
+    pub for_devices: Option<(Buffers, PortSet)>,
     pub ledger: Ledger,
     pub latency: Latency,
     pub captures: Vec<CaptureWriter>,
@@ -38,6 +40,7 @@ impl Recorder {
         Self {
             worker: worker as u64,
             restored,
+            for_devices: None,
             ledger,
             latency,
             captures,
@@ -173,5 +176,69 @@ impl FrameStore for Recorder {
     fn discard(&mut self, port: PortId, reason: DropReason, frame: &[u8]) {
         self.ledger[port].record_drops(reason, 1);
         self.capture(port, Event::Dropped(reason), frame);
+    }
+}
+
+impl Recorder {
+    /// The pools that a frame for `port` may come from, the best first.
+    #[inline]
+    fn pools_for(&self, port: Option<PortId>) -> impl Iterator<Item = &Buffers> {
+        let shared = self
+            .for_devices
+            .iter()
+            .filter(move |(_, ports)| port.is_some_and(|port| ports.contains(port)));
+        shared.map(|(pool, _)| pool).chain(&self.restored)
+    }
+}
+
+impl CargoStore for Recorder {
+    #[inline]
+    fn allocate_cargo(
+        &self,
+        port: Option<PortId>,
+        len: usize,
+        segment_size: Option<NonZeroU16>,
+    ) -> Option<Mbuf> {
+        if segment_size.is_some() {
+            return self.allocate(len, Annotations { arrival: self.now, segment_size }, |_| {});
+        }
+        self.pools_for(port).find_map(|pool| pool.alloc(len, |_| {}))
+    }
+
+    #[inline]
+    fn bytes_mut(cargo: &mut Mbuf) -> &mut [u8] {
+        cargo.resize(cargo.frame_len()).expect("nothing shares a new buffer")
+    }
+
+    #[inline]
+    fn share_cargo(cargo: &Mbuf) -> Mbuf {
+        cargo.share()
+    }
+
+    #[inline]
+    fn allocate_frames(&self, port: PortId, frames: &[&[u8]], burst: &mut Vec<Mbuf>) -> bool {
+        let has_buffers =
+            self.pools_for(Some(port)).any(|pool| pool.alloc_burst(burst, frames.len()));
+        for (buffer, frame) in burst.iter_mut().zip(frames) {
+            buffer.resize(frame.len()).expect("a short frame fits").copy_from_slice(frame);
+        }
+        has_buffers
+    }
+
+    #[inline]
+    fn free_all(frames: impl Iterator<Item = Mbuf>) {
+        Mbuf::free_all(frames);
+    }
+
+    #[inline]
+    fn note_landed(&mut self, uplink: PortId, burst: &[Mbuf]) {
+        let (Some(field), stamp) = (burst.first().map(Mbuf::stamp_field), self.stamp(self.now))
+        else {
+            return;
+        };
+        burst.iter().for_each(|frame| field.set(frame, stamp));
+        if !self.captures.is_empty() {
+            burst.iter().for_each(|frame| self.capture(uplink, Event::Received, frame.as_ref()));
+        }
     }
 }

@@ -4,6 +4,7 @@ mod bench;
 mod check;
 mod doctor;
 mod plan;
+mod released;
 mod run;
 mod topology;
 

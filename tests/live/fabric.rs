@@ -1,8 +1,9 @@
 //! Three nodes on a Linux bridge, as one switch.
 
+use dataplane::carrier::segment::wire::NodeKey;
 use osmosis::traffic::Destination::{Broadcast, Station};
 use osmosis::traffic::{Load, Pace, Tally, fairness};
-use testbed::{Edge, Fabric, Process, has, run, run_until, tempdir};
+use testbed::{Capture, Edge, Fabric, has, run, run_until, tempdir};
 
 use crate::interfaces::{ping, transfer};
 use crate::{OSMOSIS, PATIENT};
@@ -39,44 +40,31 @@ fn wireshark_sees_control_on_one_vlan_and_data_on_the_other() {
     else {
         return;
     };
-    let (fabric, directory) = (fabric.started(1), tempdir().unwrap());
-    let capture = directory.path().join("uplink.pcapng");
-    let mut dumpcap =
-        Process::spawn(fabric.network.command("dumpcap").args(["-i", "to_b", "-w"]).arg(&capture));
-    dumpcap.wait_for_output("File:");
-    let read = |filter: &str, fields: &str| {
-        let mut tshark = std::process::Command::new("tshark");
-        tshark.args([
-            "-X",
-            concat!("lua_script:", env!("CARGO_MANIFEST_DIR"), "/wireshark/osmosis.lua"),
-        ]);
-        tshark.args(["-T", "fields", "-Y", filter, "-r"]).arg(&capture);
-        // It complains of a file that is still being written.
-        let output =
-            tshark.args(fields.split(' ').flat_map(|field| ["-e", field])).output().unwrap();
-        let lines: std::collections::BTreeSet<_> = String::from_utf8_lossy(&output.stdout)
-            .lines()
-            .map(|line| line.replace('\t', " "))
-            .collect();
-        Vec::from_iter(lines)
-    };
+    let mut capture = Capture::start(&fabric.network, "to_b");
+    let fabric = fabric.started(1);
     testbed::wait_for("a frame of each kind", || {
         ping(&fabric.hosts[1], "-s 5000 10.0.0.3");
-        (read("osmosis", "osmosis.kind").len() == 3).then_some(())
+        (capture.read("osmosis.kind == 2 && osmosis.length > 1000", "frame.number").len() > 20)
+            .then_some(())
     });
-    dumpcap.signal(libc::SIGINT);
-    testbed::wait_for("the capture to end", || dumpcap.exit());
+    capture.stop();
 
+    let [a, b, c] = ["a", "b", "c"].map(|name| NodeKey::of(name).0);
     assert_eq!(
-        read("frame", "osmosis.kind vlan.id vlan.priority osmosis.checksum_ok"),
-        ["0 4094 7 1", "1 4094 7 1", "2 4093 0 1"]
+        capture.read("frame", "osmosis.kind vlan.id vlan.priority osmosis.checksum_ok"),
+        ["0 4094 7 1", "1 4094 7 1", "2 4093 0 1", "3 4093 0 1"]
     );
-    assert_eq!(read("_ws.expert", "frame.number"), [""; 0]);
+    assert_eq!(capture.read("_ws.expert", "frame.number"), [""; 0]);
     // Node b asks the arbiter for cells to c, is granted them, and hears from c by way of it.
-    assert_eq!(read("osmosis.request.node == 2", "osmosis.from osmosis.to"), ["1 0"]);
-    assert_eq!(read("osmosis.grant.node == 2", "osmosis.from osmosis.to"), ["0 1"]);
-    assert_eq!(read("osmosis.ack.sender == 1 && osmosis.ack.receiver == 2", "osmosis.from"), ["0"]);
-    assert!(read("osmosis.kind == 0", "osmosis.terms_text")[0].contains("nodes = a, b, c"));
+    let is_seen = |filter: String, from, to| {
+        capture.read(&filter, "osmosis.from osmosis.to").contains(&format!("{from} {to}"))
+    };
+    assert!(
+        is_seen(format!("osmosis.request.node == {c}"), b, a)
+            && is_seen(format!("osmosis.grant.node == {c}"), a, b)
+    );
+    assert!(is_seen(format!("osmosis.ack.sender == {b} && osmosis.ack.receiver == {c}"), a, b));
+    assert!(capture.read("osmosis.kind == 0", "osmosis.name").contains(&"b".into()));
     fabric.finish();
 }
 

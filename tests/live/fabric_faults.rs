@@ -1,6 +1,7 @@
 //! Nodes that die or disagree, and frames that only look like a fabric's.
 
-use testbed::{Edge, Fabric, Switch, has, wait_for};
+use dataplane::carrier::segment::wire::NodeKey;
+use testbed::{Capture, Edge, Fabric, Switch, has, wait_for};
 
 use crate::OSMOSIS;
 use crate::fabric::patient_fabric;
@@ -40,7 +41,7 @@ fn the_rest_go_on_when_any_node_is_killed_and_it_rejoins() {
 }
 
 #[test]
-fn a_node_whose_file_differs_is_refused_and_both_sides_say_how() {
+fn a_node_whose_file_differs_still_forwards_and_both_sides_say_how() {
     let Some(mut fabric) = patient_fabric("link_rate = '1Gb/s'", Edge::Hosts, &[0, 1, 2]) else {
         return;
     };
@@ -50,17 +51,65 @@ fn a_node_whose_file_differs_is_refused_and_both_sides_say_how() {
     fabric.start(2, 1);
     let says = |name, theirs, ours| {
         format!(
-            "node {name}: refused, because its file differs: it has `link_rate = {theirs}Gb/s`, and this node `link_rate = {ours}Gb/s`"
+            "node {name}: its file differs: it has `link_rate = {theirs}Gb/s`, and this node `link_rate = {ours}Gb/s`"
         )
     };
     fabric.switch(0).process.wait_for_output(&says("c", 2, 1));
     fabric.switch(2).process.wait_for_output(&says("a", 1, 2));
-    ping(&fabric.hosts[0], "10.0.0.2");
-    let refused = fabric.switch(0).show("fabric").swap_remove(2);
-    assert_eq!(refused["state"], "refused");
-    assert!(refused["last_trouble"].as_str().unwrap().contains("its file differs"));
-    assert_eq!(fabric.metrics(2).sum("fabric_node_up", &[]), 0);
-    assert!(fabric.metrics(0).sum("fabric_rejected_frames_total", &["disagrees"]) > 0);
+    ping(&fabric.hosts[0], "-s 8000 10.0.0.3");
+    let differing = fabric.switch(0).show("fabric").swap_remove(2);
+    assert!(
+        differing["state"] == "up"
+            && differing["differences"].as_str().unwrap().contains("link_rate")
+    );
+    assert_eq!(fabric.sum("fabric_file_differs", &[]), 4);
+    fabric.finish();
+}
+
+#[test]
+fn a_node_on_other_vlans_is_refused_and_both_sides_say_so() {
+    let Some(mut fabric) = patient_fabric("data_vlan = 7", Edge::Hosts, &[0, 1]) else { return };
+    fabric.start(0, 1);
+    fabric.file = fabric.file.replace("data_vlan = 7", "data_vlan = 8");
+    fabric.start(1, 1);
+    for (node, other) in [(0, "b"), (1, "a")] {
+        fabric.switch(node).process.wait_for_output(&format!(
+            "node {other}: refused, because it has another `control_vlan`"
+        ));
+    }
+    assert!(
+        fabric.sum("fabric_node_up", &[]) == 0
+            && fabric.sum("fabric_rejected_frames_total", &["disagrees"]) > 0
+    );
+    fabric.finish();
+}
+
+#[test]
+fn a_node_of_wire_version_1_is_refused_by_name_and_is_answered_in_its_own_version() {
+    // The first frame of the sample is node b's announcement.
+    let announcement = include_bytes!("../samples/fabric-wire-1.pcap");
+    let (len, announcement) = (
+        usize::from(u16::from_le_bytes([announcement[32], announcement[33]])),
+        &announcement[40..],
+    );
+    let Some(mut fabric) = patient_fabric("", Edge::Hosts, &[0]).filter(|_| has(&["tshark"]))
+    else {
+        return;
+    };
+    let capture = Capture::start(&fabric.network, "to_a");
+    fabric.start(0, 1);
+    let to_a = socket(&fabric.network, "to_a");
+    let answer = wait_for("an answer", || {
+        to_a.send(&announcement[..len]).unwrap();
+        capture
+            .read(
+                "osmosis.version == 1 && osmosis.from == 0 && osmosis.checksum_ok == 1",
+                "osmosis.terms_text",
+            )
+            .pop()
+    });
+    assert_eq!(answer, r"a\nwire version = 2");
+    fabric.switch(0).process.wait_for_output("node b: refused, because it speaks wire version 1");
     fabric.finish();
 }
 
@@ -97,7 +146,9 @@ fn a_fabric_frame_is_counted_if_damaged_and_from_an_edge_port_is_only_a_frame() 
     let Some(fabric) = patient_fabric("", Edge::Hosts, &[0, 1, 2]) else { return };
     let fabric = fabric.started(1);
     let (from_b, to_a) = (socket(&fabric.network, "to_b"), socket(&fabric.network, "to_a"));
-    let hello = next_frame(&from_b, |frame| frame[5] == 0 && frame[KIND] == 1);
+    let hello = next_frame(&from_b, |frame| {
+        frame[KIND] == 1 && frame[30..34] == NodeKey::of("a").0.to_be_bytes()
+    });
     let changed = |at: usize| {
         let mut frame = hello.clone();
         frame[at] ^= 1;
@@ -106,7 +157,7 @@ fn a_fabric_frame_is_counted_if_damaged_and_from_an_edge_port_is_only_a_frame() 
     let rejected = |reason| fabric.metrics(0).sum("fabric_rejected_frames_total", &[reason]);
     for (frame, reason) in [
         (hello[..30].to_vec(), "truncated"),
-        (changed(30), "corrupt"),
+        (changed(40), "corrupt"),
         (changed(VERSION), "version"),
         (changed(15), "foreign"),
         (hello.clone(), "stale"),

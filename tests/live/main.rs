@@ -17,9 +17,11 @@ mod lifecycle;
 mod lossless;
 mod manual;
 mod many_ports;
+mod membership;
 mod metrics;
 mod monitoring;
 mod network;
+mod network_faults;
 mod nics;
 mod outside;
 mod package;
@@ -28,6 +30,7 @@ mod peers;
 mod rings;
 mod taps;
 mod tools;
+mod underlay;
 
 use testbed::{MemifRig, RawRig};
 

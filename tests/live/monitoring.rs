@@ -3,10 +3,11 @@
 use std::process::Command;
 
 use serde_json::Value;
-use testbed::{Edge, Process, has, http, tempdir, wait_for};
+use testbed::{Edge, Process, Switch, has, http, tempdir, wait_for};
 
 use crate::fabric::patient_fabric;
 use crate::interfaces::ping;
+use crate::{OSMOSIS, threads};
 
 const MONITORING: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/monitoring");
 
@@ -31,10 +32,17 @@ fn every_query_has_an_answer_and_an_alert_follows_a_fault() {
     };
     let (mut fabric, directory) = (fabric.started(1), tempdir().unwrap());
     ping(&fabric.hosts[0], "10.0.0.3");
+    // A switch of a network has the metrics of links, even if nothing is cabled to them.
+    let lone = format!(
+        "{}[network]\ntopology = 'torus:2'\nswitch = 0\n[[link]]\ndevice = 'net_ring0'\n[[port]]\ndevice = 'net_ring1'",
+        threads(1, true)
+    );
+    let lone = Switch::start(fabric.nodes[0].command(OSMOSIS), &lone, &[]);
     let settings = format!(
         "global: {{scrape_interval: 1s, evaluation_interval: 1s}}\nrule_files: ['{MONITORING}/alerts.yml']\n\
-         scrape_configs: [{{job_name: osmosis, static_configs: [targets: ['{}']]}}]",
-        fabric.switch(0).address
+         scrape_configs: [{{job_name: osmosis, static_configs: [targets: ['{}', '{}']]}}]",
+        fabric.switch(0).address,
+        lone.address
     );
     std::fs::write(directory.path().join("prometheus.yml"), settings).unwrap();
     let mut server: Command = fabric.nodes[0].command("prometheus");
@@ -73,7 +81,7 @@ fn every_query_has_an_answer_and_an_alert_follows_a_fault() {
                 .replace(" > ", " > bool ");
             wait_for(&query, || first_result(&query));
         }
-        assert_eq!(first_result("ALERTS"), None);
+        assert_eq!(first_result(&format!("ALERTS{{instance!='{}'}}", lone.address)), None);
         fabric.hosts[1].run("ip link set eth0 down");
         wait_for("the alert", || first_result("ALERTS{alertname='OsmosisLinkDown', port='p1'}"));
     });

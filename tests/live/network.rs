@@ -11,13 +11,13 @@ use crate::interfaces::{ping, transfer};
 use crate::{OSMOSIS, PATIENT};
 
 /// Leaves 0 and 1 have two endpoints each, and a link to each of the spines 2 and 3.
-const TREE: &str = "fat-tree:4,2,2";
+pub const TREE: &str = "fat-tree:4,2,2";
 /// A ring: 0, 1, 4, 5, 2, 3. Each even switch is in a group with the next.
 const DRAGONFLY: &str = "dragonfly:1,2,1";
 /// No link is taken for dead because the kernel has paused a switch.
-const STEADY: &str = "dead_after = '8s'";
+pub const STEADY: &str = "dead_after = '8s'";
 
-fn network(topology: &str, keys: &str, edge: Edge) -> Option<Network> {
+pub fn network(topology: &str, keys: &str, edge: Edge) -> Option<Network> {
     has(&["root", "ip", "ping", "tc"])
         .then(|| Network::build(OSMOSIS, topology, (PATIENT, keys), edge))
 }
@@ -28,7 +28,7 @@ fn trace(network: &mut Network, switch: usize, words: &str) -> Vec<Value> {
 }
 
 /// All to all, but station 1 broadcasts too, until each pair has had `frames`.
-fn exchange(tester: &mut Tester, stations: usize, frames: u64) {
+pub fn exchange(tester: &mut Tester, stations: usize, frames: u64) {
     let load = Load::all_to_all(stations, 200).send(1, [Broadcast, Station(stations - 1)], 1500);
     let pairs = || (0..stations).flat_map(|from| (0..stations).map(move |to| (from, to)));
     run_until(tester, &load, |tally| {

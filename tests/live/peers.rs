@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use testbed::{Exclusive, RawPort, Switch, frame, tempdir, wait_for, write_pcap};
+use testbed::{Exclusive, Frontend, RawPort, Switch, frame, tempdir, wait_for, write_pcap};
 
 use crate::{OSMOSIS, PATIENT, threads};
 
@@ -109,4 +109,26 @@ fn queues_on_several_workers_keep_their_order_and_share_one_share() {
         switch.process.exit()
     });
     assert_eq!(switch.totals().drops(), []);
+}
+
+#[test]
+fn a_guest_keeps_its_port_after_a_frame_too_long_for_it_and_after_a_second_guest() {
+    let (_turn, directory) = (Exclusive::acquire(), tempdir().unwrap());
+    let paths = ["a", "b"].map(|name| directory.path().join(name));
+    let ports: String = paths
+        .iter()
+        .map(|path| format!("[[port]]\ndevice = 'vhost:{}'\nmtu = 9000\n", path.display()))
+        .collect();
+    let mut switch =
+        Switch::start(Command::new(OSMOSIS), &format!("{PATIENT}{}{ports}", threads(1, true)), &[]);
+    let [mut sender, mut reader] =
+        paths.each_ref().map(|path| Frontend::connect_without_merging(path));
+    wait_for("both links", || (switch.metrics().sum("port_up", &[]) == 2).then_some(()));
+    let second = Frontend::connect_without_merging(&paths[0]);
+    switch.process.wait_for_output("cannot serve two guests");
+    drop(second);
+    let frames = [5000, 4000].map(|len| frame(0, Some(1), &[0x88, 0xb5], len));
+    frames.iter().for_each(|frame| sender.send([0; 10], frame));
+    assert_eq!(reader.receive().1, frames[1]);
+    assert_eq!(switch.stop().drops(), [("p1", "refused", 1)]);
 }

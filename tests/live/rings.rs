@@ -34,6 +34,18 @@ fn a_burst_from_three_ports_into_one_small_ring_arrives_whole() {
 }
 
 #[test]
+fn frames_that_a_held_sender_leaves_in_its_ring_are_counted_as_missed() {
+    let config = format!("{PATIENT}{}", threads(1, true));
+    let mut rig = RawRig::start(OSMOSIS, &config, &[("", "rsize=4"), ("", "rsize=12")]);
+    let offered = rig.ports[1].offer(&vec![frame(1, Some(0), &[], 1500); 4000]) as u64;
+    let count = |name| rig.switch.metrics().sum(name, &["p1"]);
+    wait_for("the sender to be held", || (count("rx_frames_total") > 0).then_some(()));
+    rig.ports.pop();
+    wait_for("the rest to be counted", || (count("missed_frames_total") > 0).then_some(()));
+    assert_eq!(count("rx_frames_total") + count("missed_frames_total"), offered);
+}
+
+#[test]
 fn frames_around_a_slots_size_survive_many_wraps_and_one_too_long_is_only_counted() {
     let config = format!("{PATIENT}{}", threads(1, true));
     let mut rig =

@@ -33,6 +33,19 @@ fn udp_senders_into_a_slow_port_lose_nothing_if_their_ports_say_so() {
 }
 
 #[test]
+fn a_queueing_discipline_that_somebody_chose_is_kept_and_its_drops_are_counted() {
+    let Some((rig, _turn)) = rig(1) else { return };
+    rig.hosts[1].run("tc qdisc replace dev eth0 root handle 1: tbf rate 10mbit burst 4k limit 8k");
+    assert!(rig.udp_incast(100, 200).1 > 0);
+    wait_for("the port to own up", || {
+        let port = rig.switch.show("ports").swap_remove(1);
+        (port["holds_by"] == "nothing" && port["missed"] != 0).then_some(())
+    });
+    assert!(rig.hosts[1].run("tc qdisc show dev eth0").contains("tbf"));
+    rig.switch.stop();
+}
+
+#[test]
 fn tcp_crosses_whole_and_a_tap_is_made_again_when_its_namespace_has_gone() {
     let Some((mut rig, _turn)) = rig(2) else { return };
     transfer(&rig.hosts[1], &rig.hosts[2], "10.0.0.3", 32);

@@ -149,6 +149,8 @@ uint16_t shim_vhost_rings(int vid);
 int shim_vhost_kick(int vid, uint16_t ring);
 int shim_vhost_arm(int vid, uint16_t ring, bool is_armed);
 uint32_t shim_vhost_waiting(int vid, uint16_t ring);
+/* The buffers that the guest has offered, in a split ring that it reads. */
+uint16_t shim_vhost_offered(int vid, uint16_t ring);
 uint16_t shim_vhost_receive(int vid, uint16_t ring, struct rte_mempool *pool, struct rte_mbuf **mbufs, uint16_t count);
 /* It copies the frames, which stay the caller's. */
 uint16_t shim_vhost_send(int vid, uint16_t ring, struct rte_mbuf *const *mbufs, uint16_t count);

@@ -73,6 +73,11 @@ uint32_t shim_vhost_waiting(int vid, uint16_t ring)
 	return features & 1ULL << VIRTIO_F_RING_PACKED ? 0 : rte_vhost_rx_queue_count(vid, ring);
 }
 
+uint16_t shim_vhost_offered(int vid, uint16_t ring)
+{
+	return rte_vhost_avail_entries(vid, ring);
+}
+
 uint16_t shim_vhost_receive(int vid, uint16_t ring, struct rte_mempool *pool, struct rte_mbuf **mbufs, uint16_t count)
 {
 	return rte_vhost_dequeue_burst(vid, ring, pool, mbufs, count);

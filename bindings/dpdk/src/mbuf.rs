@@ -159,6 +159,24 @@ impl Mbuf {
         queue.drain(..count).for_each(std::mem::forget);
     }
 
+    /// Drops `frames` a burst at a time, which is quicker than dropping each.
+    #[inline]
+    pub fn free_all(frames: impl Iterator<Item = Self>) {
+        let (mut burst, mut count) = ([std::ptr::null_mut(); 32], 0);
+        // SAFETY: each pointer is a reference that has been forgotten, and is given up once.
+        let free = |burst: &mut [*mut sys::rte_mbuf]| unsafe {
+            sys::shim_mbuf_free_bulk(burst.as_mut_ptr(), burst.len() as _)
+        };
+        for frame in frames {
+            burst[count] = std::mem::ManuallyDrop::new(frame).0.as_ptr();
+            count = (count + 1) % burst.len();
+            if count == 0 {
+                free(&mut burst);
+            }
+        }
+        free(&mut burst[..count]);
+    }
+
     /// The first segment.
     #[inline]
     pub(crate) fn segment(&self) -> *mut [u8] {

@@ -10,7 +10,7 @@ use neli::consts::socket::{Msg, NlFamily};
 use neli::nl::{NlPayload, Nlmsghdr, NlmsghdrBuilder};
 use neli::rtnl::{Ifinfomsg, IfinfomsgBuilder, RtattrBuilder, Tcmsg, TcmsgBuilder};
 use neli::socket::NlSocket;
-use neli::types::RtBuffer;
+use neli::types::{Buffer, RtBuffer};
 use neli::utils::Groups;
 use neli::{FromBytes, FromBytesWithInput, Size, ToBytes};
 
@@ -18,6 +18,8 @@ use crate::check;
 
 /// The kernel allows an interface 64 KiB of alternative names, and lists them in each message.
 const MAX_MESSAGE: usize = 80 << 10;
+
+const FIFO: &[u8] = b"pfifo\0";
 
 /// Reads one message, and returns its type and its payload. An acknowledgement has no payload.
 fn receive<P>(socket: &NlSocket, flags: Msg) -> io::Result<(Rtm, Option<P>)>
@@ -76,10 +78,19 @@ pub struct State {
     pub is_running: bool,
     /// Whether somebody has set that flag. A packet socket's membership does not show here.
     pub is_promiscuous: bool,
-    /// Whether frames can wait in a queueing discipline while its driver takes none.
-    pub has_qdisc: bool,
     /// The frames that its driver has dropped on their way out.
     pub tx_dropped: u64,
+}
+
+/// A queueing discipline.
+#[derive(Clone, Copy, Debug)]
+pub struct Qdisc {
+    /// Whether the kernel chose it, because nobody else has.
+    pub is_default: bool,
+    /// Its limit, if it is a `pfifo`.
+    pub fifo_packets: Option<u32>,
+    /// The packets that it has dropped.
+    pub drops: u32,
 }
 
 fn look_up(socket: &NlSocket, name: &str) -> io::Result<State> {
@@ -99,7 +110,6 @@ fn look_up(socket: &NlSocket, name: &str) -> io::Result<State> {
         is_up: link.ifi_flags().contains(Iff::UP),
         is_running: link.ifi_flags().contains(Iff::RUNNING),
         is_promiscuous: link.ifi_flags().contains(Iff::PROMISC),
-        has_qdisc: !bytes(Ifla::Qdisc).starts_with(b"noqueue"),
         tx_dropped,
     })
 }
@@ -171,31 +181,51 @@ impl Interface {
         self.change(with_attribute(Ifla::Txqlen, packets)?)
     }
 
-    /// Replaces its default queueing discipline with a FIFO. The error is `AlreadyExists` if somebody
-    /// has chosen one.
-    pub fn add_fifo(&self, packets: u32) -> io::Result<()> {
-        const ROOT: u32 = u32::MAX;
+    /// Its root queueing discipline, unless it is down and has none of its own.
+    pub fn qdisc(&self) -> io::Result<Option<Qdisc>> {
+        let socket = self.socket();
+        // The kernel sends the answer only as an echo, and sends none for its built-in disciplines.
+        let Some(qdisc) =
+            exchange(&socket, Rtm::Getqdisc, NlmF::ACK | NlmF::ECHO, self.root(RtBuffer::new())?)?
+        else {
+            return Ok(None);
+        };
+        receive::<Tcmsg>(&socket, Msg::empty())?;
+        let attributes = qdisc.rtattrs().get_attr_handle();
+        let bytes =
+            |kind| attributes.get_attribute(kind).map_or(&[][..], |it| it.rta_payload().as_ref());
+        let word = |kind, nth: usize| {
+            bytes(kind).as_chunks().0.get(nth).map(|&word| u32::from_ne_bytes(word))
+        };
+        Ok(Some(Qdisc {
+            is_default: *qdisc.tcm_handle() == 0,
+            fifo_packets: word(Tca::Options, 0).filter(|_| bytes(Tca::Kind) == FIFO),
+            // It is the fourth word of `struct tc_stats`.
+            drops: word(Tca::Stats, 3).unwrap_or(0),
+        }))
+    }
+
+    /// Makes its root queueing discipline a FIFO.
+    pub fn set_fifo(&self, packets: u32) -> io::Result<()> {
         let attribute =
             |kind, value: &[u8]| RtattrBuilder::default().rta_type(kind).rta_payload(value).build();
         let attributes =
-            [attribute(Tca::Kind, b"pfifo\0"), attribute(Tca::Options, &packets.to_ne_bytes())];
+            [attribute(Tca::Kind, FIFO), attribute(Tca::Options, &packets.to_ne_bytes())];
         let attributes =
             attributes.into_iter().collect::<Result<_, _>>().map_err(io::Error::other)?;
-        let qdisc =
-            TcmsgBuilder::default().tcm_family(0).tcm_ifindex(self.found.index).tcm_handle(0);
-        let qdisc = qdisc
-            .tcm_parent(ROOT)
-            .tcm_info(0)
-            .rtattrs(attributes)
-            .build()
-            .map_err(io::Error::other)?;
-        exchange::<Tcmsg>(
+        exchange(
             &self.socket(),
             Rtm::Newqdisc,
-            NlmF::ACK | NlmF::CREATE | NlmF::EXCL,
-            qdisc,
+            NlmF::ACK | NlmF::CREATE | NlmF::REPLACE,
+            self.root(attributes)?,
         )
         .map(drop)
+    }
+
+    fn root(&self, attributes: RtBuffer<Tca, Buffer>) -> io::Result<Tcmsg> {
+        let qdisc =
+            TcmsgBuilder::default().tcm_family(0).tcm_ifindex(self.found.index).tcm_handle(0);
+        qdisc.tcm_parent(u32::MAX).tcm_info(0).rtattrs(attributes).build().map_err(io::Error::other)
     }
 
     fn change(&self, link: IfinfomsgBuilder) -> io::Result<()> {

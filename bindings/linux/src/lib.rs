@@ -1,5 +1,5 @@
 //! What the switch needs of Linux: the state of interfaces through netlink, their frames through
-//! packet sockets and taps, and advice about memory.
+//! packet sockets and taps, UDP in batches, and advice about memory.
 
 #![allow(unsafe_code)]
 
@@ -7,11 +7,13 @@ mod interface;
 mod memory;
 mod packet_socket;
 mod tap;
+mod udp;
 
-pub use interface::{Change, Interface, Monitor, State};
+pub use interface::{Change, Interface, Monitor, Qdisc, State};
 pub use memory::{map_large_allocations, prefer_hugepages, trim_heap};
 pub use packet_socket::PacketSocket;
 pub use tap::{Tap, TapState};
+pub use udp::{Datagrams, UdpSocket};
 
 /// `struct virtio_net_hdr`, which says what is left to do to a packet.
 pub type VirtioHeader = [u8; 10];
@@ -36,6 +38,17 @@ fn write_packet(
     // SAFETY: `IoSlice` is an `iovec`, and the slices outlive the call.
     check(unsafe { libc::writev(to.as_raw_fd(), parts.as_ptr().cast(), parts.len() as _) })
         .map(drop)
+}
+
+fn set_option<T>(
+    socket: &impl std::os::fd::AsRawFd,
+    level: libc::c_int,
+    option: libc::c_int,
+    value: T,
+) -> std::io::Result<()> {
+    let (pointer, len) = ((&raw const value).cast(), size_of::<T>() as _);
+    // SAFETY: the kernel reads no more than `len` bytes.
+    check(unsafe { libc::setsockopt(socket.as_raw_fd(), level, option, pointer, len) }).map(drop)
 }
 
 fn check<T: Default + PartialOrd>(result: T) -> std::io::Result<T> {

@@ -11,7 +11,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use libc::{SOL_PACKET, SOL_SOCKET, c_int};
 
-use crate::{Interface, Packet, VirtioHeader, check, write_packet};
+use crate::{Interface, Packet, VirtioHeader, check, set_option, write_packet};
 
 /// The kernel doubles it. That is above the largest TCP window that Linux opens by default.
 const QUEUE_BYTES: c_int = 8 << 20;
@@ -38,10 +38,7 @@ impl PacketSocket {
     }
 
     fn set<T>(&self, level: c_int, option: c_int, value: T) -> io::Result<()> {
-        let (pointer, len) = ((&raw const value).cast(), size_of::<T>() as _);
-        // SAFETY: the kernel reads no more than `len` bytes.
-        check(unsafe { libc::setsockopt(self.0.as_raw_fd(), level, option, pointer, len) })
-            .map(drop)
+        set_option(&self.0, level, option, value)
     }
 
     /// Starts hearing every frame that arrives on `interface`.

@@ -117,6 +117,12 @@ impl Petitioner {
         self.active.set(output, queue.pending > Cells::ZERO || queue.drift != 0);
     }
 
+    /// Drops what it has asked for a node that has left.
+    pub fn forget(&mut self, output: PortId) {
+        self.queues[output] = Queue::default();
+        self.active.remove(output);
+    }
+
     /// Another arbiter has taken over. It knows nothing, and a census of each VOQ tells it.
     pub fn change_arbiter(&mut self) {
         for output in PortSet64::first(crate::MAX_RADIX) {

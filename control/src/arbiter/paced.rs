@@ -23,6 +23,8 @@ pub struct PacedArbiter {
     arbiter: Arbiter,
     line: Line,
     slot_cells: Cells,
+    /// How many such lines each node has.
+    lines: PerPort64<u32>,
     uplinks: PerPort64<Pacer>,
     held: PortSet64,
     slots: u64,
@@ -43,6 +45,7 @@ impl PacedArbiter {
             arbiter: Arbiter::for_links(ArbiterConfig { egress_cells, ..config }),
             line,
             slot_cells: config.slot_cells,
+            lines: PerPort64::from_fn(|_| 1),
             uplinks: PerPort64::from_fn(|_| Pacer::new(slack)),
             held: PortSet64::EMPTY,
             slots: 0,
@@ -90,6 +93,20 @@ impl PacedArbiter {
         self.off.remove(node);
     }
 
+    /// As [`forget`](Self::forget), and drops what others are owed for it too.
+    pub fn remove(&mut self, node: PortId) {
+        self.forget(node);
+        for input in PortSet64::first(crate::MAX_RADIX) {
+            self.handle(input, node, Petition::Adjust(i32::MIN));
+        }
+    }
+
+    /// A node with several uplinks may send and receive that many times as much.
+    #[inline]
+    pub fn set_lines(&mut self, node: PortId, lines: u32) {
+        self.lines[node] = lines.max(1);
+    }
+
     /// An output that is off gets no more grants than it has room for already.
     #[inline]
     pub fn switch(&mut self, output: PortId, is_off: bool) {
@@ -99,7 +116,7 @@ impl PacedArbiter {
     /// Notes that a control message has taken some of the link to `output`.
     #[inline]
     pub fn charge(&mut self, now: Instant, output: PortId, bytes: usize) {
-        self.downlinks[output].spend(now, self.line.time_for_bytes(bytes));
+        self.downlinks[output].spend(now, self.line.time_for_bytes(bytes) / self.lines[output]);
     }
 
     /// When [`poll`](Self::poll) will next have something to do.
@@ -122,7 +139,8 @@ impl PacedArbiter {
                 return;
             }
             self.arbiter.run_slot(|train| {
-                self.uplinks[train.input].spend(now, self.line.time_for(train.cells));
+                self.uplinks[train.input]
+                    .spend(now, self.line.time_for(train.cells) / self.lines[train.input]);
                 self.held.insert(train.input);
                 self.owed[train.input][train.output] -= train.cells;
                 self.passing[train.output] += train.cells;
@@ -140,7 +158,7 @@ impl PacedArbiter {
             while *passing > Cells::ZERO && downlink.is_free(now) {
                 let cells = self.slot_cells.min(*passing);
                 *passing -= cells;
-                downlink.spend(now, self.line.time_for(cells));
+                downlink.spend(now, self.line.time_for(cells) / self.lines[output]);
                 self.arbiter.handle_freed(Freed { output, cells });
             }
             self.busy.set(output, *passing > Cells::ZERO);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::faults::Faults;
 use super::search::Search;
-use super::tree::Branches;
+use super::tree::{Branches, grow};
 use super::{Bulletin, Routing};
 use crate::topology::{Course, Dragonfly, FatTree, Route, Shape, Span, SwitchId, Topology};
 use crate::{PortId, PortSet64};
@@ -202,10 +202,21 @@ impl Navigator {
 
     /// Takes a bulletin, and says whether it was news.
     pub fn hear(&mut self, bulletin: Bulletin) -> bool {
-        let (view, is_news) = (self.view(), self.faults.record(bulletin));
+        let view = self.view();
+        if !self.faults.record(bulletin) {
+            return false;
+        }
+        // Slow links are avoided, unless that would cut some switch off.
+        let has_slow = self.bulletins().iter().any(|bulletin| bulletin.slow != 0);
+        let mut reached = |avoids_slow| {
+            self.faults.settle(avoids_slow);
+            grow(self.me, &self.topology, &self.faults).len()
+        };
+        let avoids_slow = has_slow && reached(true) == reached(false);
+        self.faults.settle(avoids_slow);
         if view != self.view() {
             (self.search, self.branches) = Default::default();
         }
-        is_news
+        true
     }
 }

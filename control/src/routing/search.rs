@@ -34,7 +34,7 @@ impl Search {
             (vec![None; switches], vec![Tip { way: 0, switch: start, came: None }]);
         // Or else every switch would break ties alike, and load the same links.
         let mut rng = fastrand::Rng::with_seed(start.0.into());
-        for _ in 0..Route::MAX_LINKS {
+        while !tips.is_empty() {
             rng.shuffle(&mut tips);
             for Tip { way, switch, came } in std::mem::take(&mut tips) {
                 for (port, far) in topology.electrical_links(switch).iter().enumerate() {
@@ -65,13 +65,17 @@ impl Search {
         search
     }
 
+    /// Of a way that is longer than a route can be, this is the start. The switch at its end writes the rest.
     pub fn route(&self, to: SwitchId, course: Course) -> Option<Route> {
-        let (mut ports, mut start) = ([PortId::default(); Route::MAX_LINKS], Route::MAX_LINKS);
+        let (mut ports, mut links) = ([PortId::default(); Route::MAX_LINKS], 0);
         let mut way = Some(self.shortest[to.index()]).filter(|&way| way != NOWHERE)?;
         while way != 0 {
-            start -= 1;
-            (ports[start], way) = self.ways[way as usize];
+            (ports[links % Route::MAX_LINKS], way) = self.ways[way as usize];
+            links += 1;
         }
-        Route::resume(course, 0, &ports[start..])
+        // The way was read from its end, and the last links that were read are its first.
+        ports.rotate_left(links % Route::MAX_LINKS);
+        ports.reverse();
+        Route::resume(course, 0, &ports[..links.min(Route::MAX_LINKS)])
     }
 }

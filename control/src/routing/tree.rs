@@ -23,7 +23,11 @@ pub(super) struct Branches {
 }
 
 /// Each switch that `root` reaches, after its parent, with its port towards that.
-fn grow(root: SwitchId, topology: &Topology, faults: &Faults) -> Vec<(SwitchId, Option<PortId>)> {
+pub(super) fn grow(
+    root: SwitchId,
+    topology: &Topology,
+    faults: &Faults,
+) -> Vec<(SwitchId, Option<PortId>)> {
     let (mut tree, mut next) = (vec![(root, None)], 0);
     let mut is_in: Vec<_> = topology.switches().map(|switch| switch == root).collect();
     while let Some(&(switch, _)) = tree.get(next) {

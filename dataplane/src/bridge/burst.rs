@@ -4,6 +4,7 @@
 //! A run of such frames is looked up before any is changed or queued. Each step of that is a short
 //! loop over the whole run, which keeps its values in registers and overlaps the table's cache misses.
 
+use control::topology::Endpoint;
 use control::{Instant, Lane, PortId};
 
 use super::table::Probe;
@@ -45,6 +46,8 @@ struct Entrance {
     location: Location,
     /// Whether its frames may go on to other switches.
     has_uplink: bool,
+    /// Whether they are flooded copies for one port.
+    is_copy: bool,
 }
 
 /// The outer tag of a frame, of either kind. It is zero for a frame without one.
@@ -91,8 +94,12 @@ impl Bridge {
     ) {
         let uplink = self.policy.uplink;
         let (input, location) = origin.entrance(uplink);
-        let entrance =
-            Entrance { input, location, has_uplink: matches!(origin, Origin::Port(_, Some(_))) };
+        let entrance = Entrance {
+            input,
+            location,
+            has_uplink: matches!(origin, Origin::Port(_, Some(_))),
+            is_copy: matches!(origin, Origin::Endpoint(_, Some(_))),
+        };
         while !burst.is_empty() {
             let Self { policy, memory, scratch, .. } = self;
             FastPath { policy, memory, entrance }.find_run(burst, store, scratch);
@@ -110,31 +117,41 @@ impl Bridge {
             let mut frames = burst.drain(..run.frames);
             let targets =
                 run.ports.iter().zip(&run.outputs).map(|(&port, &output)| Target { port, output });
-            if let Origin::Port(_, Some(remote)) = &mut origin {
-                targets.zip(frames).for_each(|(target, frame)| match target.port == uplink {
-                    true => self.admit(frame, &metadata.in_low_lane(), target, remote, store),
-                    false => self.admit(frame, &metadata, target, ingress, store),
-                });
-            } else if run.lane == Lane::Low {
-                let (ports, mut next) = (&run.ports[..run.frames], 0);
+            let (ports, outputs) = (&run.ports[..run.frames], &run.outputs[..run.frames]);
+            let adapter = match &mut origin {
+                Origin::Port(_, Some(remote)) if ports.iter().all(|&port| port == uplink) => {
+                    &mut **remote
+                }
+                Origin::Port(_, Some(remote)) if ports.contains(&uplink) => {
+                    for (target, frame) in targets.zip(frames) {
+                        let adapter =
+                            if target.port == uplink { &mut **remote } else { &mut *ingress };
+                        self.admit(frame, &metadata, target, adapter, store);
+                    }
+                    continue;
+                }
+                _ => &mut *ingress,
+            };
+            if run.lane == Lane::Low {
+                let (metadata, mut next) = (Metadata { lane: Lane::Low, ..metadata }, 0);
                 loop {
-                    next += ingress.join_express_until_refused(
+                    next += adapter.join_express_until_refused(
                         &mut frames,
-                        &ports[next..],
+                        &outputs[next..],
                         &run.lens[next..],
                     );
                     let Some(frame) = frames.next() else { break };
                     self.queue(
                         frame,
-                        &metadata.in_low_lane(),
-                        Target::port(ports[next]),
-                        ingress,
+                        &metadata,
+                        Target { port: ports[next], output: outputs[next] },
+                        adapter,
                         store,
                     );
                     next += 1;
                 }
             } else {
-                self.queue_all(targets.zip(frames), &metadata, ingress, store);
+                self.queue_all(targets.zip(frames), &metadata, adapter, store);
             }
         }
     }
@@ -153,7 +170,7 @@ impl FastPath<'_> {
     fn find_run<D: FrameStore>(&self, frames: &mut [D::Frame], store: &D, scratch: &mut Scratch) {
         (scratch.run.frames, scratch.run.received) = (0, 0);
         let (policy, input, blocked) = (self.policy, self.entrance.input, &self.memory.blocked);
-        if matches!(self.entrance.location, Location::Endpoint(_)) || blocked.contains(input) {
+        if self.entrance.is_copy || blocked.contains(input) {
             return;
         }
         let (has_blocked, most) = (!blocked.get().is_empty(), frames.len().min(BURST));
@@ -269,7 +286,10 @@ impl FastPath<'_> {
         for (index, ((&destination, probe), (port, output))) in frames.enumerate() {
             Target { port: *port, output: *output } = match probe.port_of(destination) {
                 Some(port) if port != input && members.contains(port) => Target::port(port),
-                _ => match self.search(destination, vlan) {
+                _ => match self
+                    .remote_target(probe.endpoint_of(destination))
+                    .or_else(|| self.search(destination, vlan))
+                {
                     Some(target) => target,
                     None => return index,
                 },
@@ -278,17 +298,22 @@ impl FastPath<'_> {
         count
     }
 
+    #[inline(always)]
+    fn remote_target(&self, endpoint: Option<Endpoint>) -> Option<Target> {
+        let output =
+            self.memory.remote.output_of(endpoint.filter(|_| self.entrance.has_uplink)?)?;
+        Some(Target { port: self.policy.uplink, output })
+    }
+
     /// The target of a frame whose first probe did not show it.
     #[cold]
     #[inline(never)]
     fn search(&self, destination: Address, vlan: Vlan) -> Option<Target> {
-        let (table, Entrance { input, has_uplink, .. }) =
-            (self.memory.table.reader(), self.entrance);
+        let (table, input) = (self.memory.table.reader(), self.entrance.input);
         let target =
             match table.locate(destination, vlan).filter(|_| destination.is_individual())? {
                 Location::Port(port) => Target::port(port),
-                far if has_uplink => Target { port: self.policy.uplink, output: far.output() },
-                _ => return None,
+                Location::Endpoint(far) => self.remote_target(Some(far))?,
             };
         (target.port != input && self.policy.members(vlan).all.contains(target.port))
             .then_some(target)

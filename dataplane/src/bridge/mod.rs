@@ -6,16 +6,17 @@ mod marking;
 mod policy;
 mod queueing;
 mod rate_limit;
+mod remote;
 mod rewrite;
 mod slow_path;
-mod store;
+
 mod table;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use control::topology::Endpoint;
-use control::{Instant, Lane, PerPort, PortId, PortSet};
+use control::{Instant, PerPort, PortId};
 
 pub use self::flaps::Flap;
 use self::flaps::Flaps;
@@ -23,12 +24,12 @@ use self::policy::Members;
 pub use self::policy::{Policy, PortRules, Tagging};
 use self::queueing::Target;
 use self::rate_limit::RateLimit;
+pub(crate) use self::remote::RemotePorts;
 pub(crate) use self::slow_path::{Punt, SlowPath};
-pub use self::store::FrameStore;
 use self::table::Learning;
 pub use self::table::{AddressTable, Location, Station};
 use crate::crossbar::flow_control::PauseFrame;
-use crate::crossbar::{Ingress, SharedPorts};
+use crate::crossbar::{FrameStore, Ingress, SharedPorts};
 use crate::frame::ethernet::{Address, Header, Vlan};
 use crate::frame::offload::LargeSend;
 use crate::frame::{DropReason, Metadata};
@@ -40,6 +41,7 @@ pub struct Memory {
     /// The ports that carry only the slow path's frames, because they are part of a loop.
     pub blocked: SharedPorts,
     pub(crate) slow_path: SlowPath,
+    pub(crate) remote: RemotePorts,
     /// The source of the frames that the switch itself sends.
     pub(crate) address: Address,
     storm_limits: PerPort<RateLimit>,
@@ -55,6 +57,7 @@ impl Memory {
             table,
             blocked,
             slow_path: SlowPath::new(),
+            remote: RemotePorts::new(),
             address: Address::local(rng.u64(..)),
             storm_limits,
         }
@@ -81,9 +84,7 @@ pub struct Bridge {
 pub enum Origin<'a, F> {
     /// One of this switch's ports, with its adapter for other switches if there are any.
     Port(PortId, Option<&'a mut Ingress<F>>),
-    /// Another node of a fabric. That node has already sent the frame to any others that need it.
-    Node(PortId),
-    /// Another switch of a network. A broadcast arrives once for each port, and names that port.
+    /// A port of another switch. A flooded frame arrives once for each port here, and names that port.
     Endpoint(Endpoint, Option<PortId>),
 }
 
@@ -93,7 +94,7 @@ impl<F> Origin<'_, F> {
     fn entrance(&self, uplink: PortId) -> (PortId, Location) {
         match *self {
             Self::Port(port, _) => (port, Location::Port(port)),
-            Self::Node(node) => (uplink, Location::Node(node)),
+
             Self::Endpoint(from, _) => (uplink, Location::Endpoint(from)),
         }
     }
@@ -102,7 +103,7 @@ impl<F> Origin<'_, F> {
     fn reborrow(&mut self) -> Origin<'_, F> {
         match self {
             Self::Port(port, remote) => Origin::Port(*port, remote.as_deref_mut()),
-            Self::Node(node) => Origin::Node(*node),
+
             Self::Endpoint(from, only) => Origin::Endpoint(*from, *only),
         }
     }
@@ -140,17 +141,13 @@ impl Bridge {
         self.flaps.latest
     }
 
-    /// The endpoint, if it is known, and the lane of a frame that is on its way to the network.
+    /// The endpoint that a frame on its way to another switch is for, if that is known.
     #[inline]
-    pub(crate) fn endpoint_and_lane(&self, frame: &[u8]) -> (Option<Endpoint>, Lane) {
-        let Ok(Parsed { header, metadata, .. }) =
-            self.parse(Instant::default(), self.policy.uplink, frame)
-        else {
-            return Default::default();
-        };
-        match self.locate(header.destination, metadata.vlan) {
-            Some(Location::Endpoint(endpoint)) => (Some(endpoint), metadata.lane),
-            _ => (None, metadata.lane),
+    pub(crate) fn endpoint_of(&self, frame: &[u8]) -> Option<Endpoint> {
+        let Header { destination, tag, .. } = Header::parse(frame).ok()?;
+        match self.locate(destination, tag.map_or(Vlan::NONE, Vlan::new))? {
+            Location::Endpoint(endpoint) => Some(endpoint),
+            Location::Port(_) => None,
         }
     }
 
@@ -174,17 +171,14 @@ impl Bridge {
         let (input, location) = origin.entrance(uplink);
         let (remote, only) = match origin {
             Origin::Port(_, remote) => (remote, None),
-            Origin::Node(_) => (None, None),
+
             Origin::Endpoint(_, only) => (None, only),
         };
         let bytes = frame.as_ref();
-        let mut parsed = match longest_frame::<D>(&frame) > self.policy.rules[input].max_frame {
+        let parsed = match longest_frame::<D>(&frame) > self.policy.rules[input].max_frame {
             true => Err(DropReason::Oversized),
             false => self.parse(now, input, bytes),
         };
-        if let (Ok(Parsed { members, .. }), Some(port)) = (&mut parsed, only) {
-            members.all = members.all & PortSet::from_iter([uplink, port]);
-        }
         if !parsed.is_ok_and(|parsed| !parsed.header.destination.is_group()) {
             let pause = PauseFrame::parse(bytes).filter(|_| self.policy.rules[input].obeys_pauses);
             // A blocked port still hears probes. One that is down, or not in the VLAN, closes no loop.
@@ -197,25 +191,30 @@ impl Bridge {
             }
         }
         store.ledger()[input].record_arrival(bytes.len());
-        match parsed.and_then(|parsed| Ok((self.route(&parsed, location, store)?, parsed))) {
-            Ok((Some(Location::Port(port)), parsed)) => {
-                self.send(frame, &parsed, Target::port(port), ingress, store);
+        let routed = parsed.and_then(|parsed| Ok((self.route(&parsed, location, store)?, parsed)));
+        match (routed, only, remote) {
+            (Err(reason), ..) => store.discard(input, reason, bytes),
+            (Ok((_, parsed)), Some(port), _) if parsed.members.all.contains(port) => {
+                self.send(frame, &parsed, Target::port(port), ingress, store)
             }
-            Ok((Some(far), parsed)) => match remote {
-                Some(remote) => {
-                    let parsed = Parsed { metadata: parsed.metadata.in_low_lane(), ..parsed };
-                    self.send(
-                        frame,
-                        &parsed,
-                        Target { port: uplink, output: far.output() },
-                        remote,
-                        store,
-                    )
+            (Ok(_), Some(_), _) => store.discard(input, DropReason::SamePort, bytes),
+            (Ok((Some(Location::Port(port)), parsed)), None, _) => {
+                self.send(frame, &parsed, Target::port(port), ingress, store)
+            }
+            (Ok((Some(Location::Endpoint(_)), _)), None, None) => {
+                store.discard(input, DropReason::SamePort, bytes)
+            }
+            (Ok((Some(Location::Endpoint(far)), parsed)), None, Some(remote)) => {
+                match self.memory.remote.output_of(far) {
+                    Some(output) => {
+                        self.send(frame, &parsed, Target { port: uplink, output }, remote, store)
+                    }
+                    None => self.flood(&frame, &parsed, ingress, Some(remote), store),
                 }
-                None => store.discard(input, DropReason::SamePort, bytes),
-            },
-            Ok((None, parsed)) => self.flood(&frame, &parsed, ingress, remote, store),
-            Err(reason) => store.discard(input, reason, bytes),
+            }
+            (Ok((None, parsed)), None, remote) => {
+                self.flood(&frame, &parsed, ingress, remote, store)
+            }
         }
         None
     }

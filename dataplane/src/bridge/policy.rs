@@ -123,6 +123,11 @@ impl Policy {
         }
     }
 
+    /// The one VLAN that `port` is in, or [`Vlan::NONE`] if it may be in several.
+    pub fn only_vlan(&self, port: PortId) -> Vlan {
+        if self.trunks.contains(port) { Vlan::NONE } else { self.untagged[port] }
+    }
+
     #[inline]
     pub(super) fn members(&self, vlan: Vlan) -> &Members {
         &self.vlans[usize::from(vlan.number())]

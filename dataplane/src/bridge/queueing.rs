@@ -133,7 +133,7 @@ impl Bridge {
         }
     }
 
-    /// Queues a copy for every other port of the frame's VLAN, and for every other switch.
+    /// Queues a copy for every other port of the frame's VLAN, on this switch and on any others.
     #[inline(never)]
     pub(super) fn flood<D: FrameStore>(
         &self,
@@ -145,8 +145,9 @@ impl Bridge {
     ) {
         let (Metadata { arrival, input, vlan, .. }, uplink) = (parsed.metadata, self.policy.uplink);
         let ports = parsed.members.all.without(input).without(uplink);
-        let nodes = remote.as_ref().map_or(PortSet::EMPTY, |remote| remote.outputs());
-        let Some(extra) = (ports.len() + nodes.len()).checked_sub(1) else {
+        let audience = |_| self.memory.remote.audience(vlan, parsed.header.destination.is_group());
+        let far = remote.as_ref().map_or(PortSet::EMPTY, audience);
+        let Some(extra) = (ports.len() + far.len()).checked_sub(1) else {
             return store.discard(input, DropReason::SamePort, frame.as_ref());
         };
         if let Some(gap) = self.policy.rules[input].storm_gap
@@ -158,8 +159,8 @@ impl Bridge {
 
         // The frame has two forms, without a tag and with one. Each is made when a port first needs it.
         let (mut forms, tagged) = ([None, None], self.tagged(parsed));
-        let mut copy = |target: Target, metadata: Metadata, adapter: &mut Ingress<D::Frame>| {
-            let (Target { port, output }, lane) = (target, metadata.lane);
+        let mut copy = |target: Target, adapter: &mut Ingress<D::Frame>| {
+            let (Target { port, output }, lane) = (target, parsed.metadata.lane);
             let is_tagged = tagged.contains(port);
             let make = || {
                 let mut form = store.share(frame);
@@ -172,7 +173,7 @@ impl Bridge {
                     match adapter.enqueue_copy(output, lane, store.share(form), bytes.len()) {
                         Ok(()) => {}
                         Err(_) if adapter.is_lossy(output) || adapter.can_overflow() => {
-                            overflow(form, &metadata, target, adapter, store)
+                            overflow(form, &parsed.metadata, target, adapter, store)
                         }
                         Err(_) => store.discard(port, DropReason::FloodBacklog, bytes),
                     }
@@ -181,12 +182,10 @@ impl Bridge {
             }
         };
         ingress.begin_flood(ports);
-        ports.into_iter().for_each(|port| copy(Target::port(port), parsed.metadata, ingress));
+        ports.into_iter().for_each(|port| copy(Target::port(port), ingress));
         if let Some(remote) = remote {
-            remote.begin_flood(nodes);
-            for output in nodes {
-                copy(Target { port: uplink, output }, parsed.metadata.in_low_lane(), remote);
-            }
+            remote.begin_flood(far);
+            far.into_iter().for_each(|output| copy(Target { port: uplink, output }, remote));
         }
     }
 }

@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use control::topology::Endpoint;
-use control::{Instant, MAX_PORTS, MAX_RADIX, PortId};
+use control::{Instant, MAX_PORTS, PortId};
 
 use crate::frame::ethernet::{Address, Vlan};
 
@@ -28,12 +28,11 @@ const TICK_SHIFT: u32 = 59;
 const LOCATION_SHIFT: u32 = 48;
 const LOCATIONS: u64 = 1 << (TICK_SHIFT - LOCATION_SHIFT);
 /// A station's address never has the group bit, so an entry uses it to say that the station is on
-/// another switch. The location's number is then that of a node, or above those of an endpoint.
+/// another switch. The location's number is then that of an endpoint.
 const REMOTE: u64 = 1;
 const ADDRESS: u64 = Address::MASK & !REMOTE;
-/// No location has the number zero, so no entry of a station looks like an empty or vacated one.
+/// No port has the number zero, so that an empty entry leads to none.
 const FIRST: u64 = 1;
-const FIRST_ENDPOINT: u64 = 2 * MAX_RADIX as u64;
 /// Ends a search.
 const EMPTY: u64 = 0;
 /// Free, but a search goes on past it. Its address is zero, which is no station's.
@@ -42,44 +41,30 @@ const VACATED: u64 = 1;
 /// Where a station is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Location {
-    /// Behind one of this node's ports.
+    /// Behind one of this switch's ports.
     Port(PortId),
-    /// Behind another node.
-    Node(PortId),
-    /// Behind a port of another switch of the network.
+    /// Behind a port of another switch.
     Endpoint(Endpoint),
 }
 
 impl Location {
     /// The most endpoints that a table can tell apart.
-    pub const MAX_ENDPOINTS: u64 = LOCATIONS - FIRST_ENDPOINT;
-
-    /// The VOQ that leads to it, in the adapter that has one. A network is its adapters' one output.
-    #[inline]
-    pub(super) fn output(self) -> PortId {
-        match self {
-            Self::Port(output) | Self::Node(output) => output,
-            Self::Endpoint(_) => PortId::default(),
-        }
-    }
+    pub const MAX_ENDPOINTS: usize = LOCATIONS as usize;
 
     #[inline]
     fn of(entry: u64) -> Self {
         match (entry >> LOCATION_SHIFT) % LOCATIONS {
             number if entry & REMOTE == 0 => Self::Port(PortId::new((number - FIRST) as usize)),
-            number @ ..FIRST_ENDPOINT => Self::Node(PortId::new((number - FIRST) as usize)),
-            number => Self::Endpoint(Endpoint((number - FIRST_ENDPOINT) as u32)),
+            number => Self::Endpoint(Endpoint(number as u32)),
         }
     }
 
     #[inline]
     fn bits(self) -> u64 {
-        let (number, kind) = match self {
-            Self::Port(port) => (FIRST + port.index() as u64, 0),
-            Self::Node(node) => (FIRST + node.index() as u64, REMOTE),
-            Self::Endpoint(Endpoint(number)) => (FIRST_ENDPOINT + u64::from(number), REMOTE),
-        };
-        number << LOCATION_SHIFT | kind
+        match self {
+            Self::Port(port) => (FIRST + port.index() as u64) << LOCATION_SHIFT,
+            Self::Endpoint(Endpoint(number)) => u64::from(number) << LOCATION_SHIFT | REMOTE,
+        }
     }
 }
 
@@ -149,6 +134,13 @@ impl Probe {
             return None;
         }
         Some(PortId::new(index))
+    }
+
+    /// The same for an address that is behind a port of another switch.
+    #[inline(always)]
+    pub fn endpoint_of(self, address: Address) -> Option<Endpoint> {
+        let is_its_entry = self.0 & Address::MASK == address.0 | REMOTE && self.0 != VACATED;
+        is_its_entry.then_some(Endpoint(((self.0 >> LOCATION_SHIFT) % LOCATIONS) as u32))
     }
 }
 
@@ -434,10 +426,9 @@ mod tests {
             table.age(second(now));
             model.retain(|_, &mut (_, seen)| now - seen <= 16);
             for _ in 0..10 {
-                let number = PortId::new(rng.usize(..64));
                 let far = Location::Endpoint(Endpoint(rng.u32(..Location::MAX_ENDPOINTS as u32)));
                 let port = PortId::new(rng.usize(..MAX_PORTS));
-                let location = [Location::Port(port), Location::Node(number), far][rng.usize(..3)];
+                let location = [Location::Port(port), far][rng.usize(..2)];
                 let station = station(rng.u64(..64), [0, 1, 2, 4095][rng.usize(..4)], location);
                 let before = model.insert((station.address, station.vlan), (location, now));
                 assert_eq!(

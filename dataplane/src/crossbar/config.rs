@@ -69,19 +69,18 @@ impl AdapterConfig {
         self.other_ports().min(self.outputs).max(1)
     }
 
-    /// For an input that stands for a remote port. Its frames have waited in their node's sink, so it needs only a few trains.
+    /// For an input that stands for a remote port. Its frames wait in their sink, so it needs only a few
+    /// bursts for each output.
     #[must_use]
     pub fn for_remote_inputs(self) -> Self {
-        let [queue_frames, lossy_frames] =
-            [self.queue_frames, self.lossy_frames].map(|it| it.min(256));
-        Self { queue_frames, lossy_frames, ..self }
+        Self { queue_frames: 512, lossy_frames: self.lossy_frames.min(256), ..self }
     }
 
-    /// For the adapter that holds a port's frames for other nodes, whose outputs those are.
+    /// For the adapter that holds a receive queue's frames for so many ports of other switches.
     #[must_use]
-    pub fn for_nodes(self, nodes: usize) -> Self {
+    pub fn for_remote_ports(self, ports: usize) -> Self {
         let (remote_inputs, lossy_frames, egress_cells) = Default::default();
-        Self { ports: nodes, outputs: nodes, remote_inputs, lossy_frames, egress_cells, ..self }
+        Self { ports: ports + 1, outputs: ports, remote_inputs, lossy_frames, egress_cells, ..self }
     }
 
     /// Flooded copies that one input may hold for one output.

@@ -136,12 +136,6 @@ impl<T> Ingress<T> {
         self.port
     }
 
-    /// Where its items may go.
-    #[inline]
-    pub(crate) fn outputs(&self) -> PortSet {
-        self.outputs
-    }
-
     /// The cells that it may send to `output` without asking.
     #[inline]
     pub fn credit(&self, output: PortId) -> Cells {
@@ -239,6 +233,21 @@ impl<T> Ingress<T> {
         self.when_full == WhenFull::Drop
             || (!self.flood.holds_input(now, stalled, self.lossy)
                 && Lane::ALL.into_iter().all(|lane| self.room(Charge::of(lane)) >= BURST))
+    }
+
+    /// As [`is_ready`](Self::is_ready), for a burst that can wait elsewhere. A VOQ then gets only a
+    /// part of the room, so that a slow output leaves the input free for the others.
+    #[inline]
+    pub(crate) fn has_room_for_burst(
+        &mut self,
+        now: Instant,
+        stalled: PortSet,
+        output: PortId,
+        lane: Lane,
+    ) -> bool {
+        let most = (self.room(Charge::of(lane)) / 3).min(4 * BURST);
+        (self.in_voq(output, lane) <= most || self.is_lossy(output))
+            && (self.is_plainly_ready() || self.is_ready(now, stalled))
     }
 
     /// Whether items that are so charged are dropped when their budget is spent.

@@ -2,8 +2,6 @@
 
 use control::{Cells, Grant, Lane, PortId, Request};
 
-use super::Ingress;
-
 /// By what right a train crosses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
@@ -63,8 +61,7 @@ pub trait Crossbar<T> {
     fn cross(&mut self, train: Train, items: impl Iterator<Item = T>);
 }
 
-/// For the adapter that holds a port's frames for other nodes. Its input is the port, and its
-/// output the node.
+/// For the adapter that holds a receive queue's frames for other switches.
 #[derive(Clone, Copy, Debug)]
 pub enum Permit {
     /// Send this train.
@@ -78,14 +75,5 @@ impl Permit {
     pub fn input(self) -> PortId {
         let (Self::Grant(Grant { input, .. }) | Self::Credit(Credit { input, .. })) = self;
         input
-    }
-
-    /// Gives it to that port's adapter.
-    #[inline]
-    pub fn apply<F>(self, adapter: &mut Ingress<F>, node: &mut impl Crossbar<F>) {
-        match self {
-            Self::Grant(grant) => adapter.handle_grant(grant, node),
-            Self::Credit(credit) => adapter.handle_credit(credit),
-        }
     }
 }

@@ -2,10 +2,11 @@
 
 use std::collections::VecDeque;
 
-use control::{Cells, Grant, Instant, PortId, PortSet};
+use control::{Cells, Grant, Instant, PortId, PortSet, PortSet64};
 
-use crate::bridge::{Bridge, FrameStore};
-use crate::crossbar::{Credit, Crossbar, Egress, Ingress, Permit};
+use super::Plan;
+use crate::bridge::Bridge;
+use crate::crossbar::{Credit, Crossbar, Egress, FrameStore, Ingress, Permit};
 
 /// The ports and buffers under an engine. Each call moves a burst.
 pub trait Driver: Sized {
@@ -119,6 +120,8 @@ pub struct RemoteInputs<'a, S: FrameStore> {
     pub port: PortId,
     /// The inputs that stand for remote ports.
     pub inputs: &'a mut [Ingress<S::Frame>],
+    /// The places among those of the ones that have been given frames.
+    pub touched: &'a mut PortSet64,
     /// The outputs that take nothing.
     pub stalled: PortSet,
     /// What forwards the frames.
@@ -129,17 +132,17 @@ pub struct RemoteInputs<'a, S: FrameStore> {
 
 /// A carrier as one engine sees it. As a crossbar, it takes the frames for other switches.
 pub trait Uplink<D: Driver>: Crossbar<D::Frame> {
-    /// The nodes of a fabric that frames are dropped for.
-    fn unreachable(&self) -> PortSet;
+    /// Learns which ports the switch has now.
+    fn follow(&mut self, _plan: &Plan) {}
 
-    /// Reads its cables, and forwards what has landed. Says whether other threads had sent anything.
+    /// Reads its cables, and forwards what has landed. Says whether anything has moved.
     fn receive(&mut self, context: &mut D::Context<'_>, remote: RemoteInputs<D::Store>) -> bool;
 
     /// Fills the empty `permits` with those for this engine's ports.
     fn poll_permits(&mut self, now: Instant, permits: &mut Vec<Permit>);
 
-    /// Lets the thread that has the carrier see what has been sent.
-    fn flush(&mut self) {}
+    /// Gives the carrier what has crossed, or lets the thread that has the carrier see it.
+    fn flush(&mut self, _now: Instant, _bridge: &Bridge, _store: &mut D::Store) {}
 
     /// Writes to its cables, and says whether more than hellos have come or gone in this pass.
     fn transmit(&mut self, context: &mut D::Context<'_>, now: Instant) -> bool;

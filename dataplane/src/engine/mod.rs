@@ -10,10 +10,10 @@ mod receive;
 mod signals;
 mod transmit;
 
-use control::{Grant, Instant, Lanes, PerPort, PortId, PortSet};
+use control::{Grant, Instant, Lanes, PerPort, PortId, PortSet, PortSet64};
 
 pub use self::driver::{Driver, RemoteInputs, Uplink, Wiring};
-pub use self::gateway::Gateway;
+pub use self::gateway::{Gateway, remote_adapter};
 pub use self::plan::{Plan, PortPlan};
 pub use self::signals::Signals;
 use crate::bridge::Bridge;
@@ -99,8 +99,8 @@ pub struct Engine<D: Driver> {
     pub inputs: Vec<Input<D>>,
     /// Each has the place of its port's first queue.
     pub outputs: Vec<Output<D>>,
-    /// The inputs that stand for remote ports. Their places follow the others'.
-    pub remote_inputs: Vec<Ingress<D::Frame>>,
+    /// The inputs that stand for remote ports.
+    remote_inputs: RemoteAdapters<D::Frame>,
     /// Its way to the arbiter and to the outputs.
     pub wiring: D::Wiring,
     /// Shared by all engines of a switch.
@@ -129,16 +129,22 @@ pub struct Engine<D: Driver> {
     permits: Vec<Permit>,
 }
 
+/// Their places follow any that the other inputs can have.
+struct RemoteAdapters<F> {
+    first_place: usize,
+    all: Vec<Ingress<F>>,
+}
+
 /// The adapter that is at `place`.
 #[inline]
 fn input<'a, D: Driver>(
     inputs: &'a mut [Input<D>],
-    remote_inputs: &'a mut [Ingress<D::Frame>],
+    remote: &'a mut RemoteAdapters<D::Frame>,
     place: usize,
 ) -> &'a mut Ingress<D::Frame> {
-    match place.checked_sub(inputs.len()) {
-        None => &mut inputs[place].ingress,
-        Some(remote) => &mut remote_inputs[remote],
+    match inputs.get_mut(place) {
+        Some(input) => &mut input.ingress,
+        None => &mut remote.all[place - remote.first_place],
     }
 }
 
@@ -150,7 +156,7 @@ impl<D: Driver> Engine<D> {
             bridge,
             inputs: Vec::new(),
             outputs: Vec::new(),
-            remote_inputs: Vec::new(),
+            remote_inputs: RemoteAdapters { first_place: 0, all: Vec::new() },
             wiring,
             signals: Signals::default(),
             uplink: None,
@@ -172,6 +178,18 @@ impl<D: Driver> Engine<D> {
     /// Joins it to other switches. `uplink` gives it at most `max_permits` at a time.
     pub fn connect(&mut self, uplink: D::Uplink, max_permits: usize) {
         (self.uplink, self.permits) = (Some(uplink), Vec::with_capacity(max_permits));
+    }
+
+    /// Gives it the inputs that stand for remote ports. One engine of a switch has them all.
+    pub fn add_remote_inputs(&mut self, adapters: &AdapterConfig) {
+        let all = Ingress::remote_inputs(adapters);
+        let first_place = all.first().map_or(0, |first| self.wiring.place(first.port()));
+        self.remote_inputs = RemoteAdapters { first_place, all };
+    }
+
+    /// The inputs that stand for remote ports.
+    pub fn remote_inputs(&self) -> &[Ingress<D::Frame>] {
+        &self.remote_inputs.all
     }
 
     /// Does all that can be done at `now`.
@@ -217,7 +235,7 @@ impl<D: Driver> Engine<D> {
     pub fn queued(&self) -> usize {
         let polled = self.polled.iter().map(|&place| &self.inputs[usize::from(place)]);
         let local = polled.flat_map(|input| input.remote.iter().chain([&input.ingress]));
-        let waiting: usize = local.chain(&self.remote_inputs).map(Ingress::queued).sum();
+        let waiting: usize = local.chain(self.remote_inputs()).map(Ingress::queued).sum();
         waiting + self.wiring.outputs().iter().map(Egress::queued).sum::<usize>()
     }
 
@@ -225,11 +243,14 @@ impl<D: Driver> Engine<D> {
     #[inline]
     fn exchange(&mut self, context: &mut D::Context<'_>, now: Instant) -> bool {
         let Some(uplink) = &mut self.uplink else { return false };
-        let (inputs, stalled) = (&mut self.remote_inputs[..], self.signals.stalled.get());
+        let (inputs, stalled) = (&mut self.remote_inputs.all[..], self.signals.stalled.get());
         let (port, bridge, store) = (self.uplink_port, &mut self.bridge, self.driver.store());
-        let mut was_busy =
-            uplink.receive(context, RemoteInputs { now, port, inputs, stalled, bridge, store });
-        self.remote_inputs.iter_mut().for_each(|input| input.announce(&mut self.wiring));
+        let touched = &mut PortSet64::default();
+        let mut was_busy = uplink
+            .receive(context, RemoteInputs { now, port, inputs, touched, stalled, bridge, store });
+        touched
+            .into_iter()
+            .for_each(|input| self.remote_inputs.all[input.index()].announce(&mut self.wiring));
         uplink.poll_permits(now, &mut self.permits);
         was_busy |= !self.permits.is_empty();
         for permit in self.permits.drain(..) {
@@ -242,7 +263,7 @@ impl<D: Driver> Engine<D> {
                 Permit::Credit(credit) => remote.handle_credit(credit),
             }
         }
-        uplink.flush();
+        uplink.flush(now, &self.bridge, self.driver.store());
         was_busy
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use control::{PerPort, PortSet};
 
-use super::{Driver, Engine, Wiring};
+use super::{Driver, Engine, Uplink, Wiring};
 use crate::bridge::Policy;
 use crate::crossbar::flow_control::{Cable, Pauses};
 use crate::crossbar::{AdapterConfig, WhenFull};
@@ -52,7 +52,9 @@ impl<D: Driver> Engine<D> {
             }
             input.headroom = port.sends_pauses.then(|| port.cable.headroom());
         }
-        for ingress in &mut self.remote_inputs {
+        self.uplink.iter_mut().for_each(|uplink| uplink.follow(plan));
+        for ingress in &mut self.remote_inputs.all {
+            ingress.take_share(&plan.adapters.for_remote_inputs());
             ingress.configure(WhenFull::Pause, &plan.adapters);
             ingress.set_lossy_outputs(plan.lossy);
         }

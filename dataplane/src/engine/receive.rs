@@ -2,10 +2,10 @@
 
 use control::{Instant, Lanes, PortSet};
 
-use super::{Driver, Engine, Input, Output, Uplink, Wiring};
-use crate::bridge::{FrameStore, Origin};
+use super::{Driver, Engine, Input, Output, Wiring};
+use crate::bridge::Origin;
 use crate::crossbar::flow_control::PauseFrame;
-use crate::crossbar::{BURST, Ingress};
+use crate::crossbar::{BURST, FrameStore, Ingress};
 
 /// What a busy port may bring in each pass: several bursts of short frames, so that trains are
 /// long. Counting bytes keeps shares fair when the worker itself is the bottleneck.
@@ -70,7 +70,7 @@ impl<D: Driver> Engine<D> {
             (0, input.pressure == Lanes::ALL && input.headroom.is_none());
         *allowance = (*allowance).min(0) + BYTES_PER_PASS;
         while *allowance > 0 {
-            let unreachable = || self.uplink.as_ref().map_or(PortSet::EMPTY, Uplink::unreachable);
+            let unreachable = || self.bridge.memory().remote.unreachable.get();
             is_held = !(ingress.is_plainly_ready()
                 || ingress.is_ready(now, self.signals.stalled.get()))
                 || remote
@@ -155,14 +155,12 @@ impl<D: Driver> Input<D> {
         burst.is_empty()
     }
 
-    /// Both lanes share one queue for other nodes.
     #[inline]
     fn pressure_of_queues(&self) -> Lanes {
         let Some(headroom) = self.headroom else { return Lanes::NONE };
-        let before = if self.pressure == Lanes::ALL { Lanes::ALL } else { Lanes::NONE };
-        match &self.remote {
-            Some(remote) if remote.pressure(headroom, before) != Lanes::NONE => Lanes::ALL,
-            _ => self.ingress.pressure(headroom, self.pressure),
-        }
+        let adapters = self.remote.iter().chain([&self.ingress]);
+        Lanes::from_fn(|lane| {
+            adapters.clone().any(|it| it.pressure(headroom, self.pressure).contains(lane))
+        })
     }
 }

@@ -3,7 +3,7 @@
 use control::{Instant, Lane, Lanes, PortId, PortSet};
 
 use super::{Driver, Engine, Output, Wiring, input};
-use crate::bridge::FrameStore;
+use crate::crossbar::FrameStore;
 use crate::frame::DropReason;
 
 impl<D: Driver> Engine<D> {

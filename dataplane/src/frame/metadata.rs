@@ -17,11 +17,3 @@ pub struct Metadata {
     /// The lane that its priority belongs to.
     pub lane: Lane,
 }
-
-impl Metadata {
-    /// The same in the low lane, which is the only one in the queues for other switches.
-    #[inline(always)]
-    pub(crate) fn in_low_lane(self) -> Self {
-        Self { lane: Lane::Low, ..self }
-    }
-}

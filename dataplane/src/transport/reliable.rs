@@ -41,6 +41,8 @@ pub struct Rdq<T> {
     first: Sequence,
     /// `None` once acknowledged.
     cells: VecDeque<Option<Held<T>>>,
+    /// Those that are not acknowledged, and those of them that must be sent again.
+    held: usize,
     lost: usize,
     /// No lost cell is before this place in `cells`.
     search_from: usize,
@@ -52,6 +54,7 @@ impl<T> Rdq<T> {
         Self {
             first: Sequence::default(),
             cells: VecDeque::with_capacity(window),
+            held: 0,
             lost: 0,
             search_from: 0,
         }
@@ -60,7 +63,7 @@ impl<T> Rdq<T> {
     /// Drops every cell, and numbers from zero again.
     pub fn reset(&mut self) {
         self.cells.clear();
-        (self.first, self.lost, self.search_from) = Default::default();
+        (self.first, self.held, self.lost, self.search_from) = Default::default();
     }
 
     /// The place of the oldest cell that is not acknowledged.
@@ -81,6 +84,12 @@ impl<T> Rdq<T> {
         self.lost
     }
 
+    /// Cells that are neither acknowledged nor lost.
+    #[inline]
+    pub fn in_flight(&self) -> usize {
+        self.held - self.lost
+    }
+
     /// The place of the next new cell.
     #[inline]
     pub fn end(&self) -> Sequence {
@@ -91,6 +100,7 @@ impl<T> Rdq<T> {
     #[inline]
     pub fn push(&mut self, cell: T) -> Sequence {
         let sequence = self.end();
+        self.held += 1;
         self.cells.push_back(Some(Held { cell, is_lost: false }));
         sequence
     }
@@ -105,6 +115,7 @@ impl<T> Rdq<T> {
     #[inline]
     pub fn acknowledge(&mut self, sequence: Sequence) -> Option<T> {
         let held = self.cells.get_mut(sequence.since(self.first))?.take()?;
+        self.held -= 1;
         self.lost -= usize::from(held.is_lost);
         while self.cells.front().is_some_and(Option::is_none) {
             self.acknowledge_first(1);
@@ -121,8 +132,9 @@ impl<T> Rdq<T> {
     /// The same, and hands them over.
     #[inline]
     pub fn take_first(&mut self, cells: usize) -> impl Iterator<Item = T> {
-        if self.lost > 0 {
-            self.lost -= self.cells.range(..cells).flatten().filter(|held| held.is_lost).count();
+        for held in self.cells.range(..cells).flatten() {
+            self.held -= 1;
+            self.lost -= usize::from(held.is_lost);
         }
         self.first = self.first.plus(cells);
         self.search_from = self.search_from.saturating_sub(cells);

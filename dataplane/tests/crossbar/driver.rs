@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use control::{Arbiter, Cells, Grant, Instant, Notice, PortId, PortSet, Request};
+use control::{Arbiter, Cells, Grant, Instant, Notice, PortId, Request};
 use dataplane::crossbar::{Credit, Crossbar, Egress, Ledger, Permit, Train};
 use dataplane::engine::{Driver, RemoteInputs, Uplink, Wiring};
 
@@ -158,10 +158,6 @@ impl Crossbar<Frame> for NoUplink {
 }
 
 impl Uplink<Hosts> for NoUplink {
-    fn unreachable(&self) -> PortSet {
-        match *self {}
-    }
-
     fn receive(&mut self, _: &mut Readers, _: RemoteInputs<Ledger>) -> bool {
         match *self {}
     }

@@ -60,7 +60,7 @@ fn navigators(topology: &Arc<Topology>, routing: Routing, cut: &[Link]) -> Vec<N
         let mut navigator = Navigator::new(topology.clone(), me, routing);
         for &(switch, _) in cut {
             let down = cut.iter().filter(|link| link.0 == switch).map(|link| link.1).collect();
-            navigator.hear(Bulletin { switch, version: 1, down });
+            navigator.hear(Bulletin { switch, version: 1, down, ..Bulletin::default() });
         }
         navigator
     };

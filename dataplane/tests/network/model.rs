@@ -16,7 +16,7 @@ type Cargo = [u8; 5];
 
 pub const TICK: Duration = Duration::from_micros(1);
 pub const DEAD_TICKS: u64 = 400;
-const MTU: usize = wire::mtu_for(400);
+const MTU: usize = wire::mtu_for(400, false);
 const BROADCAST: u8 = 2;
 
 pub struct Model {
@@ -150,12 +150,14 @@ impl Model {
             self.allocations += allocation_counter::measure(work).count_total
         };
         let ports = || (0..topology.links(me).len()).map(PortId::new);
-        for port in ports() {
-            while let Some((_, frame)) =
+        for (port, far) in ports().zip(topology.links(me)) {
+            while let Some((_, mut frame)) =
                 self.wires[topology.place_of(me, port)].pop_front_if(|frame| frame.0 <= self.tick)
             {
                 watched(&mut || {
-                    let Ok((_, status, packets)) = wire::parse(&frame) else { return };
+                    let origin = wire::Origin { terms: 0, switch: far.switch, port: far.port };
+                    let Ok(Some(body)) = wire::open(now, &mut frame, origin, None) else { return };
+                    let (status, packets) = wire::parse(body).unwrap();
                     let packets = packets
                         .map(|packet| packet.try_map(|&bytes| bytes.try_into().ok()).unwrap());
                     router.handle_frame(now, port, &status, packets);
@@ -183,7 +185,7 @@ impl Model {
         }
         for (port, far) in ports().zip(topology.links(me)) {
             let (origin, mut made) = (wire::Origin { terms: 0, switch: me, port }, None);
-            watched(&mut || made = wire::poll_frame(router, now, origin, MTU, &mut frame));
+            watched(&mut || made = wire::poll_frame(router, now, origin, MTU, None, &mut frame));
             let is_cut =
                 self.cut.contains(&[me, far.switch]) || self.cut.contains(&[far.switch, me]);
             if made.is_some()

@@ -198,3 +198,19 @@ fn packets_allocate_nothing() {
         assert_eq!(model.allocations, 0);
     }
 }
+
+#[test]
+fn one_cut_in_a_long_ring_leaves_the_way_round() {
+    let mut model = Model::new("torus:34", 1, |config| config.resend_after = 3000 * TICK);
+    model.run(50);
+    model.cut = vec![[SwitchId(0), SwitchId(1)]];
+    model.run(3 * DEAD_TICKS);
+    for _ in 0..100 {
+        [(0, 1), (1, 0), (33, 2)]
+            .into_iter()
+            .for_each(|(from, to)| model.send(from, to, Lane::Low));
+        model.run(5);
+    }
+    model.drain();
+    assert!(model.flows.len() == 3 && model.router(0).counters().transport.unreachable == 0);
+}

@@ -132,13 +132,15 @@ fn of_fabric(status: &Status, counters: &Counters) -> Vec<MetricFamily> {
     let per_peer = |value: fn(PeerStatus) -> Reading| {
         by("node", status.peers().map(|(node, peer)| (node, value(peer))))
     };
-    let nodes = status.config.nodes.iter().enumerate();
-    let arbiter = nodes.map(|(index, node)| (&*node.name.0, index == counters.arbiter.index()));
+    let (arbiter, uplinks) = (
+        status.nodes().map(|(name, node)| (name, node == counters.arbiter)),
+        status.report.uplinks,
+    );
     let cells = Mode::ALL.map(|mode| (mode.name(), counters.cells[mode as usize]));
-    let bytes = [("control", counters.control_bytes), ("data", counters.data_bytes)];
-    let rejected = Rejection::ALL.map(|why| (why.into(), counters.rejected[why as usize]));
+    let bytes = [("control", uplinks.control_bytes), ("data", uplinks.data_bytes)];
+    let rejected = Rejection::ALL.map(|why| (why.into(), uplinks.rejected[why as usize]));
     let messages =
-        [("accepted", counters.messages_accepted), ("refused", counters.messages_refused)];
+        [("accepted", counters.transport.accepted), ("refused", counters.transport.refused)];
     families! {
         /// 1 if this node has a session with that one.
         fabric_node_up: per_peer(|peer| peer.is_up.into()),
@@ -146,6 +148,16 @@ fn of_fabric(status: &Status, counters: &Counters) -> Vec<MetricFamily> {
         fabric_sessions_ended_total: per_peer(|peer| peer.sessions_ended.into()),
         /// From sending a cell to its acknowledgement.
         fabric_round_trip_seconds: per_peer(|peer| peer.round_trip.unwrap_or_default().into()),
+        /// The ways to that node, one for each uplink.
+        fabric_paths: per_peer(|peer| u64::from(peer.paths[0]).into()),
+        /// Those of them that work.
+        fabric_paths_up: per_peer(|peer| u64::from(peer.paths[1]).into()),
+        /// 1 if that node's file differs from this node's.
+        fabric_file_differs: by("node", status.peers().map(|(node, _)| (node, status.differences(node).is_some()))),
+        /// 1 if the fabric has a key.
+        fabric_sealed: single(status.config.key().is_some().into()),
+        /// Times that a stream slowed down because the network was congested.
+        fabric_backoffs_total: single(counters.backoffs),
         /// 1 for the node whose grants this one follows.
         fabric_arbiter: by("node", arbiter),
         /// Time slots run as the fabric's arbiter.
@@ -161,7 +173,7 @@ fn of_fabric(status: &Status, counters: &Counters) -> Vec<MetricFamily> {
         /// Times that this node fell behind its uplink.
         fabric_egress_offs_total: single(counters.egress_offs),
         /// Reservations sent.
-        fabric_reservations_total: single(counters.reservations),
+        fabric_reservations_total: single(counters.transport.reservations),
         /// Messages sent without a reservation.
         fabric_speculative_messages_total: by("outcome", messages),
         /// Frames from other nodes that wait for the crossbar.

@@ -24,6 +24,12 @@ pub fn of(status: &Status, report: &NetworkReport) -> Vec<MetricFamily> {
         link_round_trip_seconds: per_link(&round_trip),
         /// Frames with a wrong checksum.
         link_damaged_frames_total: per_link(&|link| link.report.damaged_frames.into()),
+        /// 1 while routes avoid the link, because it is far slower than the others.
+        link_slow: per_link(&|link| link.report.status.is_slow.into()),
+        /// Frames whose seal was wrong or missing.
+        link_unauthentic_frames_total: per_link(&|link| link.report.unauthentic_frames.into()),
+        /// Sealed frames that had come before.
+        link_replayed_frames_total: per_link(&|link| link.report.replayed_frames.into()),
         /// Frames lost before the switch saw them.
         link_missed_frames_total: per_link(&|link| link.port.missed().into()),
         /// Times that the link went down.

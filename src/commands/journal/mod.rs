@@ -3,7 +3,6 @@
 mod port;
 mod switches;
 
-use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use control::PerPort;
@@ -16,8 +15,6 @@ use self::port::{PortJournal, log_port};
 use self::switches::{log_fabric_changes, log_network_changes};
 use crate::runtime::{PortStatus, Status};
 
-/// Past this many different disagreements, new ones are only counted.
-const MAX_MISMATCHES: usize = 256;
 const FLAP_LOG_GAP: Duration = Duration::from_secs(10);
 
 pub struct Journal {
@@ -26,7 +23,6 @@ pub struct Journal {
     is_table_full: bool,
     /// The flap that was last logged, and when.
     flap: Option<(Flap, Instant)>,
-    mismatches: HashSet<String>,
 }
 
 fn in_vlan(vlan: Vlan) -> String {
@@ -36,8 +32,8 @@ fn in_vlan(vlan: Vlan) -> String {
 impl Journal {
     pub fn new(first: Status) -> Self {
         first.ports.iter().for_each(|port| log_port(None, &first, port));
-        let (ports, is_table_full, flap, mismatches) = Default::default();
-        Self { before: first.without_peers(), ports, is_table_full, flap, mismatches }
+        let (ports, is_table_full, flap) = Default::default();
+        Self { before: first.without_peers(), ports, is_table_full, flap }
     }
 
     pub fn log(&mut self, now: Status) {
@@ -95,23 +91,5 @@ impl Journal {
         let [from, to] = [from, station.location].map(|location| now.describe(location));
         let cure = "Look for a loop, or two hosts with one address";
         warn!("address {address}{vlan} flaps between {from} and {to}. {cure}");
-    }
-
-    /// `announcement` came from the network, so none of it is printed raw.
-    pub fn log_mismatch(&mut self, announcement: String) {
-        let Some(member) = &self.before.config.membership else { return };
-        if self.mismatches.len() == MAX_MISMATCHES || !self.mismatches.insert(announcement.clone())
-        {
-            return;
-        }
-        let mut theirs = announcement.lines();
-        let name = theirs.next().unwrap_or_default();
-        let differing =
-            member.fabric.terms.lines().zip(theirs).filter(|(ours, theirs)| ours != theirs);
-        let differences = differing
-            .map(|(ours, theirs)| format!("it has `{theirs}`, and this node `{ours}`"))
-            .join("; ");
-        let message = format!("node {name}: refused, because its file differs: {differences}");
-        warn!("{}. Give all nodes the same file", message.replace(char::is_control, " "));
     }
 }

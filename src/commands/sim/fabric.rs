@@ -74,7 +74,7 @@ pub struct Arguments {
     /// That a byte of it is changed, or it is cut short
     #[arg(long, value_name = "P", default_value = "0", value_parser = chance, help_heading = "Network")]
     corruption: f64,
-    /// Draw all of those from the seed, and pauses, partitions and restarts, under mixed traffic
+    /// Draw all of those from the seed, and pauses, partitions, restarts, joins and leaves, under mixed traffic
     #[arg(long, help_heading = "Network", conflicts_with_all =
         ["duration", "traffic", "load", "frame_bytes", "delay", "loss", "duplication", "reordering", "corruption"])]
     faults: bool,
@@ -141,7 +141,7 @@ impl Arguments {
                 (traffic.bits_per_second, traffic.load) = (2 * FAULT_BITS_PER_SECOND as u64, 0.9);
             }
             scenario.wiring.delay = Duration::from_micros(1 << rng.u32(..9));
-            scenario.faults = Faults::draw(&mut rng, nodes.len(), fabric.dead_after);
+            scenario.faults = Faults::draw(&mut rng, nodes, fabric.dead_after);
             scenario.duration = Faults::SCHEDULE_LENGTH * fabric.dead_after;
         }
         scenario
@@ -173,34 +173,35 @@ pub fn simulate(arguments: &Arguments) -> Result<()> {
 }
 
 fn fields(seed: u64, outcome: &Outcome) -> Value {
-    let Outcome { verdict, counters, overflows, longest_queue_bytes } = outcome;
+    let Outcome { verdict, counters, overflows, longest_queue_bytes, changes } = outcome;
     let sum = |count: fn(&Counters) -> u64| counters.iter().map(count).sum::<u64>();
     let [median, p99] = verdict.latency.map(|time| time.as_nanos() as f64 / 1e3);
     json!({
-        "seed": seed,
-        "sent_frames": verdict.sent,
-        "delivered_frames": verdict.delivered,
-        "lost_frames": verdict.sent - verdict.delivered,
-        "goodput_gbps": verdict.goodput_bits_per_second / 1e9,
-        "fairness": verdict.fairness,
-        "median_latency_us": median,
-        "p99_latency_us": p99,
-        "cells": sum(|node| node.cells.iter().sum()),
-        "retransmitted_cells": sum(|node| node.retransmitted_cells),
-        "timeouts": sum(|node| node.timeouts),
-        "census_corrections": sum(|node| node.census_corrections),
-        "reservations": sum(|node| node.reservations),
-        "messages_accepted": sum(|node| node.messages_accepted),
-        "messages_refused": sum(|node| node.messages_refused),
-        "egress_offs": sum(|node| node.egress_offs),
-        "rejected_frames": sum(|node| node.rejected.iter().sum()),
-        "sessions_ended": sum(|node| node.peers.iter().map(|peer| peer.sessions_ended).sum()),
-        "control_bytes": sum(|node| node.control_bytes),
-        "data_bytes": sum(|node| node.data_bytes),
-        "network_overflows": overflows,
-        "longest_network_queue_bytes": longest_queue_bytes,
-        "violations": verdict.violations,
-    })
+           "seed": seed,
+           "sent_frames": verdict.sent,
+           "delivered_frames": verdict.delivered,
+           "lost_frames": verdict.sent - verdict.delivered,
+           "goodput_gbps": verdict.goodput_bits_per_second / 1e9,
+           "fairness": verdict.fairness,
+           "median_latency_us": median,
+           "p99_latency_us": p99,
+           "cells": sum(|node| node.cells.iter().sum()),
+           "retransmitted_cells": sum(|node| node.retransmitted_cells),
+           "timeouts": sum(|node| node.timeouts),
+           "census_corrections": sum(|node| node.census_corrections),
+           "reservations": sum(|node| node.transport.reservations),
+           "messages_accepted": sum(|node| node.transport.accepted),
+           "messages_refused": sum(|node| node.transport.refused),
+           "egress_offs": sum(|node| node.egress_offs),
+           "rejected_frames": sum(|node| node.uplinks.rejected.iter().sum()),
+           "sessions_ended": sum(|node| node.peers.iter().map(|peer| peer.sessions_ended).sum()),
+           "membership_changes": changes,
+    "control_bytes": sum(|node| node.uplinks.control_bytes),
+           "data_bytes": sum(|node| node.uplinks.data_bytes),
+           "network_overflows": overflows,
+           "longest_network_queue_bytes": longest_queue_bytes,
+           "violations": verdict.violations,
+       })
 }
 
 /// Each figure, or over several runs its least, median and greatest.

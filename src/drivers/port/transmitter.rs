@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use control::{Cells, PortId};
-use dataplane::bridge::FrameStore;
+use dataplane::crossbar::FrameStore;
 use dataplane::frame::DropReason;
 use dataplane::frame::ethernet::MAX_FRAME;
 use dataplane::frame::offload::LargeSend;

@@ -15,7 +15,7 @@ use crate::host::Placement;
 use crate::runtime::arbiter::{ArbiterLink, LiveArbiter, SlotCounter, Successor};
 use crate::runtime::idle::{Idler, Wakeup};
 use crate::runtime::layout::Layout;
-use crate::runtime::uplink::fabric::{LiveNode, Mismatches};
+use crate::runtime::uplink::fabric::{LiveNode, Refusals};
 use crate::runtime::uplink::network::LiveRouter;
 use crate::runtime::uplink::{Interconnect, Outbound, UplinkHandle};
 use crate::runtime::wiring::Mesh;
@@ -30,7 +30,7 @@ pub struct Shared {
     pub protocols: Arc<Mutex<Protocols>>,
     pub slots: SlotCounter,
     pub successor: Successor,
-    pub mismatches: Mismatches,
+    pub refusals: Refusals,
 }
 
 impl Shared {
@@ -61,9 +61,9 @@ pub fn assemble(config: &Config, placement: &Placement, pools: &Pools) -> io::Re
         protocols: Arc::new(Mutex::new(protocols)),
         slots: SlotCounter::default(),
         successor: Arc::new(ArrayQueue::new(1)),
-        mismatches: Arc::new(ArrayQueue::new(control::MAX_RADIX)),
+        refusals: Arc::new(ArrayQueue::new(control::MAX_RADIX)),
     };
-    let Shared { layout, wakeup, memory, slots, successor, mismatches, .. } = &shared;
+    let Shared { layout, wakeup, memory, slots, successor, refusals, .. } = &shared;
     let idler = |cpu| {
         Idler::new(placement.is_shared(cpu), Some(wakeup).filter(|_| config.idle == Idle::Sleep))
     };
@@ -81,14 +81,22 @@ pub fn assemble(config: &Config, placement: &Placement, pools: &Pools) -> io::Re
     };
 
     let node = config.membership.as_ref().map(|member| {
-        let node = LiveNode::new(member, pools.nearest(&member.uplink).1, mismatches.clone());
-        Interconnect::Fabric(node.into())
+        let (node, uplinks) =
+            LiveNode::new(member, memory.clone(), &layout.adapters, pools, refusals);
+        (Interconnect::Fabric(node.into()), uplinks)
     });
     let router = config.network_membership.as_ref().map(|member| {
         let pools = member.links.iter().map(|link| pools.nearest(link).1);
-        Interconnect::Network(LiveRouter::new(member, layout, pools).into())
+        (
+            Interconnect::Network(
+                LiveRouter::new(member, memory.clone(), &layout.adapters, pools).into(),
+            ),
+            Vec::new(),
+        )
     });
-    let star = |to| UplinkHandle::star(to, Outbound::of(config, &layout.adapters), layout);
+    let star = |(to, uplinks)| {
+        UplinkHandle::star(to, uplinks, Outbound::of(config, &layout.adapters), layout)
+    };
     let signals = Signals::default();
     let mut uplinks = node.or(router).map(star).unwrap_or_default().into_iter();
     let policy = Arc::new(config.bridge.policy(layout.uplink()));

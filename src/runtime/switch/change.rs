@@ -34,7 +34,7 @@ enum Device {
 
 impl Switch {
     /// Takes `wanted` whole, or nothing of it. A port is known by its device, and keeps its
-    /// queues and counters. Returns a line for each port that changed.
+    /// queues and counters. Returns a line for each port or node that changed.
     pub fn change(&mut self, mut wanted: Config) -> Result<Vec<String>> {
         // A port that follows its interface's MTU has done so as far as it can.
         for settings in &mut wanted.ports {
@@ -44,6 +44,11 @@ impl Switch {
             }
         }
         self.config.check_change(&wanted)?;
+        wanted
+            .membership
+            .iter_mut()
+            .zip(&self.config.membership)
+            .for_each(|(new, running)| new.keep_places_of(running));
         let moves = self.plan_moves(&wanted)?;
         let shares_pool = |step: &&Move| {
             let link = self.entries[step.port].as_ref().and_then(|entry| entry.link.as_ref());
@@ -87,7 +92,9 @@ impl Switch {
         let opened = those(Device::New).zip(new).chain(those(Device::Reopened).zip(reopened));
         let installed =
             opened.map(|(step, device)| (step.port, self.install(step.port, device))).collect();
+        news.extend(self.config.membership_changes(&wanted));
         self.config = Arc::new(wanted);
+        self.publish_membership()?;
         self.pin_addresses();
         self.commission(installed)?;
         // Until the workers had the new plan, they could still learn in the old VLANs.
@@ -143,6 +150,14 @@ impl Switch {
         let follow = |_| {
             let (config, layout) = (config.clone(), layout.clone());
             move |worker: &mut Worker| worker.follow_layout(&config, &layout)
+        };
+        self.threads.ask(follow).map(drop)
+    }
+
+    fn publish_membership(&mut self) -> Result<()> {
+        let follow = |_| {
+            let config = self.config.clone();
+            move |worker: &mut Worker| worker.follow_membership(&config)
         };
         self.threads.ask(follow).map(drop)
     }

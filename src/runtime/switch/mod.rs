@@ -2,6 +2,7 @@
 
 mod assemble;
 mod change;
+mod fabric;
 mod port_entry;
 
 use std::collections::HashSet;
@@ -20,6 +21,7 @@ use linux::Monitor;
 use rustix::event::{PollFd, PollFlags, poll};
 
 use self::assemble::{Parts, Shared, assemble};
+pub use self::fabric::Disagreements;
 use self::port_entry::PortEntry;
 use super::threads::Threads;
 use super::worker::Worker;
@@ -50,6 +52,7 @@ pub struct Switch {
     pinned: HashSet<Station>,
     blocked: PortSet,
     captures: Vec<u64>,
+    disagreements: Disagreements,
 }
 
 impl Switch {
@@ -72,7 +75,7 @@ impl Switch {
         for (worker, &cpu) in workers.into_iter().zip(&placement.workers) {
             threads.start_worker(worker, cpu, pools.eal)?;
         }
-        let (entries, removed, pinned, blocked, captures) = Default::default();
+        let (entries, removed, pinned, blocked, captures, disagreements) = Default::default();
         let (placement, pools) = (placement.clone(), pools.clone());
         let monitor =
             Monitor::new().map_err(|error| failure!("cannot listen to netlink: {error}"))?.into();
@@ -88,6 +91,7 @@ impl Switch {
             pinned,
             blocked,
             captures,
+            disagreements,
         };
         let places = switch.shared.layout.entries(config.ports.len());
         let entry = |((settings, device), port): (_, PortId)| {
@@ -113,7 +117,9 @@ impl Switch {
 
     pub fn status(&mut self) -> Result<Status> {
         self.watch_links()?;
-        Ok(self.status_with(self.threads.report()))
+        let report = self.threads.report();
+        self.watch_other_nodes(&report)?;
+        Ok(self.status_with(report))
     }
 
     fn status_with(&self, report: Report) -> Status {
@@ -128,6 +134,8 @@ impl Switch {
             config: self.config.clone(),
             ports,
             links,
+            uplink: self.shared.layout.uplink(),
+            disagreements: self.disagreements.clone(),
             report,
             removed: self.removed,
             slots: Slots(self.shared.slots.load(Ordering::Relaxed)),
@@ -141,6 +149,7 @@ impl Switch {
         self.threads.check()?;
         let (now, memory) = (self.shared.clock.now(), &self.shared.memory);
         memory.table.age(now);
+        memory.flush_remote_ports();
         self.shared.protocols().turn(now);
         if !self.config.bridge.loop_detection {
             memory.blocked.get().into_iter().for_each(|port| self.shared.protocols().release(port));
@@ -155,11 +164,6 @@ impl Switch {
         let status = self.status()?;
         self.watch_pauses(&status);
         self.reconnect().map(|()| status)
-    }
-
-    /// The next announcement of a node that disagrees: its name and its terms, a line for each.
-    pub fn take_mismatch(&self) -> Option<String> {
-        Some(String::from_utf8_lossy(&self.shared.mismatches.pop()?).trim_end_matches('\0').into())
     }
 
     /// Runs `act` on the router, in the worker that has it. There is one only in a network.

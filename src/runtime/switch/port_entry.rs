@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use control::{Instant, PortId, PortSet};
-use dataplane::bridge::Location;
 
 use dpdk::Losses;
 
@@ -123,9 +122,23 @@ impl Switch {
             OpenPort { id, settings, condition: *condition, flow_control: sent.unwrap_or_default() }
         });
         let plan = Arc::new(plan(&self.config, &self.shared.layout, open));
+        let devices = || {
+            self.entries().filter(|(port, entry)| {
+                outputs.contains(*port) && entry.settings.device.is_ethdev()
+            })
+        };
+        let for_devices = devices().next().map(|(_, first)| {
+            (
+                self.pools.nearest(&first.settings).1.into(),
+                devices().map(|(port, _)| port).collect(),
+            )
+        });
         let follow = |_| {
-            let plan = plan.clone();
-            move |worker: &mut Worker| worker.engine.follow(&plan)
+            let (plan, for_devices) = (plan.clone(), for_devices.clone());
+            move |worker: &mut Worker| {
+                worker.engine.driver.recorder.for_devices = for_devices;
+                worker.engine.follow(&plan)
+            }
         };
         self.threads.ask(follow).map(drop)
     }
@@ -136,12 +149,14 @@ impl Switch {
         dealt.resize_with(layout.workers, WorkerEnds::default);
         let cable = layout.cable(port);
         if let Some(Ends { receivers, mut transmitters }) = ends {
-            // The uplink is no input of the crossbar, and is the first worker's.
+            // An uplink or a link is no input of the crossbar, and one worker has all of it.
+
             let workers =
                 layout.queues[port].into_iter().map(|input| layout.owners[input].worker());
-            let workers: Vec<_> = if cable.is_some() { vec![0] } else { workers.collect() };
+            let sole = cable.map(|cable| layout.worker_of_cable(cable));
+            let workers: Vec<_> = sole.map_or_else(|| workers.collect(), |worker| vec![worker]);
             if cable.is_some() || layout.workers == 1 {
-                dealt[0].outlet = Some(Outlet::Sole(transmitters.swap_remove(0)));
+                dealt[sole.unwrap_or(0)].outlet = Some(Outlet::Sole(transmitters.swap_remove(0)));
             } else {
                 let queues = SharedQueues::new(transmitters);
                 dealt
@@ -193,8 +208,7 @@ impl Switch {
     }
 
     pub(super) fn forget_learnt(&self, port: PortId) {
-        let table = &self.shared.memory.table;
-        table.forget(|station, is_pinned| !is_pinned && station.location == Location::Port(port));
+        self.shared.memory.flush_port(port);
     }
 
     /// Whether [`watch_links`](Self::watch_links) should be called more often than [`tend`](Self::tend).

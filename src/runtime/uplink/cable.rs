@@ -33,7 +33,7 @@ impl Cable {
 
     /// Reads about `most` frames.
     #[inline]
-    pub fn receive(&mut self, poller: &Poller, most: usize, mut handle: impl FnMut(&[u8])) {
+    pub fn receive(&mut self, poller: &Poller, most: usize, mut handle: impl FnMut(Mbuf)) {
         let Some(receiver) = &mut self.receiver else { return };
         for _ in 0..most / BURST {
             // What cannot be made a frame is not the protocol's, and is in no ledger.
@@ -41,7 +41,7 @@ impl Cable {
             let received = self.burst.len();
             for mut frame in self.burst.drain(..) {
                 if frame.is_whole() || frame.linearize() {
-                    handle(frame.as_ref());
+                    handle(frame);
                 }
             }
             if received < BURST {
@@ -59,6 +59,12 @@ impl Cable {
                 self.source.iter().for_each(|source| frame[6..12].copy_from_slice(source));
             }));
         }
+    }
+
+    /// Queues a finished frame. The caller has seen to it that there is room.
+    #[inline]
+    pub fn push(&mut self, frame: Mbuf) {
+        self.queue.push_back(frame);
     }
 
     #[inline]

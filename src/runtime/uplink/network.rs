@@ -4,24 +4,24 @@ use std::sync::Arc;
 
 use control::topology::{SwitchId, Topology};
 use control::{Instant, PerPort64, PortId};
-use dataplane::bridge::Origin;
+use dataplane::bridge::Memory;
 use dataplane::carrier::routed::wire::{self, Unread};
-use dataplane::carrier::routed::{Counters, Delivery, LinkStatus, Router};
-use dataplane::crossbar::{Account, BURST};
+use dataplane::carrier::routed::{Counters, LinkState, LinkStatus, Router};
+use dataplane::carrier::seal::{Key, Tunnel, Unsealed};
+use dataplane::crossbar::{Account, AdapterConfig, BURST};
 use dataplane::engine::{Gateway, RemoteInputs};
-use dataplane::frame::DropReason;
 use dpdk::{Mbuf, Poller, Pool};
 
 use super::cable::Cable;
 use crate::config::NetworkMembership;
-use crate::runtime::layout::Layout;
 use crate::telemetry::Recorder;
-use crate::telemetry::capture::Event;
 
 /// Frames that wait for a link's device. With more, packets would wait where they have no priority.
 pub const LINK_QUEUE: usize = BURST;
 /// Frames that are read from one link in a pass.
 const MAX_ARRIVALS: usize = 4 * BURST;
+/// Packets that an endpoint sends, or is sent, in one pass.
+const MAX_PACKETS: usize = 8 * BURST;
 
 /// Why frames that come by a link are not believed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,6 +30,9 @@ pub enum Trouble {
     Miscabled(SwitchId, PortId),
     OtherTerms,
     OtherVersion(u8),
+    /// Only one of the two ends has a key.
+    Sealing,
+    WrongKey,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -38,6 +41,8 @@ pub struct LinkReport {
     /// Unless the last frame was believed.
     pub trouble: Option<Trouble>,
     pub damaged_frames: u64,
+    pub unauthentic_frames: u64,
+    pub replayed_frames: u64,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -53,129 +58,180 @@ pub struct NetworkReport {
 impl NetworkReport {
     /// What the ledger has not been told of the frames that left by the network or never came out.
     pub fn account(&self) -> Account {
-        let Counters { acknowledged, acknowledged_bytes, unreachable, flood_backlog, .. } =
-            self.counters;
-        let mut account = Account::default();
-        (account.tx_frames, account.tx_bytes, account.rx_frames) =
-            (acknowledged, acknowledged_bytes, flood_backlog);
-        account.record_drops(DropReason::Unreachable, unreachable as usize);
-        account.record_drops(DropReason::FloodBacklog, flood_backlog as usize);
+        let mut account = self.counters.transport.account();
+        account.flood_copies = self.counters.missed_copies;
+        account
+            .record_drops(dataplane::frame::DropReason::Unreachable, account.flood_copies as usize);
         account
     }
 }
 
+/// One end of a link.
+pub struct LiveLink {
+    pub cable: Cable,
+    /// This end, and the other.
+    ends: [wire::Origin; 2],
+    tunnel: Option<Tunnel>,
+    report: LinkReport,
+}
+
+impl LinkReport {
+    /// Anybody on the cable can send what is not believed, so that is no trouble while the link works.
+    #[cold]
+    fn note(&mut self, why: Unread, expected: wire::Origin, is_up: bool) {
+        let count = |counter: &mut u64, trouble| {
+            *counter += 1;
+            trouble
+        };
+        let trouble = match why {
+            Unread::Foreign => None,
+            Unread::Damaged => count(&mut self.damaged_frames, None),
+            Unread::Version(version) => Some(Trouble::OtherVersion(version)),
+            Unread::Unexpected(origin) if origin.terms != expected.terms => {
+                Some(Trouble::OtherTerms)
+            }
+            Unread::Unexpected(origin) => Some(Trouble::Miscabled(origin.switch, origin.port)),
+            Unread::Sealing => count(&mut self.unauthentic_frames, Some(Trouble::Sealing)),
+            Unread::Unsealed(Unsealed::WrongKey) => {
+                count(&mut self.unauthentic_frames, Some(Trouble::WrongKey))
+            }
+            Unread::Unsealed(Unsealed::Unauthentic) => count(&mut self.unauthentic_frames, None),
+            Unread::Unsealed(Unsealed::Replayed) => count(&mut self.replayed_frames, None),
+        };
+        self.trouble = trouble.filter(|_| !is_up).or(self.trouble);
+    }
+}
+
 pub struct LiveRouter {
-    pub gateway: Gateway<Mbuf>,
-    pub cables: Vec<Cable>,
+    pub gateway: Gateway<Mbuf, Router<Mbuf>>,
+    pub links: Vec<LiveLink>,
     topology: Arc<Topology>,
-    me: SwitchId,
-    terms: u32,
     mtu: usize,
-    reports: PerPort64<LinkReport>,
     frame: Vec<u8>,
-    has_worked: bool,
 }
 
 impl LiveRouter {
     /// `pools` has each link's.
     pub fn new(
         member: &NetworkMembership,
-        layout: &Layout,
+        memory: Arc<Memory>,
+        local: &AdapterConfig,
         pools: impl Iterator<Item = Pool>,
     ) -> Self {
-        let &NetworkMembership { ref topology, me, config, terms, mtu, .. } = member;
+        let &NetworkMembership { ref topology, me, config, terms, mtu, ref key, .. } = member;
         let (start, seed) = (Instant::default(), fastrand::u64(..));
         let mut router = Router::new(topology.clone(), me, config, start, seed, Mbuf::share);
         router.reserve();
+        let links = topology.links(me).iter().zip(pools).enumerate().map(|(port, (far, pool))| {
+            let ends = [(me, PortId::new(port)), (far.switch, far.port)]
+                .map(|(switch, port)| wire::Origin { terms, switch, port });
+            let seal = |key| {
+                Tunnel::new(
+                    key,
+                    ends.map(wire::Origin::identity),
+                    config.link.dead_after / 4,
+                    fastrand::u64(..),
+                )
+            };
+            LiveLink {
+                cable: Cable::new(pool, LINK_QUEUE),
+                ends,
+                tunnel: key.clone().map(seal),
+                report: LinkReport::default(),
+            }
+        });
         Self {
-            gateway: Gateway::new(router, layout.inputs().map(|(_, port)| port), &layout.adapters),
-            cables: pools.map(|pool| Cable::new(pool, LINK_QUEUE)).collect(),
+            gateway: Gateway::new(router, memory, local),
+            links: links.collect(),
             topology: topology.clone(),
-            me,
-            terms,
             mtu,
-            reports: PerPort64::default(),
             frame: Vec::with_capacity(dataplane::frame::ethernet::MAX_FRAME),
-            has_worked: false,
         }
     }
 
-    /// Reads the cables, and puts the frames that are complete into the remote inputs' VOQs.
+    pub fn change_key(&mut self, now: Instant, key: &Key) {
+        self.links
+            .iter_mut()
+            .flat_map(|link| &mut link.tunnel)
+            .for_each(|tunnel| tunnel.change_key(now, key));
+    }
+
+    /// Reads the cables, and forwards the frames that are complete. Says whether any packet has moved.
     #[inline]
-    pub fn receive(&mut self, poller: &Poller, remote: RemoteInputs<Recorder>) {
-        let RemoteInputs { now, port, inputs, stalled, bridge, store: recorder } = remote;
-        let ends = self.cables.iter_mut().zip(self.topology.links(self.me));
-        for (port, (cable, far)) in ends.enumerate() {
-            let (port, pool) = (PortId::new(port), cable.pool);
-            let report = &mut self.reports[port];
+    pub fn receive(&mut self, poller: &Poller, remote: RemoteInputs<Recorder>) -> bool {
+        let (now, router, mut has_moved) = (remote.now, &mut self.gateway.carrier, false);
+        for LiveLink { cable, ends: [own, far], tunnel, report } in &mut self.links {
+            let pool = cable.pool;
             let copy =
                 |bytes: &&[u8]| pool.alloc(bytes.len(), |frame| frame.copy_from_slice(bytes));
-            cable.receive(poller, MAX_ARRIVALS, |frame| match wire::parse(frame) {
-                Ok((origin, ..)) if origin.terms != self.terms => {
-                    report.trouble = Some(Trouble::OtherTerms)
+            cable.receive(poller, MAX_ARRIVALS, |mut buffer| {
+                let Some(frame) = buffer.resize(buffer.frame_len()) else { return };
+                match wire::open(now, frame, *far, tunnel.as_mut())
+                    .and_then(|body| body.map(wire::parse).transpose())
+                {
+                    Ok(Some((status, packets))) => {
+                        (report.trouble, has_moved) = (None, has_moved || status.packets() > 0);
+                        router.handle_frame(
+                            now,
+                            own.port,
+                            &status,
+                            packets.map_while(|packet| packet.try_map(copy)),
+                        );
+                    }
+                    Ok(None) => {}
+                    Err(why) => {
+                        let is_up = router
+                            .links()
+                            .nth(own.port.index())
+                            .is_some_and(|link| link.state == LinkState::Up);
+                        report.note(why, *far, is_up);
+                    }
                 }
-                Ok((origin, ..)) if (origin.switch, origin.port) != (far.switch, far.port) => {
-                    report.trouble = Some(Trouble::Miscabled(origin.switch, origin.port));
-                }
-                Ok((_, status, packets)) => {
-                    (report.trouble, self.has_worked) =
-                        (None, self.has_worked || status.packets() > 0);
-                    let packets = packets.map_while(|packet| packet.try_map(copy));
-                    self.gateway.router.handle_frame(now, port, &status, packets);
-                }
-                Err(Unread::Version(version)) => {
-                    report.trouble = Some(Trouble::OtherVersion(version))
-                }
-                Err(Unread::Damaged) => report.damaged_frames += 1,
-                Err(Unread::Foreign) => {}
             });
         }
-        self.has_worked |= self.gateway.exchange(now, bridge);
-        self.gateway.unload(now, inputs, stalled, |delivery, own, input| {
-            let Delivery { from, cargo, is_broadcast } = delivery;
-            recorder.capture(port, Event::Received, cargo.as_ref());
-            cargo.set_stamp(recorder.stamp(now));
-            let origin = Origin::Endpoint(from, is_broadcast.then_some(own));
-            bridge.forward(now, cargo, origin, input, recorder);
-        });
+        router.handle_time(now);
+        for endpoint in router.endpoints() {
+            has_moved |=
+                std::iter::from_fn(|| router.eject(now, endpoint)).take(MAX_PACKETS).count() > 0;
+        }
+        self.gateway.unload(remote) | has_moved
     }
 
-    /// Says whether any packet has moved in this pass.
+    /// Says whether any packet has moved.
     #[inline]
-    pub fn transmit(&mut self, now: Instant) -> bool {
-        let (router, frame) = (&mut self.gateway.router, &mut self.frame);
-        for (port, cable) in self.cables.iter_mut().enumerate() {
-            let origin =
-                wire::Origin { terms: self.terms, switch: self.me, port: PortId::new(port) };
+    pub fn transmit(&mut self, poller: &Poller, now: Instant) -> bool {
+        let (router, frame, mut has_moved) = (&mut self.gateway.carrier, &mut self.frame, false);
+        for endpoint in router.endpoints() {
+            has_moved |=
+                std::iter::from_fn(|| router.inject(now, endpoint)).take(MAX_PACKETS).count() > 0;
+        }
+        for LiveLink { cable, ends: [own, _], tunnel, .. } in &mut self.links {
             while cable.queued() < LINK_QUEUE
-                && let Some(packets) = wire::poll_frame(router, now, origin, self.mtu, frame)
+                && let Some(packets) =
+                    wire::poll_frame(router, now, *own, self.mtu, tunnel.as_mut(), frame)
             {
                 cable.send(frame);
-                self.has_worked |= packets > 0;
+                has_moved |= packets > 0;
             }
+            cable.flush(poller);
         }
-        std::mem::take(&mut self.has_worked)
+        has_moved
     }
 
     pub fn is_empty(&self) -> bool {
-        let router = &self.gateway.router;
-        router.is_clear() && self.gateway.leaving() + router.landed() == 0
+        let router = &self.gateway.carrier;
+        router.is_clear() && self.gateway.queued() + router.leaving() + router.landed() == 0
     }
 
     pub fn report(&self) -> NetworkReport {
-        let (router, mut links) = (&self.gateway.router, self.reports.clone());
-        for (port, status) in router.links().enumerate() {
-            links[PortId::new(port)].status = status;
+        let (router, mut links) = (&self.gateway.carrier, PerPort64::default());
+        for (link, status) in self.links.iter().zip(router.links()) {
+            links[link.ends[0].port] = LinkReport { status, ..link.report };
         }
-        let unreachable = self.topology.switches().filter(|&switch| !router.reaches(switch));
+        let unreachable_switches =
+            self.topology.switches().filter(|&switch| !router.reaches(switch)).count();
         let (counters, leaving, landed) =
-            (router.counters(), self.gateway.leaving(), router.landed());
-        NetworkReport {
-            counters,
-            links,
-            leaving,
-            landed,
-            unreachable_switches: unreachable.count(),
-        }
+            (router.counters(), self.gateway.queued() + router.leaving(), router.landed());
+        NetworkReport { counters, links, leaving, landed, unreachable_switches }
     }
 }

@@ -2,8 +2,9 @@
 
 use control::{Instant, Lane, Lanes, PortId, PortSet};
 use dataplane::carrier::routed::Router;
+use dataplane::carrier::segment::Node;
 use dataplane::crossbar::{Account, Egress};
-use dataplane::engine::{Input, Output, Wiring};
+use dataplane::engine::{Input, Output, Wiring, remote_adapter};
 use dpdk::Mbuf;
 
 use super::Worker;
@@ -11,7 +12,8 @@ use crate::config::Config;
 use crate::drivers::port::Receiver;
 use crate::runtime::layout::Layout;
 use crate::runtime::outlet::Outlet;
-use crate::runtime::uplink::{self, Uplink};
+use crate::runtime::uplink::LiveGateway;
+use crate::telemetry::Recorder;
 use crate::telemetry::capture::CaptureWriter;
 
 /// The ends of one port that one worker has.
@@ -28,7 +30,8 @@ impl Worker {
         for (place, (number, port)) in layout.inputs_of(self.index).enumerate() {
             if place == engine.inputs.len() {
                 engine.inputs.push(Input::new(number, port, adapters));
-                engine.inputs[place].remote = uplink::adapter(config, number, adapters);
+                engine.inputs[place].remote =
+                    (!config.is_alone()).then(|| remote_adapter(number, adapters));
                 if layout.outputs().contains(number) {
                     engine.outputs.push(Output::new(number, layout.queues[number]));
                     engine.wiring.outputs.push(Egress::new(number, adapters));
@@ -44,6 +47,13 @@ impl Worker {
         if layout.workers > 1 {
             engine.wiring.remote.extend(layout.used.min(adapters.outputs), adapters);
         }
+        self.gateway().into_iter().for_each(|gateway| gateway.follow_layout(layout));
+    }
+
+    /// Takes the nodes and the key that `config` has now.
+    pub fn follow_membership(&mut self, config: &Config) {
+        let now = self.engine.driver.recorder.now;
+        self.engine.uplink.iter_mut().for_each(|uplink| uplink.reconfigure(now, config));
     }
 
     /// Puts `ends` in the place of what it had of `port`, and returns that. `cable` is which of the
@@ -72,13 +82,13 @@ impl Worker {
             }
         };
         if let Some(index) = cable {
-            if let Some(uplink) = self.engine.uplink.as_mut().and_then(|handle| handle.uplink()) {
-                let transmitter = match ends.outlet {
-                    Some(Outlet::Sole(transmitter)) => Some(transmitter),
-                    _ => None,
-                };
-                uplink.set_address(index, transmitter.as_ref().and_then(|it| it.own_address()));
-                let cable = &mut uplink.cables()[index];
+            let transmitter = match ends.outlet {
+                Some(Outlet::Sole(transmitter)) => Some(transmitter),
+                _ => None,
+            };
+            let uplink = self.engine.uplink.as_mut().expect("a switch with cables has one");
+            uplink.set_address(index, transmitter.as_ref().and_then(|it| it.own_address()));
+            if let Some((_, cable)) = uplink.cables().find(|(number, _)| *number == index) {
                 exchange(&mut cable.receiver, None);
                 old.outlet =
                     std::mem::replace(&mut cable.transmitter, transmitter).map(Outlet::Sole);
@@ -120,8 +130,12 @@ impl Worker {
         {
             return true;
         }
-        let mut inputs =
-            self.engine.inputs.iter().map(|input| &input.ingress).chain(&self.engine.remote_inputs);
+        let mut inputs = self
+            .engine
+            .inputs
+            .iter()
+            .map(|input| &input.ingress)
+            .chain(self.engine.remote_inputs());
         let mut outputs = self.engine.outputs.iter().zip(&self.engine.wiring.outputs);
         inputs.any(|ingress| Lane::ALL.into_iter().any(|lane| ingress.queued_for(port, lane) > 0))
             || outputs.any(|(output, egress)| output.port == port && egress.queued() > 0)
@@ -138,7 +152,12 @@ impl Worker {
     /// If the switch is in a network, and this is the first worker.
     pub fn router(&mut self) -> Option<(&mut Router<Mbuf>, Instant)> {
         let now = self.engine.driver.recorder.now;
-        Some((self.uplink()?.router()?, now))
+        Some((self.engine.uplink.as_mut()?.router()?, now))
+    }
+
+    /// The same for a fabric.
+    pub fn node(&mut self) -> Option<&mut Node<Recorder>> {
+        self.engine.uplink.as_mut()?.node()
     }
 
     pub fn captures(&mut self) -> &mut Vec<CaptureWriter> {
@@ -149,6 +168,6 @@ impl Worker {
     /// sender by itself.
     pub fn close_inputs(&mut self) {
         self.engine.is_receiving = false;
-        self.uplink().into_iter().for_each(Uplink::close);
+        self.gateway().into_iter().for_each(LiveGateway::close);
     }
 }

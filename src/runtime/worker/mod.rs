@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use control::{Instant, Lane};
 use dataplane::bridge::Bridge;
-use dataplane::crossbar::Ingress;
+
 use dataplane::engine::{Engine, Signals, Wiring};
 use dataplane::protocols::Protocols;
 use dpdk::Poller;
@@ -20,7 +20,7 @@ use self::dormancy::Dormancy;
 pub use self::driver::Live;
 use super::idle::Idler;
 use super::layout::Layout;
-use super::uplink::{Outbound, Uplink, UplinkHandle};
+use super::uplink::{LiveGateway, Outbound, UplinkHandle};
 use super::wiring::Mesh;
 use crate::config::Config;
 use crate::drivers::Pools;
@@ -72,7 +72,7 @@ impl Worker {
         // Inputs are large, so they must not move when more come.
         engine.inputs.reserve_exact(adapters.ports - adapters.remote_inputs);
         if index == 0 {
-            engine.remote_inputs = Ingress::remote_inputs(adapters);
+            engine.add_remote_inputs(adapters);
         }
         if let Some(uplink) = uplink {
             engine.connect(uplink, Outbound::of(config, adapters).permits);
@@ -91,8 +91,8 @@ impl Worker {
         worker
     }
 
-    fn uplink(&mut self) -> Option<&mut Uplink> {
-        self.engine.uplink.as_mut()?.uplink()
+    fn gateway(&mut self) -> Option<&mut LiveGateway> {
+        self.engine.uplink.as_mut()?.gateway()
     }
 
     /// Call it before each pass, and before the commands that go with that.
@@ -157,16 +157,17 @@ impl Worker {
             && self.engine.wiring.remote.is_empty()
             && self.engine.wiring.is_flushed()
             && Lane::ALL.into_iter().all(|lane| self.engine.signals.pressure(lane).is_empty())
-            && self.uplink().is_none_or(|uplink| uplink.is_empty())
+            && self.gateway().is_none_or(|gateway| gateway.is_empty())
     }
 
     #[cold]
     fn arm(&mut self, is_armed: bool) {
         self.is_armed = is_armed;
         let Engine { uplink, inputs, .. } = &mut self.engine;
-        let cables =
-            uplink.as_mut().and_then(UplinkHandle::uplink).into_iter().flat_map(Uplink::cables);
-        let uplink = cables.filter_map(|cable| cable.receiver.as_mut());
+        let uplink = uplink
+            .iter_mut()
+            .flat_map(UplinkHandle::cables)
+            .filter_map(|(_, cable)| cable.receiver.as_mut());
         // The interrupts of our own drivers follow their own ports, in `dormancy`.
         let receivers = inputs
             .iter_mut()

@@ -14,7 +14,7 @@ impl Worker {
     /// `voqs` is empty, and has room for the result, so that this need not allocate.
     #[cold]
     pub fn report(&self, voqs: Vec<VoqDepth>) -> Report {
-        let Engine { driver, bridge, inputs, remote_inputs, uplink_port, .. } = &self.engine;
+        let Engine { driver, bridge, inputs, uplink_port, .. } = &self.engine;
         let mut report = Report {
             ledger: driver.recorder.ledger.clone(),
             latency: driver.recorder.latency,
@@ -32,7 +32,10 @@ impl Worker {
                 report.paused.insert(input.port);
             }
         }
-        remote_inputs.iter().for_each(|input| self.report_voqs(&mut report, *uplink_port, input));
+        self.engine
+            .remote_inputs()
+            .iter()
+            .for_each(|input| self.report_voqs(&mut report, *uplink_port, input));
         for (output, egress) in self.engine.outputs.iter().zip(&self.engine.wiring.outputs) {
             report.queued[output.port] += egress.queued();
             report.stalled.set(output.port, egress.is_stalled());
@@ -68,7 +71,7 @@ impl Worker {
     /// The workers' last report, in which what is still queued is dropped. All of them have stopped.
     pub fn finish(mut workers: Vec<Self>) -> Report {
         let exchange = |worker: &mut Self| {
-            _ = worker.uplink().map(|uplink| uplink.collect_messages());
+            _ = worker.gateway().map(|gateway| gateway.collect_messages());
             worker.exchange_messages()
                 & worker.engine.uplink.as_mut().is_none_or(|uplink| uplink.flush_all())
         };

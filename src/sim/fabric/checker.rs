@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use control::Instant;
+use control::{Instant, PortId};
 use dataplane::carrier::segment::NodeId;
 use hdrhistogram::Histogram;
 
@@ -127,6 +127,10 @@ impl<'a> Checker<'a> {
 
     fn note_lost(&mut self, probe: &Probe, reader: usize) {
         let (from, to) = (self.owners[probe.source], self.owners[reader]);
+        let port = PortId::new(self.owners[..reader].iter().filter(|&&owner| owner == to).count());
+        if self.scenario.faults.misses_reader(probe.sent_at, from, (to, port)) {
+            return;
+        }
         let is_excused = self.scenario.faults.excuses(probe.sent_at, from, to);
         self.lost_without_excuse += u64::from(!is_excused);
         self.lost_unicast += u64::from(probe.destination != Destination::Broadcast);

@@ -3,10 +3,10 @@
 use std::collections::VecDeque;
 
 use control::{Arbiter, Cells, Grant, Instant, PortId, PortSet, Request};
-use dataplane::bridge::Origin;
-use dataplane::carrier::segment::Node;
+use dataplane::bridge::Bridge;
+use dataplane::carrier::segment::{self, Envelope, Margins, Node, Outlet};
 use dataplane::crossbar::{BURST, Credit, Crossbar, Egress, Ledger, Permit, Train};
-use dataplane::engine::{Driver, RemoteInputs, Uplink, Wiring};
+use dataplane::engine::{Driver, Gateway, Plan, RemoteInputs, Uplink, Wiring};
 
 use super::Frame;
 use super::station::Station;
@@ -19,7 +19,8 @@ pub(super) struct Outside<'a> {
     /// What the stations have sent and, by their numbers, what they have read.
     pub sent: Vec<Probe>,
     pub delivered: Vec<(usize, Frame)>,
-    pub send: &'a mut dyn FnMut(&[u8]),
+    /// It takes an uplink's number and a frame.
+    pub send: &'a mut dyn FnMut(usize, &[u8]),
     /// The stations that have been read. Each gives one burst in a pass.
     pub polled: PortSet,
 }
@@ -121,47 +122,91 @@ impl Wiring<Frame> for Local {
 }
 
 pub(super) struct SimulatedUplink {
-    pub node: Node<Frame>,
-    /// What has arrived and has not been read.
-    pub ring: VecDeque<Frame>,
-    /// Whether the last pass had a permit.
-    pub has_permitted: bool,
+    pub gateway: Gateway<Frame, Node<Ledger>>,
+    pub uplinks: Vec<segment::Uplink>,
+    pub margins: Margins,
+    /// What other nodes' frames are counted under.
+    pub port: PortId,
+    /// What has arrived and has not been read, each frame with its uplink.
+    pub ring: VecDeque<(usize, Frame)>,
+    /// Whether the last pass had a permit, or forwarded what had landed.
+    pub has_moved: bool,
 }
 
 impl Crossbar<Frame> for SimulatedUplink {
     fn request(&mut self, request: Request) {
-        self.node.request(request);
+        self.gateway.request(request);
     }
 
     fn cross(&mut self, train: Train, frames: impl Iterator<Item = Frame>) {
-        self.node.cross(train, frames);
+        self.gateway.cross(train, frames);
+    }
+}
+
+struct Cables<'a> {
+    uplinks: &'a mut [segment::Uplink],
+    margins: Margins,
+    send: &'a mut dyn FnMut(usize, &[u8]),
+}
+
+impl Outlet for Cables<'_> {
+    fn has_room(&self, _: usize) -> bool {
+        true
+    }
+
+    fn send(
+        &mut self,
+        uplink: usize,
+        envelope: Envelope,
+        len: usize,
+        write: impl FnOnce(&mut [u8]),
+    ) {
+        let mut frame = vec![0; self.margins.frame_len(len)];
+        write(&mut frame[self.margins.before..][..len]);
+        if self.uplinks[uplink].wrap(envelope, len, &mut frame) {
+            (self.send)(uplink, &frame);
+        }
     }
 }
 
 impl Uplink<Simulated> for SimulatedUplink {
-    fn unreachable(&self) -> PortSet {
-        self.node.unreachable().resized()
+    fn follow(&mut self, plan: &Plan) {
+        self.gateway
+            .carrier
+            .set_ports(|port| plan.ports[port].map(|_| plan.policy.only_vlan(port)));
     }
 
     fn receive(&mut self, _: &mut Outside, remote: RemoteInputs<Ledger>) -> bool {
-        let RemoteInputs { now, inputs, stalled, bridge, store, .. } = remote;
-        for frame in self.ring.drain(..self.ring.len().min(Node::<Frame>::MAX_ARRIVALS)) {
-            self.node.handle_frame(now, &frame);
+        let (now, node, mut bodies) = (remote.now, &mut self.gateway.carrier, Vec::new());
+        for (uplink, frame) in self.ring.drain(..self.ring.len().min(Node::<Ledger>::MAX_ARRIVALS))
+        {
+            let mut frame = frame.to_vec();
+            self.uplinks[uplink]
+                .unwrap(now, &mut frame, |envelope, body| bodies.push((envelope, body)));
+            bodies.drain(..).for_each(|(envelope, body)| {
+                node.handle_datagram(now, envelope, &frame[body], remote.store)
+            });
         }
-        while self.node.unload(now, inputs, stalled, |node, frames, input| {
-            let mut burst = frames.map(Into::into).collect();
-            bridge.forward_burst(now, &mut burst, Origin::Node(node), input, store, drop);
-        }) {}
+        self.has_moved = self.gateway.unload(remote);
         false
     }
 
-    fn poll_permits(&mut self, now: Instant, permits: &mut Vec<Permit>) {
-        self.node.poll_permits(now, permits);
-        self.has_permitted = !permits.is_empty();
+    fn poll_permits(&mut self, _: Instant, permits: &mut Vec<Permit>) {
+        self.gateway.poll_permits(permits);
+        self.has_moved |= !permits.is_empty();
+    }
+
+    fn flush(&mut self, now: Instant, bridge: &Bridge, ledger: &mut Ledger) {
+        self.gateway.load(now, self.port, bridge, ledger);
     }
 
     fn transmit(&mut self, outside: &mut Outside, now: Instant) -> bool {
-        self.node.poll_transmit(now, usize::MAX, &mut outside.send);
+        for (index, uplink) in self.uplinks.iter_mut().enumerate() {
+            uplink.poll(now, |frame| (outside.send)(index, frame));
+        }
+        let mut cables =
+            Cables { uplinks: &mut self.uplinks, margins: self.margins, send: outside.send };
+        self.gateway.carrier.poll_transmit(now, &mut cables);
         false
     }
 }

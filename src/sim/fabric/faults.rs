@@ -3,9 +3,13 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use control::{Instant, PortSet64};
+use control::{Instant, PortId, PortSet64};
 use dataplane::carrier::segment::NodeId;
 use fastrand::Rng;
+
+use super::host::Absences;
+use super::network::Plug;
+use crate::config::Config;
 
 /// The chance of each mishap, for every frame on the network.
 #[derive(Clone, Copy, Debug, Default)]
@@ -24,6 +28,12 @@ pub(super) enum Kind {
     Restart(NodeId),
     /// Nothing passes from the first nodes to the second.
     Cut(PortSet64, PortSet64),
+    /// Nothing passes through one uplink of a node that has several.
+    Unplug(Plug),
+    /// The first node's file leaves the second out, which so leaves the fabric and joins it again.
+    Leave(NodeId, NodeId),
+    /// The node has removed this port, and then adds it again.
+    RemovePort(NodeId, PortId),
 }
 
 #[derive(Clone, Debug)]
@@ -40,6 +50,8 @@ pub struct Faults {
     /// How long after a disruption's end frames may still be lost. `None` if all together are
     /// too short for any node to give up on another.
     recovery: Option<Duration>,
+    /// The same for the news that a port or a node is back, which other disruptions can hold up.
+    news_time: Duration,
 }
 
 impl Faults {
@@ -51,7 +63,8 @@ impl Faults {
         Self { noise, ..Self::default() }
     }
 
-    pub fn draw(rng: &mut Rng, nodes: usize, dead_after: Duration) -> Self {
+    pub fn draw(rng: &mut Rng, configs: &[Config], dead_after: Duration) -> Self {
+        let nodes = configs.len();
         let mut chance = |chances: [f64; 4]| chances[rng.usize(..4)];
         let noise = Noise {
             loss: chance([0.0, 0.01, 0.03, 0.1]),
@@ -78,8 +91,48 @@ impl Faults {
                 kinds.into_iter().map(|kind| Disruption { kind, during: start..start + length }),
             );
         }
+        for _ in 0..rng.usize(..=2) {
+            let (node, is_leaving) = (NodeId::new(rng.usize(..nodes)), !is_mild && rng.bool());
+            let ports = configs[node.index()].ports.len();
+            let removal = (ports > 0 && !is_leaving)
+                .then(|| Kind::RemovePort(node, PortId::new(rng.usize(..ports))));
+            let leaves = all
+                .without(node)
+                .into_iter()
+                .filter(|_| is_leaving)
+                .map(|other| Kind::Leave(other, node));
+            let death = (is_leaving && rng.bool()).then_some(Kind::Restart(node));
+            // The nodes reload one at a time, in any order. One that has left from the start is new when it joins.
+            let is_new = rng.u8(..4) == 0;
+            for kind in leaves.chain(death).chain(removal) {
+                let start = Instant::default()
+                    + dead_after.mul_f64(if is_new { 0.0 } else { 3.0 * rng.f64() });
+                disruptions.push(Disruption {
+                    kind,
+                    during: start..start + dead_after.mul_f64(2.0 * rng.f64()),
+                });
+            }
+        }
+        let uplinks = |node: NodeId| {
+            configs[node.index()].membership.as_ref().map_or(0, |it| it.uplinks.len())
+        };
+        if let Some(node) =
+            rng.choice(all.into_iter().filter(|&node| uplinks(node) > 1).collect::<Vec<_>>())
+        {
+            let start = Instant::default() + dead_after.mul_f64(3.0 * rng.f64());
+            let kind = Kind::Unplug((node, rng.usize(..uplinks(node))));
+            disruptions.push(Disruption {
+                kind,
+                during: start..start + dead_after.mul_f64(6.0 * rng.f64()),
+            });
+        }
         disruptions.sort_by_key(|disruption| disruption.during.start);
-        Self { noise, disruptions, recovery: (!is_mild).then_some(3 * dead_after) }
+        Self {
+            noise,
+            disruptions,
+            recovery: (!is_mild).then_some(3 * dead_after),
+            news_time: if is_mild { dead_after } else { 4 * dead_after },
+        }
     }
 
     /// Whether no node has cause to give up on another.
@@ -87,11 +140,51 @@ impl Faults {
         self.recovery.is_none()
     }
 
-    pub(super) fn is_cut(&self, now: Instant, from: NodeId, to: NodeId) -> bool {
-        self.disruptions.iter().any(|fault| {
-            matches!(fault.kind, Kind::Cut(a, b) if a.contains(from) && b.contains(to))
-                && fault.during.contains(&now)
+    fn present(&self, now: Instant) -> impl Iterator<Item = Kind> {
+        self.disruptions
+            .iter()
+            .filter(move |fault| fault.during.contains(&now))
+            .map(|fault| fault.kind)
+    }
+
+    pub(super) fn is_cut(&self, now: Instant, from: Plug, to: Plug) -> bool {
+        self.present(now).any(|kind| match kind {
+            Kind::Cut(a, b) => a.contains(from.0) && b.contains(to.0),
+            kind => kind == Kind::Unplug(from) || kind == Kind::Unplug(to),
         })
+    }
+
+    /// What the file of `node` leaves out now, and when that next changes.
+    pub(super) fn absences(&self, now: Instant, node: NodeId) -> (Absences, Option<Instant>) {
+        let mut absent = Absences::default();
+        for kind in self.present(now) {
+            match kind {
+                Kind::Leave(at, other) if at == node => absent.nodes.insert(other),
+                Kind::RemovePort(at, port) if at == node => absent.ports.insert(port),
+                _ => {}
+            }
+        }
+        let own = self.disruptions.iter().filter(
+            |it| matches!(it.kind, Kind::Leave(at, _) | Kind::RemovePort(at, _) if at == node),
+        );
+        (
+            absent,
+            own.flat_map(|it| [it.during.start, it.during.end]).filter(|&time| time > now).min(),
+        )
+    }
+
+    /// Whether a frame sent at this time may find that its reader is not in the fabric. It is then flooded
+    /// to the other ports, as for any address that is not known, and no counter has it as lost.
+    pub(super) fn misses_reader(
+        &self,
+        sent_at: Instant,
+        from: NodeId,
+        (to, port): (NodeId, PortId),
+    ) -> bool {
+        let is_missing = |kind| [Kind::RemovePort(to, port), Kind::Leave(from, to)].contains(&kind);
+        self.disruptions
+            .iter()
+            .any(|fault| is_missing(fault.kind) && sent_at < fault.during.end + self.news_time)
     }
 
     /// Whether a frame sent at this time between these nodes may be lost. What befalls a third
@@ -100,6 +193,8 @@ impl Faults {
         let concerns = |fault: &Disruption| match fault.kind {
             Kind::Restart(node) => node == from || node == to,
             Kind::Pause(node) => from != to && (node == from || node == to),
+            Kind::Leave(a, b) => [[a, b], [b, a]].contains(&[from, to]),
+            Kind::Unplug(_) | Kind::RemovePort(..) => false,
             Kind::Cut(a, b) => {
                 (a.contains(from) && b.contains(to)) || (a.contains(to) && b.contains(from))
             }

@@ -19,7 +19,7 @@ use self::checker::Checker;
 pub use self::checker::Verdict;
 use self::faults::Kind;
 pub use self::faults::{Faults, Noise};
-use self::host::Host;
+use self::host::{Absences, Host};
 use self::network::Network;
 pub use self::network::{Sabotage, Wiring};
 use self::station::Station;
@@ -53,6 +53,8 @@ pub struct Outcome {
     /// Frames that found one of the network's queues full, and the longest that one was.
     pub overflows: u64,
     pub longest_queue_bytes: usize,
+    /// Times that a running node was given other nodes or ports.
+    pub changes: u64,
 }
 
 /// A node, alive or not.
@@ -60,6 +62,7 @@ pub struct Outcome {
 struct SimulatedNode {
     host: Option<Host>,
     stations: Vec<Station>,
+    absent: Absences,
     /// It does nothing before this.
     asleep_until: Instant,
     wake_at: Instant,
@@ -160,20 +163,28 @@ impl<'a> World<'a> {
     }
 
     fn deliver(&mut self, now: Instant) {
-        let Some((node, frame)) = self.network.step() else { return };
+        let Some(((node, uplink), frame)) = self.network.step() else { return };
         let state = &mut self.nodes[node.index()];
         if let Some(host) = &mut state.host {
-            host.receive(frame);
+            host.receive(uplink, frame);
             state.wake_at = state.wake_at.min(now);
         }
     }
 
     fn pass(&mut self, now: Instant, node: usize) {
-        let state = &mut self.nodes[node];
-        let start = || Host::new(&self.scenario.nodes[node], now, self.rng.u64(..));
-        let host = state.host.get_or_insert_with(start);
-        let send = |frame: &[u8]| self.network.send(now, NodeId::new(node), frame);
-        state.wake_at = host.pass(now, &mut state.stations, &mut self.checker, send);
+        let (state, config) = (&mut self.nodes[node], &self.scenario.nodes[node]);
+        let (absent, next_change) = self.scenario.faults.absences(now, NodeId::new(node));
+        let has_changed = std::mem::replace(&mut state.absent, absent) != absent;
+        if let Some(host) = state.host.as_mut().filter(|_| has_changed) {
+            host.reload(config, absent, now);
+            self.outcome.changes += 1;
+        }
+        let host =
+            state.host.get_or_insert_with(|| Host::new(config, absent, now, self.rng.u64(..)));
+        let send =
+            |uplink, frame: &[u8]| self.network.send(now, (NodeId::new(node), uplink), frame);
+        let due = host.pass(now, &mut state.stations, &mut self.checker, send);
+        state.wake_at = next_change.map_or(due, |change| change.min(due));
         state.asleep_until = now + PASS;
     }
 }

@@ -1,12 +1,12 @@
-//! The Ethernet between the nodes: one switch, with a link of the fabric's rate to each.
+//! The Ethernet between the nodes: one switch, with a link of the fabric's rate to each uplink.
 
 use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
-use control::{Instant, Petition, PortSet64};
-use dataplane::carrier::segment::NodeId;
-use dataplane::carrier::segment::wire::{self, Body, Entry};
-use dataplane::frame::ethernet::FRAMING;
+use control::{Instant, Petition};
+use dataplane::carrier::segment::wire::{self, Body, Entry, Header, NodeKey};
+use dataplane::carrier::segment::{MAX_UPLINKS, Member, NodeId};
+use dataplane::frame::ethernet::{FRAMING, HEADER, TAG};
 use fastrand::Rng;
 
 use super::{Frame, Scenario};
@@ -33,9 +33,12 @@ pub struct Wiring {
     pub sabotage: Option<Sabotage>,
 }
 
+/// A node, and one of its uplinks.
+pub(super) type Plug = (NodeId, usize);
+
 enum Event {
-    AtSwitch { from: NodeId, to: NodeId },
-    AtNode(NodeId),
+    AtSwitch { from: Plug, to: Plug },
+    AtNode(Plug),
 }
 
 pub(super) struct Network<'a> {
@@ -44,9 +47,11 @@ pub(super) struct Network<'a> {
     /// By time, and then in the order of their making.
     events: BTreeMap<(Instant, u64), (Event, Frame)>,
     made: u64,
-    /// When each node's link is next free, towards the switch and from it.
-    uplinks: Vec<Instant>,
-    downlinks: Vec<Instant>,
+    /// By node, what its name is on the wire and how many uplinks it has.
+    nodes: Vec<(NodeKey, usize)>,
+    /// When each link is next free, towards the switch and from it.
+    uplinks: Vec<[Instant; MAX_UPLINKS]>,
+    downlinks: Vec<[Instant; MAX_UPLINKS]>,
     /// For sabotage: the sender's epoch and the place of every cell so far.
     cells_seen: HashSet<(u32, u32)>,
     pub overflows: u64,
@@ -55,13 +60,19 @@ pub(super) struct Network<'a> {
 
 impl<'a> Network<'a> {
     pub fn new(scenario: &'a Scenario, rng: Rng) -> Self {
-        let links = vec![Instant::default(); scenario.nodes.len()];
+        let links = vec![[Instant::default(); _]; scenario.nodes.len()];
+        let members = scenario
+            .nodes
+            .iter()
+            .flat_map(|node| &node.membership)
+            .map(|member| member.fabric.own());
         let (events, made, cells_seen, overflows, longest_queue_bytes) = Default::default();
         Self {
             scenario,
             rng,
             events,
             made,
+            nodes: members.map(|node: &Member| (node.key(), node.uplinks)).collect(),
             uplinks: links.clone(),
             downlinks: links,
             cells_seen,
@@ -80,29 +91,40 @@ impl<'a> Network<'a> {
         self.events.insert((time, self.made), (event, frame));
     }
 
-    pub fn send(&mut self, now: Instant, from: NodeId, frame: &[u8]) {
-        let leaves = self.uplinks[from.index()].max(now) + self.time_for(frame);
-        self.uplinks[from.index()] = leaves;
-        if self.is_sabotaged(frame) {
+    pub fn send(&mut self, now: Instant, from: Plug, frame: &[u8]) {
+        let leaves = self.uplinks[from.0.index()][from.1].max(now) + self.time_for(frame);
+        self.uplinks[from.0.index()][from.1] = leaves;
+        let header = Header::parse(&frame[HEADER + TAG..]).expect("a node has written it");
+        if self.is_sabotaged(header, &frame[HEADER + TAG + wire::HEADER..][..header.len.into()]) {
             return;
         }
-        let others = PortSet64::first(self.uplinks.len()).without(from);
         let frame = Frame::from(frame);
-        for to in wire::addressee(&frame).map_or(others, |to| PortSet64::from_iter([to]) & others) {
-            self.schedule(leaves, Event::AtSwitch { from, to }, frame.clone());
+        for node in 0..self.nodes.len() {
+            let (key, uplinks) = self.nodes[node];
+            let chosen = usize::from(header.path) % uplinks;
+            let hearers = if header.to == key {
+                chosen..chosen + 1
+            } else if header.to == NodeKey::default() {
+                0..uplinks
+            } else {
+                0..0
+            };
+            for to in hearers.map(|uplink| (NodeId::new(node), uplink)).filter(|&to| to != from) {
+                self.schedule(leaves, Event::AtSwitch { from, to }, frame.clone());
+            }
         }
     }
 
-    fn is_sabotaged(&mut self, frame: &[u8]) -> bool {
+    fn is_sabotaged(&mut self, header: Header, body: &[u8]) -> bool {
         let Some(sabotage) = self.scenario.wiring.sabotage else { return false };
-        match (sabotage, wire::parse(frame)) {
-            (Sabotage::Census, Ok((_, Body::Control { mut entries, .. }))) => {
+        match (sabotage, Body::parse(header.kind, body)) {
+            (Sabotage::Census, Ok((_, Body::Control(_, mut entries)))) => {
                 let mut entries = std::iter::from_fn(|| Entry::parse(&mut entries).ok());
                 entries.any(|entry| matches!(entry, Entry::Petition(_, Petition::Census(_))))
             }
-            (Sabotage::Retransmission, Ok((header, Body::Data { first, cells, .. }))) => {
+            (Sabotage::Retransmission, Ok((epochs, Body::Data { first, cells, .. }))) => {
                 let cells = 0..control::Cells::covering(cells.len() as u32).0 as usize;
-                let places = cells.map(|cell| (header.epochs[0].0, first.plus(cell).0));
+                let places = cells.map(|cell| (epochs[0].0, first.plus(cell).0));
                 places.filter(|&place| !self.cells_seen.insert(place)).count() > 0
             }
             _ => false,
@@ -114,7 +136,7 @@ impl<'a> Network<'a> {
     }
 
     /// Takes the next event, and returns the frame if it has reached its node.
-    pub fn step(&mut self) -> Option<(NodeId, Frame)> {
+    pub fn step(&mut self) -> Option<(Plug, Frame)> {
         match self.events.pop_first()? {
             (_, (Event::AtNode(node), frame)) => return Some((node, frame)),
             ((now, _), (Event::AtSwitch { from, to }, frame)) => self.forward(now, from, to, frame),
@@ -122,14 +144,14 @@ impl<'a> Network<'a> {
         None
     }
 
-    fn forward(&mut self, now: Instant, from: NodeId, to: NodeId, mut frame: Frame) {
+    fn forward(&mut self, now: Instant, from: Plug, to: Plug, mut frame: Frame) {
         let Scenario { wiring, faults, duration, .. } = self.scenario;
         let noise =
             if now < Instant::default() + *duration { faults.noise } else { Default::default() };
         if faults.is_cut(now, from, to) || self.rng.f64() < noise.loss {
             return;
         }
-        let backlog = self.downlinks[to.index()].since(now);
+        let backlog = self.downlinks[to.0.index()][to.1].since(now);
         let queued =
             (backlog.as_secs_f64() * wiring.bits_per_second as f64 / 8.0) as usize + frame.len();
         if queued > wiring.queue_bytes {
@@ -137,7 +159,7 @@ impl<'a> Network<'a> {
             return;
         }
         self.longest_queue_bytes = self.longest_queue_bytes.max(queued);
-        self.downlinks[to.index()] = now + backlog + self.time_for(&frame);
+        self.downlinks[to.0.index()][to.1] = now + backlog + self.time_for(&frame);
 
         if self.rng.f64() < noise.corruption {
             let mut bytes = frame.to_vec();
@@ -151,7 +173,7 @@ impl<'a> Network<'a> {
             let is_late = self.rng.f64() < noise.reordering;
             let lateness =
                 if is_late { MAX_LATENESS.mul_f64(self.rng.f64()) } else { Duration::ZERO };
-            let arrival = self.downlinks[to.index()] + wiring.delay + lateness;
+            let arrival = self.downlinks[to.0.index()][to.1] + wiring.delay + lateness;
             self.schedule(arrival, Event::AtNode(to), frame.clone());
         }
     }

@@ -2,7 +2,8 @@
 
 use control::Lane;
 use control::topology::Endpoint;
-use dataplane::carrier::routed::{Delivery, Router};
+use dataplane::carrier::routed::Router;
+use dataplane::transport::Delivery;
 
 use super::checker::OrderChecker;
 use super::traffic::{Arrivals, Target, Workload};

@@ -1,4 +1,4 @@
-//! Switch processes in namespaces of their own, whose uplinks a Linux bridge joins.
+//! Switch processes in namespaces of their own, whose uplinks a Linux bridge or a router joins.
 
 use std::fmt::Write;
 
@@ -6,7 +6,8 @@ use osmosis::traffic::Tester;
 
 use crate::memif::{assert_intact, client_arguments, stations};
 use crate::{
-    Exclusive, Metrics, Namespace, PATIENCE, Switch, TempDir, Totals, cpus, tempdir, wait_for,
+    Exclusive, Metrics, Namespace, PATIENCE, Switch, TempDir, Totals, Underlay, cpus, tempdir,
+    wait_for,
 };
 
 const NAMES: [&str; 3] = ["a", "b", "c"];
@@ -27,7 +28,7 @@ pub struct Fabric {
     pub hosts: Vec<Namespace>,
     /// By node. Each has its uplink as `eth0`.
     pub nodes: Vec<Namespace>,
-    /// It has the bridge `br0`, with ports `to_a`, `to_b` and `to_c`, and an MTU of 1,500.
+    /// It is the bridge or the router, with ports `to_a`, `to_b` and `to_c`, and an MTU of 1,500.
     pub network: Namespace,
     /// What a node is next started with.
     pub file: String,
@@ -49,18 +50,24 @@ pub struct ShallowLink {
 impl Fabric {
     /// `head` begins the file, and `homes` has each port's node. No node is started.
     pub fn build(binary: &str, head: &str, edge: Edge, homes: &[usize]) -> Self {
+        Self::build_on((Underlay::Segment, 1), binary, head, edge, homes)
+    }
+
+    /// The same on another underlay, with this many uplinks for each node.
+    pub fn build_on(
+        (underlay, uplinks): (Underlay, usize),
+        binary: &str,
+        head: &str,
+        edge: Edge,
+        homes: &[usize],
+    ) -> Self {
         let (turn, network, directory) =
-            (Exclusive::acquire(), Namespace::create(), tempdir().unwrap());
-        network.run("ip link add br0 up type bridge mcast_snooping 0");
-        let mut file = format!("{head}\n");
-        let nodes = NAMES.map(|name| {
-            let node = Namespace::create();
-            network.cable(&format!("to_{name}"), &node, "eth0");
-            network.run(&format!("ip link set to_{name} master br0 up"));
-            node.run("ip link set eth0 up");
-            writeln!(file, "[[node]]\nname = '{name}'\nuplink = 'eth0'").unwrap();
-            node
-        });
+            (Exclusive::acquire(), underlay.create(), tempdir().unwrap());
+        let (mut file, nodes) = (format!("{head}\n"), NAMES.map(|_| Namespace::create()));
+        for (node, name) in NAMES.into_iter().enumerate() {
+            let keys = underlay.attach(&network, &nodes[node], (node, name), uplinks);
+            write!(file, "[[node]]\nname = '{name}'\n{keys}").unwrap();
+        }
         let mut hosts = Vec::new();
         for (port, &node) in homes.iter().enumerate() {
             let device = match edge {
@@ -129,6 +136,22 @@ impl Fabric {
         });
     }
 
+    /// Has a node take [`file`](Self::file), and returns what it says has changed.
+    pub fn reload(&mut self, node: usize) -> String {
+        std::fs::write(self.switch(node).file(), &self.file).unwrap();
+        crate::run(&mut self.switch(node).tool("reload"))
+    }
+
+    /// Shows `look` a node that is running, and its namespace.
+    pub fn with_node<T>(&self, node: usize, look: impl FnOnce(&Namespace, &Switch) -> T) -> T {
+        look(&self.nodes[node], self.switches[node].as_ref().unwrap())
+    }
+
+    /// Has each node's first uplink send packets one by one, as a cable carries them.
+    pub fn cut_large_sends(&self) {
+        self.nodes.iter().for_each(|node| _ = node.run("ip link set eth0 gso_max_segs 1"));
+    }
+
     /// With SIGKILL.
     pub fn kill(&mut self, node: usize) {
         self.switches[node] = None;
@@ -158,14 +181,17 @@ impl Fabric {
         tester
     }
 
-    /// Has the bridge drop this share of all frames at random, in place of the last share.
-    pub fn lose(&self, percent: u32) {
-        let chain =
-            "table bridge t { chain c { type filter hook forward priority 0; numgen random mod 100";
+    /// Has the network drop this share of all packets at random, in place of the last share.
+    pub fn lose(&self, percent: impl Into<f64>) {
+        let rule = format!(
+            "type filter hook forward priority 0; numgen random mod 10000 < {:.0} drop;",
+            100.0 * percent.into()
+        );
+        let tables = ["bridge", "inet"]
+            .map(|family| format!("table {family} t {{ chain c {{ {rule} }}; }}"));
+        self.cut_large_sends();
         crate::run(
-            self.network
-                .command("nft")
-                .arg(format!("flush ruleset; {chain} < {percent} drop; }}; }}")),
+            self.network.command("nft").arg(format!("flush ruleset; {}", tables.join("; "))),
         );
     }
 

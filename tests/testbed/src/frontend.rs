@@ -25,7 +25,8 @@ const SET_VRING_BASE: u32 = 10;
 const SET_VRING_KICK: u32 = 12;
 const SET_VRING_CALL: u32 = 13;
 /// Virtio 1.0, mergeable buffers, and leave to send unfinished checksums and large sends.
-const FEATURES: u64 = 1 << 32 | 1 << 15 | 1 | 0b11 << 11;
+const FEATURES: u64 = 1 << 32 | MERGEABLE | 1 | 0b11 << 11;
+const MERGEABLE: u64 = 1 << 15;
 /// Leave for the switch to do the same.
 const TAKES_LARGE_SENDS: u64 = 1 << 1 | 0b11 << 7;
 const DEVICE_WRITES: u16 = 2;
@@ -104,6 +105,15 @@ impl Frontend {
     pub fn accept(listener: &UnixListener, takes_large_sends: bool) -> Self {
         listener.set_nonblocking(true).unwrap();
         let (socket, _) = crate::wait_for("the switch to connect", || listener.accept().ok());
+        Self::start(socket, FEATURES | if takes_large_sends { TAKES_LARGE_SENDS } else { 0 })
+    }
+
+    /// Connects to the switch, as a guest whose every frame must fit one buffer of 4 KiB.
+    pub fn connect_without_merging(path: &std::path::Path) -> Self {
+        Self::start(UnixStream::connect(path).unwrap(), FEATURES & !MERGEABLE)
+    }
+
+    fn start(socket: UnixStream, features: u64) -> Self {
         let memory = File::from(memfd_create("guest", MemfdFlags::CLOEXEC).unwrap());
         memory.set_len(2 * RING_BYTES).unwrap();
         let tell = |request: u32, words: &[u64], file: Option<&File>| {
@@ -123,11 +133,7 @@ impl Frontend {
             sendmsg(&socket, &[IoSlice::new(&bytes)], &mut control, SendFlags::empty()).unwrap();
         };
         tell(SET_OWNER, &[], None);
-        tell(
-            SET_FEATURES,
-            &[FEATURES | if takes_large_sends { TAKES_LARGE_SENDS } else { 0 }],
-            None,
-        );
+        tell(SET_FEATURES, &[features], None);
         // The addresses that name the rings must not be zero, so they begin at the memory's size.
         let base = 2 * RING_BYTES;
         tell(SET_MEM_TABLE, &[1, 0, 2 * RING_BYTES, base, 0], Some(&memory));
@@ -199,7 +205,7 @@ impl Frontend {
             bytes
         };
         let header = read(0, HEADER);
-        let buffers = u16::from_le_bytes(*header.last_chunk().unwrap());
+        let buffers = u16::from_le_bytes(*header.last_chunk().unwrap()).max(1);
         let bytes: Vec<_> = (0..)
             .zip(ring.lengths(memory, buffers))
             .flat_map(|(nth, len)| read(nth, len))

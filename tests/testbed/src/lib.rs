@@ -1,6 +1,7 @@
 //! Switch processes, namespaces and memif peers for the tests and benchmarks.
 //! Everything here panics when it fails, and cleans up when it is dropped.
 
+mod capture;
 mod fabric;
 mod fake_nic;
 mod frontend;
@@ -17,7 +18,9 @@ mod raw;
 mod replay;
 mod switch;
 mod taps;
+mod underlay;
 
+pub use capture::{Capture, dissect};
 pub use fabric::{Edge, Fabric, ShallowLink};
 pub use fake_nic::{FakeBus, FakeNic};
 pub use frontend::{Frontend, large_send};
@@ -35,6 +38,7 @@ pub use replay::{Mix, Replay, write_pcap};
 pub use switch::{Switch, Totals};
 pub use taps::TapRig;
 pub use tempfile::{TempDir, tempdir};
+pub use underlay::Underlay;
 
 /// The middle one of an odd number of measurements.
 pub fn median(samples: impl IntoIterator<Item = f64>) -> f64 {

@@ -23,11 +23,17 @@ pub(super) const HANDLERS: sys::shim_vhost_events = sys::shim_vhost_events {
 
 static SOCKETS: Mutex<Vec<Arc<Shared>>> = Mutex::new(Vec::new());
 
-/// Those of one socket. The latest to start is the one that is served.
+/// Those of one socket. The latest to start is served, until it stops.
 #[derive(Default)]
 pub(super) struct Connections {
-    running: Option<c_int>,
+    running: Vec<Guest>,
     enabled: HashMap<c_int, u64>,
+}
+
+impl Connections {
+    fn serve_latest(&self, socket: &Shared) {
+        socket.rings.iter().for_each(|ring| *lock(&ring.0) = self.running.last().copied());
+    }
 }
 
 pub(super) fn subscribe(socket: &Arc<Shared>) -> Result<(), Error> {
@@ -55,11 +61,11 @@ fn update(vid: c_int, change: impl FnOnce(&Shared, &mut Connections)) -> c_int {
     };
     let mut connections = lock(&socket.connections);
     change(&socket, &mut connections);
-    let enabled = connections.running.and_then(|vid| connections.enabled.get(&vid));
+    let enabled = connections.running.last().and_then(|guest| connections.enabled.get(&guest.vid));
     socket.enabled.store(enabled.copied().unwrap_or(0), Ordering::Relaxed);
     // A counter that is full has woken its reader already.
     socket.interrupts.iter().for_each(|it| _ = rustix::io::write(&it.change, &1_u64.to_ne_bytes()));
-    let is_running = connections.running.is_some();
+    let is_running = !connections.running.is_empty();
     if socket.is_running.swap(is_running, Ordering::Relaxed) != is_running {
         (socket.on_change)();
     }
@@ -79,16 +85,22 @@ extern "C" fn started(vid: c_int) -> c_int {
                 .for_each(|ring| _ = sys::shim_vhost_arm(vid, ring, false));
             sys::shim_vhost_features(vid)
         };
-        socket.rings.iter().for_each(|ring| *lock(&ring.0) = Some(Guest { vid, features }));
-        connections.running = Some(vid);
+        if !connections.running.is_empty() {
+            let outcome = std::io::Error::other("the later has the port until it leaves");
+            log_failure(
+                &format!("serve two guests at {}", socket.path.to_string_lossy()),
+                Err(outcome.into()),
+            );
+        }
+        connections.running.push(Guest { vid, features });
+        connections.serve_latest(socket);
     })
 }
 
 extern "C" fn stopped(vid: c_int) {
     update(vid, |socket, connections| {
-        if connections.running.take_if(|running| *running == vid).is_some() {
-            socket.rings.iter().for_each(|ring| *lock(&ring.0) = None);
-        }
+        connections.running.retain(|guest| guest.vid != vid);
+        connections.serve_latest(socket);
     });
 }
 

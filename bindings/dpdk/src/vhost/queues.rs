@@ -14,6 +14,8 @@ const GUEST_CSUM: u64 = 1 << 1;
 const GUEST_TSO4: u64 = 1 << 7;
 const GUEST_TSO6: u64 = 1 << 8;
 const HOST_TSO: u64 = 0b11 << 11;
+const MERGEABLE: u64 = 1 << 15;
+const PACKED: u64 = 1 << 34;
 const EVEN_RINGS: u64 = 0x5555_5555_5555_5555;
 /// The library takes no more in one call.
 const MAX_BURST: usize = 32;
@@ -149,6 +151,16 @@ impl GuestWriter {
             }
         }
         sent
+    }
+
+    /// Whether the guest has a buffer that one frame must fit. If it then refuses one, that is too long.
+    pub fn has_whole_buffer(&self) -> bool {
+        // SAFETY: the guest cannot stop meanwhile, and its rings are split.
+        let ask = |Guest { vid, features }, ring| {
+            features & (MERGEABLE | PACKED) == 0
+                && unsafe { sys::shim_vhost_offered(vid, ring) } > 0
+        };
+        self.with(ask).unwrap_or(false)
     }
 
     /// Says whether the guest took the packet, or returns `None` if it takes no such packets.

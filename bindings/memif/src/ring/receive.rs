@@ -53,6 +53,13 @@ impl RxRing {
         self.ring.header().flags.store(if is_armed { 0 } else { MASK_INTERRUPT }, Ordering::SeqCst);
     }
 
+    /// How many frames are waiting, if the peer has kept to the protocol.
+    pub fn waiting(&self) -> usize {
+        let filled = self.ring.counters()[1].load(Ordering::Acquire).wrapping_sub(self.next);
+        let slots = (0..filled.min(self.ring.slots())).map(|nth| self.next.wrapping_add(nth));
+        slots.filter(|&slot| self.ring.read(slot).flags & NEXT == 0).count()
+    }
+
     /// Checks up to `most` of the frames that are waiting, and returns how many there are.
     #[inline]
     pub fn peek(&mut self, most: usize) -> usize {

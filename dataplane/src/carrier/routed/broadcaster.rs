@@ -8,9 +8,9 @@ use std::collections::VecDeque;
 use control::topology::{Endpoint, Span};
 use control::{Instant, Lane};
 
-use super::packet::{Body, FlowId, Party, Place, Wait};
+use super::packet::Body;
 use super::{Counters, NetworkConfig, Packet};
-use crate::transport::Sequence;
+use crate::transport::{FlowId, Party, Place, Sequence, Wait};
 
 /// In one `resend_after`, so that a full reader is not asked without rest.
 const TRIES: u32 = 64;
@@ -21,6 +21,8 @@ struct Entry<P> {
     len: u16,
     lane: Lane,
     born: Instant,
+    /// The endpoints that there was no route to when it last left.
+    missed: u32,
 }
 
 #[derive(Debug)]
@@ -47,22 +49,22 @@ impl<P> Broadcaster<P> {
     }
 
     pub fn reserve(&mut self, config: &NetworkConfig) {
-        self.queue.reserve_exact(config.broadcasts());
+        self.queue.reserve_exact(config.transport().broadcasts());
     }
 
     #[inline]
-    pub fn cargoes(&self) -> impl ExactSizeIterator<Item = &P> {
-        self.queue.iter().map(|entry| &entry.cargo)
+    pub fn len(&self) -> usize {
+        self.queue.len()
     }
 
     pub fn room(&self, span: Span, config: &NetworkConfig) -> usize {
         let is_free = span == self.span || (self.queue.is_empty() && self.unanswered == 0);
-        if is_free { config.broadcasts() - self.queue.len() } else { 0 }
+        if is_free { config.transport().broadcasts() - self.queue.len() } else { 0 }
     }
 
     pub fn offer(&mut self, now: Instant, span: Span, lane: Lane, cargo: P, len: u16) {
         self.span = span;
-        self.queue.push_back(Entry { cargo, len, lane, born: now });
+        self.queue.push_back(Entry { cargo, len, lane, born: now, missed: 0 });
     }
 
     #[inline]
@@ -70,10 +72,12 @@ impl<P> Broadcaster<P> {
         &mut self,
         now: Instant,
         share: fn(&P) -> P,
+        missed: u32,
         counters: &mut Counters,
     ) -> Option<Packet<P>> {
         let entry =
-            self.queue.get(self.sent).filter(|_| !self.has_failed && now >= self.resume_at)?;
+            self.queue.get_mut(self.sent).filter(|_| !self.has_failed && now >= self.resume_at)?;
+        entry.missed = missed;
         let place = Place { flow: self.flow, base: self.base, sequence: self.base.plus(self.sent) };
         counters.resent += u64::from(self.sent < self.tried);
         (self.sent, self.unanswered) = (self.sent + 1, self.unanswered + 1);
@@ -100,8 +104,10 @@ impl<P> Broadcaster<P> {
         if is_good && !sequence.is_before(self.base) {
             let packets = sequence.since(self.base) + 1;
             counters.acknowledged += packets as u64;
-            counters.acknowledged_bytes +=
-                self.queue.drain(..packets).map(|entry| u64::from(entry.len)).sum::<u64>();
+            for entry in self.queue.drain(..packets) {
+                counters.acknowledged_bytes += u64::from(entry.len);
+                counters.missed_copies += u64::from(entry.missed);
+            }
             (self.base, self.sent, self.tried) =
                 (sequence.plus(1), self.sent - packets, self.tried - packets);
         }

@@ -6,6 +6,8 @@ use control::Lane;
 use control::routing::Routing;
 use control::topology::Level;
 
+use crate::transport;
+
 /// How a receiver holds its sender.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FlowControl {
@@ -79,16 +81,23 @@ pub struct NetworkConfig {
 }
 
 impl NetworkConfig {
-    /// Broadcasts that an endpoint holds, each way.
-    #[inline]
-    pub(crate) fn broadcasts(&self) -> usize {
-        self.endpoint_packets / 4
+    pub(super) fn transport(&self) -> transport::Config {
+        let &Self { srp, bits_per_second, chunk_bytes, endpoint_packets: packets, .. } = self;
+        let (sink_packets, source_packets, max_bytes) = (packets, packets, usize::MAX);
+        transport::Config {
+            srp,
+            bits_per_second,
+            chunk_bytes,
+            sink_packets,
+            source_packets,
+            max_bytes,
+        }
     }
 
     /// The most packets with cargo that one endpoint holds: in each lane those that it has sent,
     /// those that it has promised room and as many that it has not, and broadcasts both ways.
     pub(super) fn max_at_endpoint(&self) -> usize {
-        3 * Lane::COUNT * self.endpoint_packets + 2 * self.broadcasts()
+        3 * Lane::COUNT * self.endpoint_packets + 2 * self.transport().broadcasts()
     }
 
     /// The most packets in a switch's queues and unacknowledged on its links. A broadcast is

@@ -6,28 +6,20 @@ use control::Counts;
 use control::topology::Course;
 
 /// One switch's counts of packets.
-#[derive(Clone, Copy, Debug, Default, derive_more::AddAssign)]
+#[derive(
+    Clone, Copy, Debug, Default, derive_more::AddAssign, derive_more::Deref, derive_more::DerefMut,
+)]
 pub struct Counters {
-    /// From its endpoints, and confirmed by theirs. A broadcast counts once.
-    pub acknowledged: u64,
-    /// Their bytes.
-    pub acknowledged_bytes: u64,
-    /// From its endpoints, and given up because there was no route.
-    pub unreachable: u64,
-    /// Broadcasts that an endpoint did without, because it was behind.
-    pub flood_backlog: u64,
+    /// Those of its endpoints.
+    #[deref]
+    #[deref_mut]
+    pub transport: crate::transport::Counters,
     /// Data packets sent on its links, by the course that they were on.
     pub hops: Counts<{ Course::ALL.len() }>,
-    /// Sent by its endpoints ahead of any grant.
-    pub speculated: u64,
     /// Speculative ones that it dropped after their time to wait.
     pub expired: u64,
-    /// Sent again by its endpoints, after a refusal or a timeout.
-    pub resent: u64,
-    /// Sent by its endpoints.
-    pub reservations: u64,
-    /// Those that came to its endpoints before an earlier one, and waited for it.
-    pub resequenced: u64,
+    /// For each broadcast from its endpoints, the endpoints that there was no route to.
+    pub missed_copies: u64,
 }
 
 /// How far a link has come. It is displayed by the name that users see.
@@ -69,6 +61,8 @@ pub struct LinkStatus {
     pub state: LinkState,
     /// Whether the other end answers, and several test frames have not come back.
     pub fails_test: bool,
+    /// Whether routes avoid it, because it is far slower than its switch's other links.
+    pub is_slow: bool,
     /// Once it has been measured.
     pub round_trip: Option<Duration>,
     /// The number of packets in a channel past which it is switched off, unless it has credits.

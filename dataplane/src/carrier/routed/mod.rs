@@ -5,8 +5,8 @@
 //! - a [`Link`] delivers packets reliably to a neighbour, in virtual [`Channel`]s that each have
 //!   their own buffer and flow control;
 //! - a [`Router`] queues packets for its links by their source routes, oldest first;
-//! - for each endpoint, a `source` and a `sink` reserve the destination (SRP), put each flow back
-//!   in order, and send again what a failure has lost.
+//! - each endpoint has the [`transport`](crate::transport)'s source and sink, which also send again
+//!   what a failure has lost.
 //!
 //! A [`Router`] has all of these for one switch, and is what a driver turns. The live switch joins
 //! it to its bridge with a [`Gateway`](crate::engine::Gateway), and speaks [`wire`] on its links.
@@ -15,13 +15,10 @@ mod broadcaster;
 mod channel;
 mod config;
 mod counters;
-mod flow;
 mod link;
 mod packet;
 mod queues;
 mod router;
-mod sink;
-mod source;
 pub mod wire;
 
 pub use channel::{Channel, Channels, Class};
@@ -30,4 +27,3 @@ pub use counters::{Counters, LinkCounters, LinkState, LinkStatus};
 pub use link::{Link, Status};
 pub use packet::{Hop, Packet};
 pub use router::Router;
-pub use sink::Delivery;

@@ -4,71 +4,11 @@ use std::time::Duration;
 
 use control::routing::Bulletin;
 use control::topology::{Endpoint, Level, Route, SwitchId};
-use control::{Instant, Lane, PortId};
+use control::{Lane, PortId};
 
 use super::{Channel, Class};
 use crate::crossbar::Mode;
-use crate::transport::Sequence;
-
-/// A time in nanoseconds that stops at about four seconds. Switches share no clock, so packets
-/// carry these and never a moment.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Wait(pub u32);
-
-impl Wait {
-    #[inline]
-    pub fn between(earlier: Instant, later: Instant) -> Self {
-        Self(later.as_nanos().saturating_sub(earlier.as_nanos()).try_into().unwrap_or(u32::MAX))
-    }
-
-    pub fn of(time: Duration) -> Self {
-        Self(time.as_nanos().try_into().unwrap_or(u32::MAX))
-    }
-
-    #[inline]
-    pub fn plus(self, more: Self) -> Self {
-        Self(self.0.saturating_add(more.0))
-    }
-
-    #[inline]
-    pub fn duration(self) -> Duration {
-        Duration::from_nanos(self.0.into())
-    }
-}
-
-/// A flow lasts while its source has packets unacknowledged, and the next has a higher number. A
-/// source's first is random, so that nothing has to be remembered over a restart.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct FlowId(pub u64);
-
-impl FlowId {
-    #[inline]
-    pub fn take_next(&mut self) -> Self {
-        self.0 = self.0.wrapping_add(1);
-        *self
-    }
-
-    #[inline]
-    pub fn is_before(self, other: Self) -> bool {
-        (1..1 << 32).contains(&other.0.wrapping_sub(self.0))
-    }
-}
-
-/// The other end of a flow.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Party {
-    pub endpoint: Endpoint,
-    pub lane: Lane,
-}
-
-/// A place in a flow, with all that a sink needs if it has never heard of the flow.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Place {
-    pub flow: FlowId,
-    /// The first packet that is not acknowledged.
-    pub base: Sequence,
-    pub sequence: Sequence,
-}
+use crate::transport::{Data, Message, Party, Place, Sequence, Signal, Wait};
 
 /// Where a switch keeps a packet.
 pub(super) type Ticket = u32;
@@ -100,11 +40,8 @@ impl Hop {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Body {
-    Data {
-        place: Place,
-        mode: Mode,
-        wants_ack: bool,
-    },
+    /// Between a source and a sink.
+    Transport(Signal),
     /// For the endpoints from `to` to `last`, on the tree of `view`. The last switch waits for
     /// the verdict under `ticket`.
     Broadcast {
@@ -112,28 +49,6 @@ pub(super) enum Body {
         last: Endpoint,
         view: u32,
         ticket: Ticket,
-    },
-    /// For the packets before `place`, whose mean length is `len`. A repeat voids earlier grants.
-    Reserve {
-        place: Place,
-        len: u16,
-        is_repeat: bool,
-    },
-    /// The packets before `end` may be sent after `delay`.
-    Grant {
-        flow: FlowId,
-        end: Sequence,
-        delay: Wait,
-    },
-    /// The packets before `end` have arrived.
-    Ack {
-        flow: FlowId,
-        end: Sequence,
-    },
-    /// This one was dropped.
-    Nack {
-        flow: FlowId,
-        sequence: Sequence,
     },
     /// To a neighbour: whether all of a broadcast's endpoints beyond the link have it.
     Verdict {
@@ -164,6 +79,13 @@ pub struct Packet<P> {
     /// Of the cargo, in bytes.
     pub(super) len: u16,
     pub(super) cargo: Option<P>,
+}
+
+impl<P> From<Message<P>> for Packet<P> {
+    #[inline]
+    fn from(Message { from, to, signal, age, len, cargo }: Message<P>) -> Self {
+        Self { age, len, cargo, ..Self::message(from, to, Body::Transport(signal)) }
+    }
 }
 
 impl<P> Packet<P> {
@@ -211,7 +133,7 @@ impl<P> Packet<P> {
     #[inline]
     pub(super) fn class(&self) -> Class {
         match self.body {
-            Body::Data { mode, .. } => Class::Data(self.lane, mode),
+            Body::Transport(Signal::Data(Data { mode, .. })) => Class::Data(self.lane, mode),
             Body::Probe(_) => Class::Data(self.lane, Mode::Granted),
             Body::Broadcast { .. } => Class::Broadcast,
             _ => Class::Control,

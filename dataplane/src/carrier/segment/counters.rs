@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use control::PerPort64;
+use control::{Counts, PerPort64};
 use strum::{IntoStaticStr, VariantArray};
 
 use super::NodeId;
-use crate::crossbar::{Account, Mode};
+use crate::crossbar::Mode;
+use crate::transport;
 
 /// Why a frame from the uplink was not used. It converts into its name in metrics.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
@@ -22,12 +23,16 @@ pub enum Rejection {
     Corrupt,
     /// Its checksum is right, and its contents break the format.
     Malformed,
-    /// Its sender's file differs from ours.
+    /// Its sender is not in this node's file, or only one of the two has a key.
     Disagrees,
     /// It claims to come from this very node.
     Twin,
     /// From a session that has ended, or a control frame that is repeated or overtaken.
     Stale,
+    /// Its seal is wrong, or was made with another key.
+    Unauthentic,
+    /// Its seal is right, and it has come before.
+    Replayed,
 }
 
 impl Rejection {
@@ -55,7 +60,7 @@ impl SessionEnd {
             Self::Silent => "nothing has come from it for `dead_after`",
             Self::Restarted => "it has started afresh",
             Self::RetryLimit => {
-                "it is heard, but cells do not get through. Check that the network carries the data VLAN and the fabric's `mtu`"
+                "it is heard, but cells do not get through. Check that the network carries the data VLAN or the UDP port, and the fabric's `mtu`"
             }
             Self::Violation => "its stream broke the protocol",
         }
@@ -69,21 +74,38 @@ pub struct PeerStatus {
     pub is_up: bool,
     /// Whether frames for it are dropped. Just after the start it is neither.
     pub is_unreachable: bool,
-    /// Whether it is heard, and has no session because its file differs.
-    pub is_refused: bool,
     /// Sessions that have ended.
     pub sessions_ended: u64,
     /// Why the last of them did, or why the present one carries nothing.
     pub session_end: Option<SessionEnd>,
     /// From sending a cell to its acknowledgement.
     pub round_trip: Option<Duration>,
+    /// How many ways there are to it, and how many of them work.
+    pub paths: [u8; 2],
+    /// The fewest cells that fit a datagram on any that is in use, unless that is all that `mtu` allows.
+    pub narrowed_to: Option<u32>,
+    /// A digest of what it has said of its file in this session, or zero.
+    pub terms: u32,
+}
+
+/// What a node's uplinks have done.
+#[derive(Clone, Copy, Debug, Default, derive_more::AddAssign)]
+pub struct UplinkCounters {
+    /// Bytes sent in the control class.
+    pub control_bytes: u64,
+    /// Bytes sent in the data class.
+    pub data_bytes: u64,
+    /// Frames that were not used, by [`Rejection`].
+    pub rejected: Counts<{ Rejection::ALL.len() }>,
 }
 
 /// Everything but `arbiter`, `peers` and the frames held only grows.
 #[derive(Clone, Debug, Default)]
 pub struct Counters {
-    /// Frames that peers have acknowledged, and those dropped as unreachable.
-    pub account: Account,
+    /// Those of its ports' sources and sinks.
+    pub transport: transport::Counters,
+    /// A node counts only the frames that it rejects itself. Its driver adds those of the uplinks.
+    pub uplinks: UplinkCounters,
     /// Frames that this node has sent or is about to, and that are not acknowledged.
     pub frames_leaving: usize,
     /// Frames that have arrived and are not in the local crossbar yet.
@@ -104,16 +126,6 @@ pub struct Counters {
     pub census_corrections: u64,
     /// Times that this node fell behind its uplink and switched its egress off.
     pub egress_offs: u64,
-    /// Reservations sent.
-    pub reservations: u64,
-    /// Speculative messages that their destination took.
-    pub messages_accepted: u64,
-    /// Those that it refused, which are sent again.
-    pub messages_refused: u64,
-    /// Bytes sent on the control VLAN.
-    pub control_bytes: u64,
-    /// Bytes sent on the data VLAN.
-    pub data_bytes: u64,
-    /// Frames from the uplink that were not used, by [`Rejection`].
-    pub rejected: [u64; Rejection::ALL.len()],
+    /// Times that a stream slowed down because the network was congested.
+    pub backoffs: u64,
 }

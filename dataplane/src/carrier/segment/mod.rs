@@ -1,29 +1,33 @@
-//! Several hosts as one switch, over an Ethernet that loses, repeats and reorders frames.
+//! Several hosts as one switch, over a network that loses, repeats and reorders frames.
 //!
 //! From the bottom up, between each pair of nodes:
 //!
-//! - a `session` says which frames belong to the present life of both;
+//! - an [`Uplink`] at each end addresses the datagrams of one of their `paths`, and checks or seals them;
+//! - a `session` says which datagrams belong to the present life of both;
 //! - a `sender` and a `receiver` make a reliable stream of cells, which cross when the fabric's
 //!   arbiter grants them;
-//! - in that stream a `source` and a `sink` exchange `record`s: reservations, their grants, and
-//!   the frames of each of the source's ports.
+//! - that stream carries [`record`]s: the transport's packets, and each node's list of its ports.
 //!
-//! A [`Node`] has all of these for each peer, and is what a driver turns.
+//! A [`Node`] has all of these but the uplinks, which may be turned by other threads.
 
-mod addresses;
-mod byte_queue;
 mod config;
+mod congestion;
 mod counters;
 mod node;
+mod outbox;
+mod paths;
 mod peer;
 mod receiver;
 pub mod record;
 mod sender;
-mod sink;
-mod source;
+mod underlay;
+mod uplink;
 pub mod wire;
 
-pub use config::{FabricConfig, NodeId, Retransmission};
-pub use counters::{Counters, PeerStatus, Rejection, SessionEnd};
-pub use node::Node;
-pub use sink::Landed;
+pub use config::{
+    FabricConfig, MAX_NODE_PORTS, MAX_UPLINKS, Member, NodeId, Retransmission, endpoint, home,
+};
+pub use counters::{Counters, PeerStatus, Rejection, SessionEnd, UplinkCounters};
+pub use node::{Node, Outlet};
+pub use underlay::{SocketHeader, Underlay};
+pub use uplink::{Envelope, Margins, Objection, Refusal, Uplink};

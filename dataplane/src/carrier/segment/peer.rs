@@ -1,21 +1,23 @@
 //! All that a node keeps about one other.
 
-use control::{Cells, Instant, PortId, PortSet64};
+use std::time::Duration;
 
-use super::config::Tuning;
+use control::{Cells, Instant};
+
+use super::config::{HELLOS, Tuning};
+use super::outbox::Outbox;
+use super::paths::Paths;
 use super::receiver::Receiver;
-use super::record::{Record, Violation};
 use super::sender::Sender;
-use super::sink::Sink;
-use super::source::{Outlets, Source};
-use super::wire::{self, Entry};
-use super::{Counters, FabricConfig, NodeId};
-use crate::crossbar::{Mode, Permit};
+use super::wire::{Entry, NodeKey};
+use super::{MAX_NODE_PORTS, Retransmission};
+use crate::carrier::RemotePort;
+use crate::crossbar::Mode;
 use crate::transport::Sequence;
 use crate::transport::session::Session;
 
-/// Entries past this many frames are dropped, as the network might have dropped them.
-const OUTBOX_FRAMES: usize = 4;
+/// Entries past this are dropped, as the network might have dropped them.
+const MAX_ENTRY_BYTES: usize = 8192;
 
 /// A stream's right to the uplink. Every cell is requested, and one that leaves speculatively
 /// runs up a debt that its grant pays off. So speculation gains time and never bandwidth.
@@ -23,15 +25,6 @@ const OUTBOX_FRAMES: usize = 4;
 pub(super) struct Access {
     allowance: Cells,
     debt: Cells,
-}
-
-/// What a data frame brings.
-pub(super) struct Data<'a> {
-    /// The place of its first cell in the stream.
-    pub first: Sequence,
-    /// When it was sent, by the sender's clock.
-    pub stamp: Instant,
-    pub cells: &'a [u8],
 }
 
 impl Access {
@@ -71,127 +64,111 @@ impl Access {
 
 /// The control frames to and from a peer. Census needs them in order, so one that is repeated
 /// or overtaken is treated as lost.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Channel {
-    pub outbox: Vec<u8>,
-    pub sent: u32,
+    pub entries: Vec<u8>,
+    pub sent: Sequence,
     pub sent_at: Instant,
-    heard: u32,
+    /// When a hello last left by every path.
+    pub greeted_at: Instant,
+    /// The serial of the last frame that had entries.
+    pub heard: Sequence,
 }
 
 impl Channel {
     #[inline]
     pub fn post(&mut self, entry: Entry) {
-        if self.outbox.len() + Entry::MAX_BYTES <= self.outbox.capacity() {
-            entry.emit(&mut self.outbox);
+        if self.entries.len() + Entry::MAX_BYTES <= MAX_ENTRY_BYTES {
+            entry.emit(&mut self.entries);
         }
-    }
-
-    /// As [`post`](Self::post), for an entry that has been written out.
-    #[inline]
-    pub fn post_bytes(&mut self, entry: &[u8]) {
-        if self.outbox.len() + entry.len() <= self.outbox.capacity() {
-            self.outbox.extend_from_slice(entry);
-        }
-    }
-
-    /// Whether a frame with this serial number is newer than all before it.
-    #[inline]
-    pub fn admit(&mut self, serial: u32) -> bool {
-        let is_new = serial.wrapping_sub(self.heard).cast_signed() > 0;
-        self.heard = if is_new { serial } else { self.heard };
-        is_new
     }
 }
 
-#[derive(Debug)]
+/// A node's own place has one too, whose channel leads to its own arbiter. So has a vacant place.
 pub(super) struct Peer<F> {
-    pub name: String,
-    /// When it last announced terms that differ, unless it has fallen silent since.
-    pub refused_at: Option<Instant>,
+    pub key: NodeKey,
     pub session: Session,
+    /// When that last opened.
+    pub opened_at: Instant,
     pub channel: Channel,
     /// Whose grants it follows.
-    pub arbiter: Option<NodeId>,
+    pub arbiter: NodeKey,
+    /// That of the less patient of the two nodes.
+    pub hello_period: Duration,
+    pub paths: Paths,
     pub access: Access,
+    pub outbox: Outbox<F>,
     pub sender: Sender,
-    pub receiver: Receiver,
-    pub source: Source<F>,
-    /// By the peer's port.
-    pub sinks: Vec<Sink>,
-    /// The sinks that may be busy.
-    pub busy: PortSet64,
-    /// Its first port's place among all remote ones.
-    pub rank: usize,
+    pub receiver: Receiver<F>,
+    /// What it has last said of its ports and its file, and whether it has done so in this session.
+    pub ports: [RemotePort; MAX_NODE_PORTS],
+    pub terms: Vec<u8>,
+    pub has_listed_ports: bool,
+    /// Whether it has yet to be told this node's.
+    pub lacks_ports: bool,
+    pub lacks_terms: bool,
 }
 
 impl<F: AsRef<[u8]>> Peer<F> {
-    pub fn new(config: &FabricConfig, me: NodeId, node: NodeId, session: Session) -> Self {
-        // A node's entry for itself has only a channel.
-        let (tuning, ports) =
-            (config.tuning(me), |of: usize| if me == node { 0 } else { config.nodes[of].1 });
-        let tuning = if me == node {
-            Tuning { window: Cells::ZERO, max_unsent: 0, ..tuning }
-        } else {
-            tuning
-        };
-        let outbox = Vec::with_capacity(OUTBOX_FRAMES * wire::entry_bytes_per_frame(config.mtu));
+    /// Without `has_streams` it takes hardly any memory.
+    pub fn new(key: NodeKey, session: Session, has_streams: bool, tuning: &Tuning) -> Self {
+        let tuning =
+            Tuning { window: if has_streams { tuning.window } else { Cells::ZERO }, ..*tuning };
         Self {
-            name: config.nodes[node.index()].0.clone(),
-            refused_at: None,
+            key,
             session,
-            channel: Channel { outbox, sent: 0, sent_at: Instant::default(), heard: 0 },
-            arbiter: None,
+            opened_at: Instant::default(),
+            channel: Channel { entries: Vec::with_capacity(MAX_ENTRY_BYTES), ..Channel::default() },
+            arbiter: NodeKey::default(),
+            hello_period: tuning.dead_after / HELLOS,
+            paths: Paths::default(),
             access: Access::default(),
-            sender: Sender::new(tuning),
+            outbox: Outbox::new(tuning.window.0 as usize),
+            sender: Sender::new(&tuning),
             receiver: Receiver::new(&tuning),
-            source: Source::new(node, ports(me.index()), tuning),
-            sinks: (0..ports(node.index()))
-                .map(|port| Sink::new(PortId::new(port), &tuning))
-                .collect(),
-            busy: PortSet64::EMPTY,
-            rank: (0..node.index()).filter(|&other| other != me.index()).map(ports).sum(),
+            ports: Default::default(),
+            terms: Vec::with_capacity(if has_streams { u16::MAX.into() } else { 0 }),
+            has_listed_ports: false,
+            lacks_ports: true,
+            lacks_terms: true,
         }
     }
 
     /// Ends the session, and puts `next` in its place.
-    pub fn reset(&mut self, next: Session, permits: &mut Vec<Permit>, counters: &mut Counters) {
-        (self.session, self.access, self.arbiter) = (next, Access::default(), None);
-        self.channel.outbox.clear();
-        (self.channel.sent, self.channel.heard) = (0, 0);
-        self.source.reset(&mut Outlets { sender: &mut self.sender, permits, counters });
-        self.sender.reset(counters);
+    pub fn reset(&mut self, next: Session, tuning: &Tuning) {
+        (self.session, self.access, self.arbiter) = (next, Access::default(), NodeKey::default());
+        (self.has_listed_ports, self.lacks_ports, self.lacks_terms) = (false, true, true);
+        (self.channel.sent, self.channel.heard) = Default::default();
+        self.channel.entries.clear();
+        self.terms.clear();
+        self.paths.reset();
+        self.outbox.reset();
+        self.sender.reset(tuning);
         self.receiver.reset();
-        self.sinks.iter_mut().for_each(Sink::reset);
     }
 
-    /// Takes a data frame.
+    /// The cells that could leave, if they were granted.
     #[inline]
-    pub fn handle_cells(
-        &mut self,
-        now: Instant,
-        Data { first, stamp, cells }: Data,
-        tuning: &Tuning,
-        permits: &mut Vec<Permit>,
-        counters: &mut Counters,
-    ) -> Result<(), Violation> {
-        let Self { receiver, sender, source, sinks, busy, .. } = self;
-        let (mut out, until) = (Outlets { sender, permits, counters }, now + tuning.time_to_wait);
-        receiver.handle_cells(first, stamp, cells, |port, record| {
-            let sink = sinks.get_mut(port.index()).ok_or(Violation);
-            busy.set(port, sink.is_ok());
-            match record {
-                Record::Frame(mode, frame) => sink?.handle_frame(mode, frame),
-                // The peer is sending without reading the answers.
-                Record::End(..) if out.sender.backlog() >= 2 * tuning.max_unsent - 1 => {
-                    Err(Violation)
-                }
-                Record::End(mode, cells) => sink?.handle_end(mode, cells, until, out.sender),
-                Record::Reserve(cells) => sink?.handle_reserve(cells),
-                Record::Grant(cells, delay) => source.handle_grant(now, port, cells, delay),
-                Record::Accept => source.handle_accept(port, &mut out),
-                Record::Refuse => source.handle_refuse(port, out.counters),
-            }
-        })
+    pub fn ready(&self, tuning: &Tuning) -> Cells {
+        let has_path = self.paths.usable().next().is_some();
+        Cells(if has_path { self.sender.ready(self.outbox.bytes(), tuning) as u32 } else { 0 })
+    }
+
+    /// The grants that it needs.
+    #[inline]
+    pub fn needed(&self, tuning: &Tuning) -> Cells {
+        self.access.needed(self.ready(tuning))
+    }
+
+    /// How many cells may leave now, and by what right.
+    #[inline]
+    pub fn permitted(&self, tuning: &Tuning) -> Option<(Cells, Mode)> {
+        self.access.permitted(self.ready(tuning), tuning).filter(|_| self.sender.is_clear())
+    }
+
+    /// The one path that its cells must keep to, if they must. Go-back-N cannot stand reordering.
+    #[inline]
+    pub fn only_path(&self, tuning: &Tuning) -> Option<usize> {
+        (tuning.retransmission == Retransmission::GoBackN).then(|| self.paths.first())
     }
 }

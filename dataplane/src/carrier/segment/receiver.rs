@@ -1,98 +1,148 @@
-//! The receiving end of a stream: puts cells in order, joins them into records, and acknowledges.
+//! The receiving end of a stream: puts cells in order, reads their records, and acknowledges.
 
-use bytes::BufMut;
-use control::{Instant, PortId};
+use arrayvec::ArrayVec;
+use bytes::{Buf, BufMut};
+use control::Instant;
 
-use super::byte_queue::ByteQueue;
 use super::config::Tuning;
-use super::record::{self, Record, Violation};
-use super::wire::{Ack, CELL, Epoch, MAX_HOLES};
-use super::{NodeId, Retransmission};
+use super::record::{Codec, MAX_HEADER, PADDING, Packet, Record, Violation};
+use super::wire::{Ack, CELL, Epoch, MAX_HOLES, NodeKey};
+use super::{Envelope, MAX_UPLINKS, Retransmission};
+use crate::crossbar::CargoStore;
 use crate::transport::{Resequencer, Sequence};
 
-const CELLS_AT_ONCE: usize = 8;
+/// A record whose cargo is being copied from the cells straight into its buffer.
+struct Arriving<F> {
+    record: Record,
+    /// There is none if the store had none, or if the record has no cargo.
+    buffer: Option<F>,
+    len: usize,
+    filled: usize,
+}
 
-#[derive(Debug)]
-pub(super) struct Receiver {
+pub(super) struct Receiver<F> {
     resequencer: Resequencer<[u8; CELL]>,
-    /// The start of a record whose end has not arrived.
-    partial: ByteQueue,
-    /// Cells of the stream's first frame that have not arrived.
-    unproven: u32,
-    cells_per_frame: u32,
-    echo: Instant,
+    codec: Codec,
+    /// The start of a header whose end has not arrived.
+    header: ArrayVec<u8, MAX_HEADER>,
+    arriving: Option<Arriving<F>>,
+    /// The last cargo, if the next record has it too.
+    repeated: Option<Option<F>>,
+    echoes: [Instant; MAX_UPLINKS],
+    marks: u8,
     owes_ack: bool,
     holes: Vec<u8>,
 }
 
-impl Receiver {
+impl<F> Receiver<F> {
     pub fn new(tuning: &Tuning) -> Self {
         let window = match tuning.retransmission {
             Retransmission::Selective => tuning.window.0 as usize,
             Retransmission::GoBackN => 1,
         };
-        Self {
-            resequencer: Resequencer::new(window),
-            partial: ByteQueue::new(2 * (record::LONGEST + CELLS_AT_ONCE * CELL)),
-            unproven: tuning.line.cells_per_frame,
-            cells_per_frame: tuning.line.cells_per_frame,
-            echo: Instant::default(),
-            owes_ack: false,
-            holes: Vec::with_capacity(4 * MAX_HOLES),
-        }
+        let (codec, header, arriving, repeated, echoes, marks, owes_ack) = Default::default();
+        let (resequencer, holes) = (Resequencer::new(window), Vec::with_capacity(4 * MAX_HOLES));
+        Self { resequencer, codec, header, arriving, repeated, echoes, marks, owes_ack, holes }
     }
 
     pub fn reset(&mut self) {
         self.resequencer.reset();
-        self.partial.truncate(0);
-        (self.echo, self.owes_ack) = Default::default();
-        self.unproven = self.cells_per_frame;
+        (self.codec, self.header, self.arriving, self.repeated) = Default::default();
+        (self.echoes, self.marks, self.owes_ack) = Default::default();
     }
 
+    /// Notes a datagram of cells, which must be acknowledged whether or not they are new.
     #[inline]
-    pub fn is_proven(&self) -> bool {
-        self.unproven == 0
+    pub fn note_arrival(&mut self, envelope: Envelope, stamp: Instant) {
+        let echo = &mut self.echoes[usize::from(envelope.path) % MAX_UPLINKS];
+        (*echo, self.owes_ack) = (stamp.max(*echo), true);
+        self.marks = self.marks.wrapping_add(envelope.is_marked.into());
     }
 
-    /// Takes a frame's cells, and hands on each record that they complete.
+    /// Takes its cells, and hands on each record that they complete, with its cargo.
     #[inline]
-    pub fn handle_cells(
+    pub fn handle_cells<S: CargoStore<Frame = F>>(
         &mut self,
         first: Sequence,
-        stamp: Instant,
         cells: &[u8],
-        mut deliver: impl FnMut(PortId, Record) -> Result<(), Violation>,
+        store: &S,
+        mut deliver: impl FnMut(Record, Option<F>) -> Result<(), Violation>,
     ) -> Result<(), Violation> {
-        (self.echo, self.owes_ack) = (self.echo.max(stamp), true);
-        let cells = cells.as_chunks().0;
-        if self.resequencer.wave_through(first, cells.len()) {
-            return cells
-                .chunks(CELLS_AT_ONCE)
-                .try_for_each(|cells| self.join(cells, &mut deliver));
+        if self.resequencer.wave_through(first, cells.len() / CELL) {
+            return self.read(cells, store, &mut deliver);
         }
-        for (index, cell) in cells.iter().enumerate() {
+        for (index, cell) in cells.as_chunks().0.iter().enumerate() {
             _ = self.resequencer.insert(first.plus(index), *cell);
             while let Some(cell) = self.resequencer.pop() {
-                self.join(&[cell], &mut deliver)?;
+                self.read(&cell, store, &mut deliver)?;
             }
         }
         Ok(())
     }
 
     #[inline]
-    fn join(
+    fn read<S: CargoStore<Frame = F>>(
         &mut self,
-        cells: &[[u8; CELL]],
-        deliver: &mut impl FnMut(PortId, Record) -> Result<(), Violation>,
+        mut bytes: &[u8],
+        store: &S,
+        deliver: &mut impl FnMut(Record, Option<F>) -> Result<(), Violation>,
     ) -> Result<(), Violation> {
-        self.unproven = self.unproven.saturating_sub(cells.len() as u32);
-        assert!(self.partial.push([cells.as_flattened()]), "less than a record was left over");
-        let mut rest = self.partial.as_slice();
-        while let Some((port, record)) = Record::parse(&mut rest)? {
-            deliver(port, record)?;
+        while let Some(&first) = bytes.first() {
+            if let Some(Arriving { buffer, len, filled, .. }) = &mut self.arriving {
+                let part =
+                    bytes.split_off(..bytes.len().min(*len - *filled)).expect("it is this long");
+                buffer
+                    .iter_mut()
+                    .for_each(|it| S::bytes_mut(it)[*filled..][..part.len()].copy_from_slice(part));
+                *filled += part.len();
+            } else if first == PADDING && self.header.is_empty() {
+                bytes.advance((bytes.len() - 1) % CELL + 1);
+            } else if let Some(record) = self.read_header(&mut bytes)? {
+                self.arriving = Some(self.begin(record, store));
+            }
+            if let Some(Arriving { record, buffer, .. }) =
+                self.arriving.take_if(|it| it.filled == it.len)
+            {
+                if matches!(record, Record::Packet(Packet { is_repeated: true, .. })) {
+                    self.repeated = Some(buffer.as_ref().map(S::share_cargo));
+                }
+                deliver(record, buffer)?;
+            }
         }
-        self.partial.consume(self.partial.len() - rest.len());
         Ok(())
+    }
+
+    #[inline]
+    fn read_header(&mut self, bytes: &mut &[u8]) -> Result<Option<Record>, Violation> {
+        if self.header.is_empty() && bytes.len() >= MAX_HEADER {
+            return self.codec.parse(bytes);
+        }
+        let earlier = self.header.len();
+        self.header.extend(bytes.iter().copied().take(MAX_HEADER - earlier));
+        let mut rest = &self.header[..];
+        let record = self.codec.parse(&mut rest)?;
+        let left = if record.is_some() { rest.len() } else { 0 };
+        bytes.advance(self.header.len() - left - earlier);
+        self.header.truncate(if record.is_some() { 0 } else { MAX_HEADER });
+        Ok(record)
+    }
+
+    #[inline]
+    fn begin<S: CargoStore<Frame = F>>(&mut self, record: Record, store: &S) -> Arriving<F> {
+        let (port, len, segment_size) = match record {
+            Record::Packet(packet) => {
+                (Some(packet.ports[1]), packet.len.into(), packet.segment_size)
+            }
+            Record::Ports(len) | Record::Terms(len) => (None, len.into(), None),
+        };
+        match self.repeated.take() {
+            Some(buffer) => Arriving { record, buffer, len: 0, filled: 0 },
+            None => {
+                let buffer =
+                    (len > 0).then(|| store.allocate_cargo(port, len, segment_size)).flatten();
+                Arriving { record, buffer, len, filled: 0 }
+            }
+        }
     }
 
     #[inline]
@@ -102,7 +152,7 @@ impl Receiver {
 
     /// `nodes` and `epochs` are the sender's, and then ours.
     #[inline]
-    pub fn acknowledge(&mut self, nodes: [NodeId; 2], epochs: [Epoch; 2]) -> Ack<'_> {
+    pub fn acknowledge(&mut self, nodes: [NodeKey; 2], epochs: [Epoch; 2]) -> Ack<'_> {
         let mut holes = self.resequencer.holes();
         self.holes.clear();
         for hole in holes.by_ref().take(MAX_HOLES) {
@@ -118,7 +168,8 @@ impl Receiver {
             next: self.resequencer.next(),
             is_whole: untold.is_none(),
             span: untold.map_or(self.resequencer.span(), |hole| hole.start) as u16,
-            echo: self.echo,
+            marks: self.marks,
+            echoes: self.echoes,
             holes: &self.holes,
         }
     }

@@ -1,61 +1,28 @@
-//! The frames between nodes. `docs/wire.md` describes them. No input makes a parser panic.
+//! The datagrams between nodes. `docs/wire.md` describes them. No input makes a parser panic.
 
 use std::ops::Range;
 
 use bytes::{Buf, BufMut, TryGetError};
-use control::{Answer, Cells, Instant, MAX_RADIX, Petition};
+use control::{Answer, Cells, Instant, Petition};
 
-use super::{NodeId, Rejection};
-use crate::frame::ethernet::{self, CUSTOMER_TAG, FRAMING, MIN_FRAME, TAG};
+use super::{MAX_UPLINKS, Rejection};
 use crate::transport::Sequence;
 pub use crate::transport::session::Epoch;
 
 /// The version of everything here, and of the records in the cells.
-pub const VERSION: u8 = 1;
-/// IEEE 802's second local experimental EtherType.
-pub const ETHERTYPE: u16 = 0x88b6;
-/// The least that holds an announcement.
+pub const VERSION: u8 = 2;
+/// The least `mtu` that a file may give.
 pub const MIN_MTU: usize = 1280;
-/// The most bytes of an announcement's terms.
-pub const MAX_TERMS: usize = 960;
+/// The length of a [`Header`].
+pub const HEADER: usize = 16;
+/// What every [`Body`] has before its entries or its cells.
+pub const BODY_HEADER: usize = 20;
 
-const CONTROL_PRIORITY: u16 = 7 << 13;
-const LINK_HEADER: usize = ethernet::HEADER + TAG;
-const HEADER: usize = 22;
-const CHECKSUM: usize = 4;
-const DATA_HEADER: usize = 12;
-const CONTROL_HEADER: usize = 6;
-pub(super) const SHORTEST_ON_WIRE: usize = MIN_FRAME + FRAMING;
-pub(super) const DATA_OVERHEAD: u32 =
-    (LINK_HEADER + HEADER + DATA_HEADER + CHECKSUM + FRAMING) as u32;
+pub(super) const CHECKSUM: usize = 4;
 pub(super) const CELL: usize = Cells::BYTES as usize;
 /// In one acknowledgement.
 pub(super) const MAX_HOLES: usize = 48;
-
-const ANNOUNCEMENT: u8 = 0;
-const CONTROL: u8 = 1;
-const DATA: u8 = 2;
-const TO_ALL: u8 = 0xff;
-
-pub(super) fn cells_per_frame(mtu: usize) -> u32 {
-    ((mtu - HEADER - DATA_HEADER - CHECKSUM) / CELL) as u32
-}
-
-pub(super) fn entry_bytes_per_frame(mtu: usize) -> usize {
-    mtu - HEADER - CONTROL_HEADER - CHECKSUM
-}
-
-/// The node that a frame is addressed to, or `None` if it is for all.
-pub fn addressee(frame: &[u8]) -> Option<NodeId> {
-    node(*frame.get(5)?).ok()
-}
-
-/// The source address of a frame, unless it is one of those that are made from the fabric's name.
-#[inline]
-pub(super) fn unusual_source(header: &Header, frame: &[u8]) -> Option<[u8; 6]> {
-    let [a, b, c, d] = header.fabric.to_be_bytes();
-    frame.get(6..)?.first_chunk().copied().filter(|source| !source.starts_with(&[0x02, a, b, c, d]))
-}
+const IS_SEALED: u8 = 1 << 7;
 
 impl From<TryGetError> for Rejection {
     fn from(_: TryGetError) -> Self {
@@ -63,148 +30,176 @@ impl From<TryGetError> for Rejection {
     }
 }
 
-fn node(number: u8) -> Result<NodeId, Rejection> {
-    let is_valid = usize::from(number) < MAX_RADIX;
-    is_valid.then(|| NodeId::new(number.into())).ok_or(Rejection::Malformed)
+/// Stands for a node's name. Zero stands for all nodes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct NodeKey(pub u32);
+
+impl NodeKey {
+    /// That of the node with this name.
+    pub fn of(name: &str) -> Self {
+        Self(crc32fast::hash(name.as_bytes()).max(1))
+    }
 }
 
-/// What every frame says.
+/// What a datagram is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr)]
+#[repr(u8)]
+pub enum Kind {
+    /// It names its sender, so that a node that refuses it can say whom and why.
+    Announcement,
+    /// See [`Body::Control`].
+    Control,
+    /// See [`Body::Data`].
+    Data,
+    /// See [`Body::Probe`].
+    Probe,
+    /// A message of the [seal](crate::carrier::seal).
+    Handshake,
+}
+
+impl Kind {
+    /// Whether it travels in the control class.
+    #[inline]
+    pub fn is_control(self) -> bool {
+        !matches!(self, Self::Data | Self::Probe)
+    }
+}
+
+/// What every datagram starts with. This is never encrypted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Header {
-    /// The VLAN that it is on.
-    pub vlan: u16,
+    /// What it is for.
+    pub kind: Kind,
+    /// Which of the two nodes' paths it takes. In an announcement, this is its sender's uplink.
+    pub path: u8,
+    /// Whether it ends in a seal's trailer, and not in a checksum.
+    pub is_sealed: bool,
+    /// The length of its body.
+    pub len: u16,
     /// A digest of the fabric's name.
     pub fabric: u32,
-    /// A digest of the fabric's terms.
-    pub terms: u32,
     /// Its sender.
-    pub from: NodeId,
-    /// Its receiver, or `None` for all.
-    pub to: Option<NodeId>,
-    /// The sender's epoch, and the receiver's as the sender knows it.
-    pub epochs: [Epoch; 2],
+    pub from: NodeKey,
+    /// Its receiver.
+    pub to: NodeKey,
 }
 
-/// What follows the header.
+impl Header {
+    /// Writes it at the start of `out`.
+    #[inline]
+    pub fn emit(&self, mut out: &mut [u8]) {
+        out.put_u8(VERSION);
+        out.put_u8(self.kind as u8 | self.path << 4 | if self.is_sealed { IS_SEALED } else { 0 });
+        out.put_u16(self.len);
+        [self.fabric, self.from.0, self.to.0].into_iter().for_each(|word| out.put_u32(word));
+    }
+
+    /// Reads the start of a datagram.
+    #[inline]
+    pub fn parse(datagram: &[u8]) -> Result<Self, Rejection> {
+        let mut fields = datagram.get(..HEADER).ok_or(Rejection::Truncated)?;
+        let [version, flags] = fields.get_u16().to_be_bytes();
+        if version != VERSION {
+            return Err(Rejection::Version);
+        }
+        Ok(Self {
+            kind: Kind::from_repr(flags & 15).ok_or(Rejection::Corrupt)?,
+            path: flags >> 4 & 7,
+            is_sealed: flags & IS_SEALED != 0,
+            len: fields.get_u16(),
+            fabric: fields.get_u32(),
+            from: NodeKey(fields.get_u32()),
+            to: NodeKey(fields.get_u32()),
+        })
+    }
+}
+
+/// What each control frame says of its sender.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Hello {
+    /// Counts up within a session.
+    pub serial: Sequence,
+    /// Whose grants it follows.
+    pub arbiter: NodeKey,
+    /// Whether its egress is off.
+    pub is_off: bool,
+    /// A bit for each path on which it has lately heard the receiver.
+    pub hears: u8,
+    /// How many of its uplinks work.
+    pub uplinks: u8,
+    /// Its `dead_after`, in milliseconds.
+    pub patience: u16,
+}
+
+/// What follows the header and the epochs, in a datagram of a session.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Body<'a> {
-    /// The sender's name and terms, as text. A node that disagrees can then say how.
-    Announcement(&'a [u8]),
-    /// A hello, and perhaps entries.
-    Control {
-        /// Counts up within a session.
-        serial: u32,
-        /// Whose grants the sender follows.
-        arbiter: NodeId,
-        /// Whether the sender's egress is off.
-        is_off: bool,
-        /// What [`Entry::parse`] reads.
-        entries: &'a [u8],
-    },
-    /// Part of a train.
+    /// A hello, and what [`Entry::parse`] reads.
+    Control(Hello, &'a [u8]),
+    /// Part of a stream.
     Data {
         /// The place of the first cell.
         first: Sequence,
-        /// When it left, on the sender's clock. No two of a session's frames have the same.
+        /// When it left, on the sender's clock. No two of a session's datagrams have the same.
         stamp: Instant,
         /// Whole cells.
         cells: &'a [u8],
     },
+    /// It is as long as a datagram of this many cells, to find out whether the path carries one.
+    Probe(u8),
 }
 
-/// Replaces the contents of `frame`.
-#[inline]
-pub fn emit(header: &Header, body: Body, frame: &mut Vec<u8>) {
-    let (kind, priority) = match body {
-        Body::Announcement(_) => (ANNOUNCEMENT, CONTROL_PRIORITY),
-        Body::Control { .. } => (CONTROL, CONTROL_PRIORITY),
-        Body::Data { .. } => (DATA, 0),
-    };
-    let (from, to) = (header.from.index() as u8, header.to.map_or(TO_ALL, |to| to.index() as u8));
-    let [a, b, c, d] = header.fabric.to_be_bytes();
-    frame.clear();
-    frame.put_slice(&if to == TO_ALL { [0xff; 6] } else { [0x02, a, b, c, d, to] });
-    frame.put_slice(&[0x02, a, b, c, d, from]);
-    [CUSTOMER_TAG, priority | header.vlan, ETHERTYPE]
-        .into_iter()
-        .for_each(|word| frame.put_u16(word));
-    frame.put_slice(&[VERSION, kind, from, to]);
-    let words = [header.fabric, header.terms, header.epochs[0].0, header.epochs[1].0];
-    words.into_iter().for_each(|word| frame.put_u32(word));
-    match body {
-        Body::Announcement(text) => {
-            frame.put_u16(text.len() as u16);
-            frame.put_slice(text);
+impl<'a> Body<'a> {
+    /// Writes the sender's epoch, the receiver's and itself. Returns the rest of `out`.
+    #[inline]
+    pub fn emit<'b>(&self, epochs: [Epoch; 2], mut out: &'b mut [u8]) -> &'b mut [u8] {
+        epochs.into_iter().for_each(|epoch| out.put_u32(epoch.0));
+        match *self {
+            Self::Control(Hello { serial, arbiter, is_off, hears, uplinks, patience }, entries) => {
+                [serial.0, arbiter.0].into_iter().for_each(|word| out.put_u32(word));
+                out.put_slice(&[hears << 4 | u8::from(is_off), uplinks]);
+                out.put_u16(patience);
+                out.put_slice(entries);
+            }
+            Self::Data { first, stamp, cells } => {
+                out.put_u32(first.0);
+                out.put_u64(stamp.as_nanos());
+                out.put_slice(cells);
+            }
+            Self::Probe(_) => out.fill(0),
         }
-        Body::Control { serial, arbiter, is_off, entries } => {
-            frame.put_u16((CONTROL_HEADER + entries.len()) as u16);
-            frame.put_u32(serial);
-            frame.put_slice(&[arbiter.index() as u8, is_off.into()]);
-            frame.put_slice(entries);
-        }
-        Body::Data { first, stamp, cells } => {
-            frame.put_u16((DATA_HEADER + cells.len()) as u16);
-            frame.put_u32(first.0);
-            frame.put_u64(stamp.as_nanos());
-            frame.put_slice(cells);
-        }
+        out
     }
-    frame.put_u32(crc32fast::hash(&frame[LINK_HEADER..]));
-    frame.resize(frame.len().max(MIN_FRAME), 0);
-}
 
-/// Checks a frame's form and its checksum.
-#[inline]
-pub fn parse(frame: &[u8]) -> Result<(Header, Body<'_>), Rejection> {
-    let mut tag = frame.get(12..LINK_HEADER).ok_or(Rejection::Truncated)?;
-    let [tpid, control, ethertype] = [(); 3].map(|()| tag.get_u16());
-    if (tpid, ethertype) != (CUSTOMER_TAG, ETHERTYPE) {
-        return Err(Rejection::Foreign);
+    /// Reads what [`emit`](Self::emit) has written.
+    #[inline]
+    pub fn parse(kind: Kind, mut bytes: &'a [u8]) -> Result<([Epoch; 2], Self), Rejection> {
+        let rest = bytes.get(BODY_HEADER..).ok_or(Rejection::Malformed)?;
+        let epochs = [(); 2].map(|()| Epoch(bytes.get_u32()));
+        let body = match kind {
+            Kind::Control => {
+                let (serial, arbiter) = (Sequence(bytes.get_u32()), NodeKey(bytes.get_u32()));
+                let (flags, uplinks, patience) = (bytes.get_u8(), bytes.get_u8(), bytes.get_u16());
+                let (is_off, hears) = (flags & 1 == 1, flags >> 4);
+                Self::Control(Hello { serial, arbiter, is_off, hears, uplinks, patience }, rest)
+            }
+            Kind::Data if rest.len().is_multiple_of(CELL) => Self::Data {
+                first: Sequence(bytes.get_u32()),
+                stamp: Instant::from_nanos(bytes.get_u64()),
+                cells: rest,
+            },
+            Kind::Probe => Self::Probe((rest.len() / CELL) as u8),
+            _ => return Err(Rejection::Malformed),
+        };
+        Ok((epochs, body))
     }
-    let payload = &frame[LINK_HEADER..];
-    let mut fields = payload.get(..HEADER).ok_or(Rejection::Truncated)?;
-    let [version, kind, from, to] = fields.get_u32().to_be_bytes();
-    if version != VERSION {
-        return Err(Rejection::Version);
-    }
-    let [fabric, terms, from_epoch, to_epoch] = [(); 4].map(|()| fields.get_u32());
-    let end = HEADER + usize::from(fields.get_u16());
-    let mut checksum = payload.get(end..end + CHECKSUM).ok_or(Rejection::Truncated)?;
-    if checksum.get_u32() != crc32fast::hash(&payload[..end]) {
-        return Err(Rejection::Corrupt);
-    }
-    let header = Header {
-        vlan: control & 0xfff,
-        fabric,
-        terms,
-        from: node(from)?,
-        to: (to != TO_ALL).then(|| node(to)).transpose()?,
-        epochs: [Epoch(from_epoch), Epoch(to_epoch)],
-    };
-    let mut rest = &payload[HEADER..end];
-    let body = match kind {
-        ANNOUNCEMENT => Body::Announcement(rest),
-        CONTROL => Body::Control {
-            serial: rest.try_get_u32()?,
-            arbiter: node(rest.try_get_u8()?)?,
-            is_off: rest.try_get_u8()? & 1 == 1,
-            entries: rest,
-        },
-        DATA if rest.len() % CELL == DATA_HEADER => Body::Data {
-            first: Sequence(rest.get_u32()),
-            stamp: Instant::from_nanos(rest.get_u64()),
-            cells: rest,
-        },
-        _ => return Err(Rejection::Malformed),
-    };
-    Ok((header, body))
 }
 
 /// What a stream's receiver has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ack<'a> {
     /// Who sent the cells, and who received them.
-    pub nodes: [NodeId; 2],
+    pub nodes: [NodeKey; 2],
     /// Their epochs, since the arbiter that relays this cannot know their session.
     pub epochs: [Epoch; 2],
     /// Every cell before this has arrived.
@@ -213,8 +208,10 @@ pub struct Ack<'a> {
     pub span: u16,
     /// Whether nothing past the span has arrived.
     pub is_whole: bool,
-    /// The latest stamp that has arrived.
-    pub echo: Instant,
+    /// Counts the datagrams that came with a congestion mark, and wraps.
+    pub marks: u8,
+    /// By path, the latest stamp that has arrived.
+    pub echoes: [Instant; MAX_UPLINKS],
     /// Two 16-bit numbers for each hole: its distance from `next`, and its length.
     pub holes: &'a [u8],
 }
@@ -232,11 +229,18 @@ impl Ack<'_> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Entry<'a> {
     /// To the arbiter, about the sender's cells for this node.
-    Petition(NodeId, Petition),
+    Petition(NodeKey, Petition),
     /// From the arbiter, about the receiver's cells for this node.
-    Answer(NodeId, Answer),
+    Answer(NodeKey, Answer),
     /// To a stream's sender, or to the arbiter on its way there.
     Ack(Ack<'a>),
+    /// A probe has arrived.
+    Probed {
+        /// The path that it took.
+        path: u8,
+        /// Its length.
+        cells: u8,
+    },
 }
 
 const REQUEST: u8 = 1;
@@ -245,14 +249,19 @@ const CENSUS: u8 = 3;
 const COUNT: u8 = 4;
 const ADJUST: u8 = 5;
 const ACK: u8 = 6;
+const PROBED: u8 = 7;
 
 impl<'a> Entry<'a> {
-    pub(super) const MAX_BYTES: usize = 27 + 4 * MAX_HOLES;
+    pub(super) const MAX_BYTES: usize = 26 + 8 * MAX_UPLINKS + 4 * MAX_HOLES;
 
     /// Takes one off the front of `bytes`.
     #[inline]
     pub fn parse(bytes: &mut &'a [u8]) -> Result<Self, Rejection> {
-        let (kind, about) = (bytes.try_get_u8()?, node(bytes.try_get_u8()?)?);
+        let kind = bytes.try_get_u8()?;
+        if kind == PROBED {
+            return Ok(Self::Probed { path: bytes.try_get_u8()?, cells: bytes.try_get_u8()? });
+        }
+        let about = NodeKey(bytes.try_get_u32()?);
         Ok(match kind {
             REQUEST => Self::Petition(about, Petition::Request(Cells(bytes.try_get_u16()?.into()))),
             GRANT => Self::Answer(about, Answer::Grant(Cells(bytes.try_get_u16()?.into()))),
@@ -262,23 +271,25 @@ impl<'a> Entry<'a> {
                 Answer::Count(bytes.try_get_u16()?, Cells(bytes.try_get_u32()?)),
             ),
             ADJUST => Self::Petition(about, Petition::Adjust(bytes.try_get_i32()?)),
-            ACK => Self::Ack(Ack {
-                nodes: [about, node(bytes.try_get_u8()?)?],
-                epochs: [Epoch(bytes.try_get_u32()?), Epoch(bytes.try_get_u32()?)],
-                next: Sequence(bytes.try_get_u32()?),
-                span: bytes.try_get_u16()?,
-                is_whole: bytes.try_get_u8()? & 1 == 1,
-                echo: Instant::from_nanos(bytes.try_get_u64()?),
-                holes: {
-                    let count =
-                        Some(usize::from(bytes.try_get_u8()?)).filter(|&count| count <= MAX_HOLES);
-                    count
-                        .and_then(|count| bytes.split_off(..4 * count))
-                        .ok_or(Rejection::Malformed)?
-                },
-            }),
+            ACK => Self::Ack(Self::parse_ack(about, bytes)?),
             _ => return Err(Rejection::Malformed),
         })
+    }
+
+    #[inline]
+    fn parse_ack(sender: NodeKey, bytes: &mut &'a [u8]) -> Result<Ack<'a>, Rejection> {
+        let nodes = [sender, NodeKey(bytes.try_get_u32()?)];
+        let epochs = [Epoch(bytes.try_get_u32()?), Epoch(bytes.try_get_u32()?)];
+        let (next, span) = (Sequence(bytes.try_get_u32()?), bytes.try_get_u16()?);
+        let (flags, marks, holes) = (bytes.try_get_u8()?, bytes.try_get_u8()?, bytes.try_get_u8()?);
+        let mut echoes = [Instant::default(); MAX_UPLINKS];
+        for echo in echoes.get_mut(..usize::from(flags >> 4)).ok_or(Rejection::Malformed)? {
+            *echo = Instant::from_nanos(bytes.try_get_u64()?);
+        }
+        let holes = Some(usize::from(holes)).filter(|&count| count <= MAX_HOLES);
+        let holes =
+            holes.and_then(|count| bytes.split_off(..4 * count)).ok_or(Rejection::Malformed)?;
+        Ok(Ack { nodes, epochs, next, span, is_whole: flags & 1 == 1, marks, echoes, holes })
     }
 
     /// Takes as many whole entries off the front of `entries` as fit in `most` bytes.
@@ -297,7 +308,10 @@ impl<'a> Entry<'a> {
     /// Appends it to `to`.
     #[inline]
     pub fn emit(&self, to: &mut impl BufMut) {
-        let mut start = |kind, about: NodeId| to.put_slice(&[kind, about.index() as u8]);
+        let mut start = |kind, about: NodeKey| {
+            to.put_u8(kind);
+            to.put_u32(about.0);
+        };
         match *self {
             Self::Petition(about, Petition::Request(cells)) => {
                 start(REQUEST, about);
@@ -320,16 +334,23 @@ impl<'a> Entry<'a> {
                 start(ADJUST, about);
                 to.put_i32(cells);
             }
-            Self::Ack(Ack { nodes, epochs, next, span, is_whole, echo, holes }) => {
+            Self::Ack(Ack { nodes, epochs, next, span, is_whole, marks, echoes, holes }) => {
                 start(ACK, nodes[0]);
-                to.put_u8(nodes[1].index() as u8);
-                [epochs[0].0, epochs[1].0, next.0].into_iter().for_each(|word| to.put_u32(word));
+                [nodes[1].0, epochs[0].0, epochs[1].0, next.0]
+                    .into_iter()
+                    .for_each(|word| to.put_u32(word));
                 to.put_u16(span);
-                to.put_u8(is_whole.into());
-                to.put_u64(echo.as_nanos());
-                to.put_u8((holes.len() / 4) as u8);
+                let paths =
+                    echoes.iter().rposition(|echo| echo.as_nanos() > 0).map_or(0, |last| last + 1);
+                to.put_slice(&[
+                    (paths as u8) << 4 | u8::from(is_whole),
+                    marks,
+                    (holes.len() / 4) as u8,
+                ]);
+                echoes[..paths].iter().for_each(|echo| to.put_u64(echo.as_nanos()));
                 to.put_slice(holes);
             }
+            Self::Probed { path, cells } => to.put_slice(&[PROBED, path, cells]),
         }
     }
 }

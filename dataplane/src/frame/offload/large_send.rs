@@ -27,22 +27,33 @@ impl LargeSend {
     /// If every kind of port that takes large sends would take this packet, sets its checksum
     /// field and returns its segment size. Any other packet is for `finisher` to cut.
     pub fn prepare(packet: &mut [u8], finisher: &Finisher) -> Option<NonZeroU16> {
-        let Work::Segment(Segmenter { tunnel: None, inner, headers, jumbo: 0, size }) = finisher.0
-        else {
+        let Work::Segment(segmenter @ Segmenter { inner, size, .. }) = finisher.0 else {
             return None;
         };
+        let size =
+            NonZeroU16::new(size.try_into().ok()?).filter(|_| Self(segmenter).is_plain(packet))?;
+        let sum = inner.sum_pseudo_header(packet).checksum().map(|byte| !byte);
+        packet[inner.transport + TCP_CHECKSUM..][..2].copy_from_slice(&sum);
+        Some(size)
+    }
+
+    /// Whether [`prepare`](Self::prepare) could have returned `segment_size` for this packet.
+    pub fn is_sound(packet: &[u8], segment_size: NonZeroU16) -> bool {
+        Self::of(packet, segment_size).is_some_and(|headers| headers.is_plain(packet))
+    }
+
+    fn is_plain(self, packet: &[u8]) -> bool {
+        let Segmenter { tunnel: None, inner, headers, jumbo: 0, size } = self.0 else {
+            return false;
+        };
         let (length_field, length) = inner.length_field(packet);
-        let is_plain = inner.protocol == TCP
+        inner.protocol == TCP
             && inner.ip <= HEADER + 2 * TAG
             && headers <= MAX_HEADERS
             && (MIN_SEGMENT..packet.len() - headers).contains(&size)
             && read_u16(packet, length_field).map(usize::from) == Some(length)
             // Only a receiver that has asked for it may be given this flag in a large send.
-            && packet[inner.transport + TCP_FLAGS] & TCP_CWR == 0;
-        let size = NonZeroU16::new(size.try_into().ok()?).filter(|_| is_plain)?;
-        let sum = inner.sum_pseudo_header(packet).checksum().map(|byte| !byte);
-        packet[inner.transport + TCP_CHECKSUM..][..2].copy_from_slice(&sum);
-        Some(size)
+            && packet[inner.transport + TCP_FLAGS] & TCP_CWR == 0
     }
 
     /// The length of its first frame. No other is longer.

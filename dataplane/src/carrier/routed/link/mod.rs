@@ -6,6 +6,7 @@
 //! To start, an end sends XON with its epoch until that is echoed, which is XONACK. It then has a
 //! test frame of full size looped back, which proves the link and measures its round trip.
 
+mod health;
 mod receiver;
 mod sender;
 
@@ -13,13 +14,15 @@ use std::time::Duration;
 
 use control::{Instant, RoundTrip};
 
+use self::health::Health;
 pub(super) use self::receiver::Receipt;
 use self::receiver::Receiver;
 pub(super) use self::sender::Progress;
 use self::sender::Sender;
-use super::packet::Wait;
+
 use super::{Channel, Channels, LinkConfig, LinkCounters, LinkState, LinkStatus};
-use crate::transport::Sequence;
+use crate::transport::{Sequence, Wait};
+
 use crate::transport::session::{Epoch, Session, Verdict};
 
 /// A link that is still testing after this many hellos will go on so.
@@ -82,6 +85,7 @@ pub struct Link<T> {
     /// Sent since the session opened, while it is testing.
     test_pings: u32,
     round_trip: RoundTrip,
+    health: Health,
     counters: LinkCounters,
     config: LinkConfig,
     rng: fastrand::Rng,
@@ -105,6 +109,7 @@ impl<T> Link<T> {
             patience: config.hello_period(),
             one_way,
             test_pings: 0,
+            health: Health::default(),
             round_trip,
             counters,
             config,
@@ -132,11 +137,23 @@ impl<T> Link<T> {
         self.one_way
     }
 
+    /// How long its packets have been taking, if that has stayed far above its round trip.
+    pub(super) fn take_standing_delay(&mut self, now: Instant) -> Option<Duration> {
+        self.health.take_standing_delay(now)
+    }
+
     /// How it stands.
     pub fn status(&self) -> LinkStatus {
         let (round_trip, xoff_at) = (self.round_trip.mean(), self.receiver.xoff_at());
         let fails_test = self.state == LinkState::Testing && self.test_pings > TEST_PINGS;
-        LinkStatus { state: self.state, fails_test, round_trip, xoff_at, counters: self.counters }
+        LinkStatus {
+            state: self.state,
+            fails_test,
+            is_slow: false,
+            round_trip,
+            xoff_at,
+            counters: self.counters,
+        }
     }
 
     /// Gives `done` the items that it need no longer keep, and says whether to read the frame's
@@ -161,13 +178,16 @@ impl<T> Link<T> {
             self.measure(now, echo);
         }
         self.sender.handle_receipt(&status.receipt, self.config.buffer, done);
+        self.health.note_receipt(now, self.sender.position());
         self.receiver.begin_frame(&status.progress);
         self.is_up()
     }
 
     #[cold]
     fn measure(&mut self, now: Instant, echo: Ping) {
-        self.round_trip.record(Wait((now.as_nanos() as u32).wrapping_sub(echo.stamp)).duration());
+        let sample = Wait((now.as_nanos() as u32).wrapping_sub(echo.stamp)).duration();
+        self.round_trip.record(sample);
+        self.health.note_round_trip(sample);
         let mean = self.round_trip.mean().unwrap_or_default();
         self.one_way = Wait::of(mean / 2);
         self.patience = self.round_trip.timeout(self.config.hello_period() / 16, 0);
@@ -196,10 +216,13 @@ impl<T> Link<T> {
         self.receiver.free(channel);
     }
 
-    /// Starts again if the other end has been silent for too long. `done` gets what is lost.
+    /// Starts again if the other end has been silent for too long, or if it answers and no packet gets
+    /// through. The self-test then decides whether the link comes back. `done` gets what is lost.
     #[inline]
     pub fn handle_timeout(&mut self, now: Instant, done: impl FnMut(T)) {
-        if self.session.heard_at().is_some_and(|heard| now.since(heard) > self.config.dead_after) {
+        let dead_after = self.config.dead_after;
+        let is_silent = self.session.heard_at().is_some_and(|heard| now.since(heard) > dead_after);
+        if is_silent || self.health.is_stuck(now, dead_after / 2) {
             self.start_afresh(done);
         }
     }
@@ -209,7 +232,7 @@ impl<T> Link<T> {
         self.counters.failures += u64::from(self.is_up());
         self.sender.reset(done);
         self.receiver.reset();
-        (self.state, self.echo, self.round_trip) = Default::default();
+        (self.state, self.echo, self.round_trip, self.health) = Default::default();
         self.session = Session::new(&mut self.rng);
     }
 
@@ -256,10 +279,12 @@ impl<T> Link<T> {
         });
         (self.serials[0], self.retry_at) = (self.serials[0].plus(1), now + self.patience);
         self.session.has_news = false;
+        let progress = self.sender.end_frame();
+        self.health.note_sent(now, progress);
         Some(Status {
             epochs: self.session.epochs(),
             serial: self.serials[0],
-            progress: self.sender.end_frame(),
+            progress,
             receipt: self.receiver.receipt(),
             ping,
             echo: self.echo.take(),

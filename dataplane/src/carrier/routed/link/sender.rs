@@ -99,6 +99,12 @@ impl<T> Sender<T> {
         self.rdq.span() > 0
     }
 
+    /// The first packet that is not acknowledged, and how many times it has gone back.
+    #[inline]
+    pub fn position(&self) -> (Sequence, u8) {
+        (self.rdq.first(), self.progress.round)
+    }
+
     #[inline]
     pub fn has_packets(&self) -> bool {
         self.progress.packets > 0

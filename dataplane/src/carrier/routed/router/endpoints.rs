@@ -1,14 +1,15 @@
 //! A switch's own endpoints: what they send into it, and what it delivers to them.
 
 use control::topology::{Endpoint, Level, Span};
-use control::{Instant, Lane, PortId};
+use control::{Instant, Lane, PortId, PortSet64};
 
 use super::{MAX_HOPS, Router};
 use crate::carrier::routed::broadcaster::Broadcaster;
-use crate::carrier::routed::packet::{Body, FlowId, Party};
-use crate::carrier::routed::sink::Sink;
-use crate::carrier::routed::source::Source;
-use crate::carrier::routed::{Channel, Channels, Class, Delivery, NetworkConfig, Packet};
+use crate::carrier::routed::packet::Body;
+use crate::carrier::routed::{Channel, Channels, Class, NetworkConfig, Packet};
+use crate::carrier::{Carrier, RemotePort};
+use crate::crossbar::Mode;
+use crate::transport::{Contents, Delivery, FlowId, Party, Signal, Sink, Source};
 
 /// Packets in a row that the high lane, or unicast, may send while the rest waits.
 const RUN: u8 = 15;
@@ -33,8 +34,8 @@ impl<P> Terminal<P> {
     }
 
     pub fn reserve(&mut self, endpoints: usize, config: &NetworkConfig) {
-        self.source.reserve(config);
-        self.sink.reserve(endpoints, config);
+        self.source.reserve(&config.transport());
+        self.sink.reserve(endpoints, &config.transport());
         self.broadcaster.reserve(config);
     }
 
@@ -61,9 +62,9 @@ impl<P> Router<P> {
         &self.terminals[self.place(endpoint)]
     }
 
-    /// The numbers of its own endpoints, and how many the network has.
-    pub(crate) fn endpoints(&self) -> (std::ops::Range<u32>, usize) {
-        (self.topology.endpoints_of(self.me), self.topology.endpoints())
+    /// Its own endpoints.
+    pub fn endpoints(&self) -> impl Iterator<Item = Endpoint> + use<P> {
+        self.topology.endpoints_of(self.me).map(Endpoint)
     }
 
     /// From now on its endpoints take no more cargo, so that it can empty.
@@ -74,7 +75,7 @@ impl<P> Router<P> {
     /// How many more packets one of its endpoints may be offered in `lane`.
     #[inline]
     pub fn room(&self, from: Endpoint, lane: Lane) -> usize {
-        self.config.endpoint_packets - self.terminal(from).source.held(lane)
+        self.config.endpoint_packets.saturating_sub(self.terminal(from).source.held(lane))
     }
 
     /// Has an endpoint that has [`room`](Self::room) send `cargo`, which is `len` bytes long.
@@ -88,17 +89,23 @@ impl<P> Router<P> {
         cargo: P,
         len: u16,
     ) {
-        let place = self.place(from);
-        if let Some(bytes) = self.traffic.get_mut(self.topology.home(to).index()) {
-            *bytes += u64::from(len);
+        self.load(now, self.place(from), Party { endpoint: to, lane }, cargo, len, Contents::Frame);
+    }
+
+    #[inline]
+    fn load(
+        &mut self,
+        now: Instant,
+        place: usize,
+        to: Party,
+        cargo: P,
+        len: u16,
+        contents: Contents,
+    ) {
+        if let Some(bytes) = self.traffic.get_mut(self.topology.home(to.endpoint).index()) {
+            *bytes += if contents == Contents::Copy { 0 } else { u64::from(len) };
         }
-        self.terminals[place].source.offer(
-            now,
-            Party { endpoint: to, lane },
-            cargo,
-            len,
-            &self.config,
-        );
+        self.terminals[place].source.offer(now, to, cargo, len, contents, &self.transport);
     }
 
     /// How many more broadcasts to `span` it may be offered. Another span waits until all are done.
@@ -120,36 +127,30 @@ impl<P> Router<P> {
         self.terminals[place].broadcaster.offer(now, span, lane, cargo, len);
     }
 
-    /// What an endpoint has been offered for one other, and keeps until it is acknowledged.
-    pub(crate) fn unicasts(&self, from: Endpoint) -> impl Iterator<Item = &P> {
-        self.terminal(from).source.cargoes()
-    }
-
-    #[inline]
-    pub(crate) fn broadcasts(&self, from: Endpoint) -> impl Iterator<Item = &P> {
-        self.terminal(from).broadcaster.cargoes()
-    }
-
     /// The packets that its endpoints keep until they are acknowledged.
     pub fn leaving(&self) -> usize {
         let held = |Terminal { source, broadcaster, .. }: &Terminal<P>| {
-            broadcaster.cargoes().len()
-                + Lane::ALL.into_iter().map(|lane| source.held(lane)).sum::<usize>()
+            broadcaster.len() + Lane::ALL.into_iter().map(|lane| source.held(lane)).sum::<usize>()
         };
         self.terminals.iter().map(held).sum()
     }
 
     /// The packets that its endpoints have acknowledged, and that their hosts have not taken.
     pub fn landed(&self) -> usize {
-        self.terminals.iter().map(|terminal| terminal.sink.ready()).sum()
+        self.terminals.iter().map(|terminal| terminal.sink.frames()).sum()
     }
 
     /// Moves one packet from an endpoint into the switch, and returns the length of its cargo.
     #[inline]
     pub fn inject(&mut self, now: Instant, from: Endpoint) -> Option<usize> {
         let place = self.place(from);
+        let missed = if self.terminals[place].broadcaster.len() > 0 {
+            self.unreachable_endpoints()
+        } else {
+            0
+        };
         let (terminal, config, counters) =
-            (&mut self.terminals[place], &self.config, &mut self.counters);
+            (&mut self.terminals[place], &self.transport, &mut self.counters);
         let open = terminal.open();
         terminal.source.handle_time(now, config);
         let mut packet = None;
@@ -157,7 +158,8 @@ impl<P> Router<P> {
             packet = terminal
                 .sink
                 .poll_answer(now, config)
-                .or_else(|| terminal.source.poll_reservation(counters));
+                .or_else(|| terminal.source.poll_reservation(counters))
+                .map(Packet::from);
         }
         // The high lane, the low one and broadcast, which each come first now and then.
         let first = [0, 1, 2][usize::from(terminal.turn.saturating_sub(RUN - 1))];
@@ -168,10 +170,14 @@ impl<P> Router<P> {
             packet = match [Lane::High, Lane::Low].get(kind) {
                 Some(&lane) if terminal.source.held(lane) == 0 => None,
                 Some(&lane) => {
-                    terminal.source.poll_data(now, lane, open, self.share, config, counters)
+                    let is_open = Mode::ALL.map(|mode| open.has(Class::Data(lane, mode)));
+                    terminal
+                        .source
+                        .poll_data(now, lane, is_open, self.share, config, counters)
+                        .map(Packet::from)
                 }
                 None if open.has(Class::Broadcast) => {
-                    terminal.broadcaster.poll(now, self.share, counters)
+                    terminal.broadcaster.poll(now, self.share, missed, counters)
                 }
                 None => None,
             };
@@ -203,33 +209,47 @@ impl<P> Router<P> {
         let place = self.place(to);
         let port = PortId::new(self.trunks.len() + place);
         let waiting = Some(self.queues.waiting(port)).filter(|waiting| !waiting.is_empty())?;
-        let channel =
-            self.queues.choose(port, waiting & self.terminals[place].sink.open(&self.config))?;
+        // Without reservations, a full endpoint can only leave its packets in the network.
+        let (config, sink) = (&self.transport, &self.terminals[place].sink);
+        let full = Lane::ALL
+            .into_iter()
+            .filter(|&lane| !config.srp && sink.ready(lane) >= config.sink_packets);
+        let open =
+            full.fold(waiting, |open, lane| open - Class::Data(lane, Mode::Granted).channels());
+        let channel = self.queues.choose(port, open)?;
         let ticket = self.dequeue(now, port, channel);
         let (Terminal { source, sink, .. }, packet) =
             (&mut self.terminals[place], &mut self.store[ticket as usize].packet);
-        let (len, config, counters) = (packet.cargo_len(), &self.config, &mut self.counters);
+        let (len, config, counters) = (packet.cargo_len(), &self.transport, &mut self.counters);
+        let from = packet.sender();
+        let cargo =
+            packet.cargo.take().filter(|_| !self.is_closed).map(|cargo| (cargo, packet.len));
         match packet.body {
-            Body::Data { .. } if self.is_closed => {}
-            Body::Data { .. } => {
-                if !sink.handle_data(now, packet, config, counters) {
+            Body::Transport(Signal::Data(data)) => {
+                if cargo.is_some_and(|it| !sink.handle_data(now, from, data, it, config, counters))
+                {
                     self.refuse(now, ticket, port);
                     return Some(len);
                 }
             }
-            Body::Broadcast { ticket: original, .. } => {
-                let is_good =
-                    self.is_closed || sink.handle_broadcast(now, packet, config, counters);
+            Body::Broadcast { ticket: original, place, .. } => {
+                let patience = self.config.flood_patience;
+                let is_good = cargo.is_none_or(|cargo| {
+                    sink.handle_broadcast(now, from, place, cargo, patience, config, counters)
+                });
                 self.count_verdict(now, original, port, is_good);
             }
-            Body::Reserve { place, len, is_repeat } => {
-                sink.handle_reservation(packet.sender(), place, len, is_repeat)
+            Body::Transport(Signal::Reserve { place, len, is_repeat }) => {
+                sink.handle_reservation(from, place, len, is_repeat)
+            }
+            Body::Transport(answer) => {
+                source.handle_answer(now, from, answer, packet.age, config, counters)
             }
             Body::Report(hop) => {
                 self.hops.drain(..self.hops.len() / MAX_HOPS);
                 self.hops.push_back(hop);
             }
-            _ => source.handle_answer(now, packet, config, counters),
+            _ => {}
         }
         self.release(ticket);
         Some(len)
@@ -239,6 +259,75 @@ impl<P> Router<P> {
     #[inline]
     pub fn take(&mut self, to: Endpoint) -> Option<Delivery<P>> {
         let place = self.place(to);
-        self.terminals[place].sink.take()
+        self.terminals[place].sink.take(|_| true)
+    }
+}
+
+/// Each port of the bridge is one of the switch's endpoints, in order.
+impl<F: AsRef<[u8]>> Carrier<F> for Router<F> {
+    const HAS_TREE: bool = true;
+    const TAKES_TRAINS: bool = false;
+
+    fn is_own(&self, endpoint: Endpoint) -> bool {
+        self.topology.endpoints_of(self.me).contains(&endpoint.0)
+    }
+
+    #[inline]
+    fn room(&self, port: PortId, to: Party) -> usize {
+        self.terminals[port.index()].source.room(to, &self.transport)
+    }
+
+    #[inline]
+    fn send(&mut self, now: Instant, port: PortId, to: Party, cargo: F, contents: Contents) {
+        let len = cargo.as_ref().len() as u16;
+        self.load(now, port.index(), to, cargo, len, contents);
+    }
+
+    fn send_to_all(&mut self, now: Instant, port: PortId, lane: Lane, frame: F) -> Result<(), F> {
+        let everyone =
+            Span { first: Endpoint(0), last: Endpoint(self.topology.endpoints() as u32 - 1) };
+        let (broadcaster, len) =
+            (&mut self.terminals[port.index()].broadcaster, frame.as_ref().len());
+        if broadcaster.room(everyone, &self.config) == 0 {
+            return Err(frame);
+        }
+        broadcaster.offer(now, everyone, lane, frame, len as u16);
+        Ok(())
+    }
+
+    #[inline]
+    fn landed_ports(&self) -> PortSet64 {
+        let ports = PortSet64::first(self.terminals.len()).into_iter();
+        ports.filter(|port| !self.terminals[port.index()].sink.is_empty()).collect()
+    }
+
+    #[inline]
+    fn receive(
+        &mut self,
+        _: Instant,
+        port: PortId,
+        accepts: impl FnMut(Party) -> bool,
+    ) -> Option<Delivery<F>> {
+        self.terminals[port.index()].sink.take(accepts)
+    }
+
+    fn flush_stations(&mut self, now: Instant, port: PortId) {
+        self.flushes ^= 1 << port.index();
+        self.announce(now);
+    }
+
+    #[inline]
+    fn poll_remote_ports(&mut self, mut report: impl FnMut(Endpoint, RemotePort)) {
+        if !std::mem::take(&mut self.has_news) {
+            return;
+        }
+        for switch in self.topology.switches().filter(|&switch| switch != self.me) {
+            let (flushes, is_unreachable) =
+                (self.navigator.bulletin(switch).flushes, !self.reaches(switch));
+            for (nth, endpoint) in self.topology.endpoints_of(switch).map(Endpoint).enumerate() {
+                let flushes = (flushes >> nth & 1) as u8;
+                report(endpoint, RemotePort { flushes, is_unreachable, ..RemotePort::OPEN });
+            }
+        }
     }
 }

@@ -1,12 +1,28 @@
 //! Links that fail and return. Each switch says which of its own are down, and passes on what it
 //! hears, so that sources can route round them.
 
+use std::time::Duration;
+
 use control::routing::Bulletin;
 use control::topology::{Level, SwitchId};
 use control::{Instant, PortId, PortSet64};
 
 use super::Router;
 use crate::carrier::routed::{Channels, Class};
+
+/// A link is slow if its packets take this many times the round trip of its switch's best other link.
+const SLOWNESS: u32 = 8;
+/// Only traffic can show that a slow link has recovered. It gets some after the first of these times,
+/// which doubles up to the second while it stays slow.
+const AVOIDED_FOR: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(64)];
+
+/// Whether routes are asked to avoid a slow link.
+#[derive(Debug, Default)]
+pub(super) struct Avoidance {
+    pub is_on: bool,
+    until: Instant,
+    period: Duration,
+}
 
 impl<P> Router<P> {
     /// Whether there is a route to `switch`, as far as it has heard.
@@ -24,7 +40,34 @@ impl<P> Router<P> {
             if !link.is_up() && is_overdue && !self.down.contains(port) {
                 self.note_link(now, port);
             }
+            self.check_speed(now, port);
         }
+    }
+
+    fn check_speed(&mut self, now: Instant, port: PortId) {
+        let is_slow =
+            self.trunks[port.index()].link.take_standing_delay(now).is_some_and(|delay| {
+                let others = self.links().enumerate().filter(|(other, _)| *other != port.index());
+                others.filter_map(|(_, link)| link.round_trip).any(|other| SLOWNESS * other < delay)
+            });
+        let Avoidance { is_on, until, period } = &mut self.trunks[port.index()].avoidance;
+        if is_slow && !*is_on {
+            let [least, most] = AVOIDED_FOR;
+            *period = if now.since(*until) < most { 2 * *period } else { least }.clamp(least, most);
+            *until = now + *period;
+        }
+        if std::mem::replace(is_on, now < *until) != *is_on {
+            self.announce(now);
+        }
+    }
+
+    /// How many endpoints it has no route to.
+    pub(super) fn unreachable_endpoints(&mut self) -> u32 {
+        let Self { unreachable, topology, navigator, .. } = self;
+        *unreachable.get_or_insert_with(|| {
+            let lost = topology.switches().filter(|&switch| !navigator.reaches(switch));
+            lost.map(|switch| topology.endpoints_of(switch).len() as u32).sum()
+        })
     }
 
     /// The link at `port` has come up, or is down.
@@ -41,13 +84,13 @@ impl<P> Router<P> {
     }
 
     /// It may have heard from others what it said before a restart.
-    fn announce(&mut self, now: Instant) {
+    pub(super) fn announce(&mut self, now: Instant) {
         let said = self.navigator.bulletin(self.me);
-        if said.down != self.down {
-            self.hear(
-                now,
-                Bulletin { version: said.version.saturating_add(1), down: self.down, ..said },
-            );
+        let links = self.trunks.iter().take(u32::BITS as usize).enumerate();
+        let slow = links.map(|(port, trunk)| u32::from(trunk.avoidance.is_on) << port).sum();
+        let truth = Bulletin { down: self.down, slow, flushes: self.flushes, ..said };
+        if said != truth {
+            self.hear(now, Bulletin { version: said.version.saturating_add(1), ..truth });
         }
     }
 
@@ -57,6 +100,7 @@ impl<P> Router<P> {
         if !self.navigator.hear(bulletin) {
             return;
         }
+        (self.has_news, self.unreachable) = (true, None);
         let place =
             self.navigator.bulletins().partition_point(|other| other.switch < bulletin.switch);
         self.trunks.iter_mut().for_each(|trunk| trunk.told = trunk.told.min(place));
@@ -82,7 +126,7 @@ impl<P> Router<P> {
     #[cold]
     pub(super) fn sweep(&mut self, now: Instant) {
         for terminal in &mut self.terminals {
-            terminal.source.sweep(now, &self.config);
+            terminal.source.sweep(now, self.config.resend_after, &self.transport);
             terminal.sink.sweep(|from| !self.navigator.reaches(self.topology.home(from)));
         }
     }

@@ -18,13 +18,13 @@ use control::{Instant, Lane, PortId, PortSet64};
 use slab::Slab;
 
 use self::endpoints::Terminal;
-use super::packet::{Body, Ticket, Wait};
+use self::faults::Avoidance;
+use super::packet::{Body, Ticket};
 use super::queues::Queues;
-use super::sink::Sink;
-use super::source::Source;
 use super::{
     Arbitration, Channel, Channels, Class, Counters, Hop, Link, LinkStatus, NetworkConfig, Packet,
 };
+use crate::transport::{self, Party, Signal, Sink, Source, Wait};
 
 /// Reports of probes that wait for the driver. Past this, the oldest is dropped.
 const MAX_HOPS: usize = 256;
@@ -49,6 +49,7 @@ struct Trunk {
     orders: [Order; 2],
     /// How many of the navigator's bulletins this link has been offered since any changed.
     told: usize,
+    avoidance: Avoidance,
 }
 
 /// A switch whose packets carry a `P`. Its first ports are links, and the rest endpoints.
@@ -65,6 +66,7 @@ struct Trunk {
 pub struct Router<P> {
     me: SwitchId,
     config: NetworkConfig,
+    transport: transport::Config,
     topology: Arc<Topology>,
     navigator: Navigator,
     levels: Level,
@@ -75,6 +77,12 @@ pub struct Router<P> {
     queues: Queues,
     /// The links that it has declared down.
     down: PortSet64,
+    /// As in its bulletin.
+    flushes: u32,
+    /// Whether any bulletin has changed since its driver last asked.
+    has_news: bool,
+    /// The endpoints that it has no route to, once they have been counted.
+    unreachable: Option<u32>,
     /// Until then, packets wait for a link that has never been up.
     meet_by: Instant,
     check_at: Instant,
@@ -144,11 +152,16 @@ impl<P> Router<P> {
             link: Link::new(config.link, rng.u64(..)),
             orders: [topology.links(far.switch)[far.port.index()].order, far.order],
             told: 0,
+            avoidance: Avoidance::default(),
         });
         let trunks: Vec<_> = trunks.collect();
         Self {
             me,
             config,
+            transport: config.transport(),
+            flushes: 0,
+            has_news: true,
+            unreachable: None,
             navigator: Navigator::new(topology.clone(), me, config.routing),
             levels: config.routing.levels(topology.shape()),
             first_endpoint: Endpoint(endpoints.start),
@@ -198,7 +211,9 @@ impl<P> Router<P> {
 
     /// How each of its links stands.
     pub fn links(&self) -> impl ExactSizeIterator<Item = LinkStatus> {
-        self.trunks.iter().map(|trunk| trunk.link.status())
+        self.trunks
+            .iter()
+            .map(|trunk| LinkStatus { is_slow: trunk.avoidance.is_on, ..trunk.link.status() })
     }
 
     /// Whether no packet is in its queues or unacknowledged on its links.
@@ -281,7 +296,7 @@ impl<P> Router<P> {
         let Some(port) = packet.route.next_port() else {
             return match self.port_of(to) {
                 Some(port) => self.enqueue(now, port, ticket),
-                None => drop(self.release(ticket)),
+                None => self.extend_route(now, ticket, input, came),
             };
         };
         let Some(trunk) = self.trunks.get(port.index()).filter(|_| !self.down.contains(port))
@@ -296,6 +311,18 @@ impl<P> Router<P> {
         } else {
             self.refuse(now, ticket, port)
         }
+    }
+
+    /// A detour can be longer than a route holds, so the switch at the route's end writes the rest.
+    #[cold]
+    fn extend_route(&mut self, now: Instant, ticket: Ticket, input: Option<PortId>, came: Level) {
+        let packet = &mut self.store[ticket as usize].packet;
+        let mut look = Look { queues: &self.queues, rng: &mut self.rng };
+        let Some(route) = self.navigator.depart(self.topology.home(packet.to), &mut look) else {
+            return drop(self.release(ticket));
+        };
+        (packet.route, packet.level) = (route, came);
+        self.forward(now, ticket, input);
     }
 
     #[inline]
@@ -348,8 +375,8 @@ impl<P> Router<P> {
     fn refuse(&mut self, now: Instant, ticket: Ticket, port: PortId) {
         let Held { packet, since, .. } = &mut self.store[ticket as usize];
         match packet.body {
-            Body::Data { place, .. } => {
-                let nack = Body::Nack { flow: place.flow, sequence: place.sequence };
+            Body::Transport(Signal::Data(data)) => {
+                let nack = Body::Transport(data.refusal());
                 (*packet, *since) = (Packet::message(packet.to, packet.sender(), nack), now);
                 self.launch(now, ticket);
             }
@@ -370,8 +397,7 @@ impl<P> Router<P> {
         lane: Lane,
         probe: u32,
     ) -> bool {
-        let packet =
-            Packet::message(from, super::packet::Party { endpoint: to, lane }, Body::Probe(probe));
+        let packet = Packet::message(from, Party { endpoint: to, lane }, Body::Probe(probe));
         let is_open = self.terminal(from).open().has(packet.class());
         if is_open {
             self.admit(now, from, packet);

@@ -1,62 +1,29 @@
-//! Frames from the uplink.
+//! Datagrams from the uplinks.
 
-use control::{Answer, Instant};
+use std::time::Duration;
+
+use control::{Answer, Cells, Instant, Petition};
 
 use super::Node;
-use crate::carrier::segment::peer::Data;
-use crate::carrier::segment::wire::{self, Ack, Body, Entry, Header};
-use crate::carrier::segment::{NodeId, Rejection, SessionEnd};
-use crate::frame::ethernet::FRAMING;
+use super::members::read_ports;
+use crate::carrier::segment::config::HELLOS;
+use crate::carrier::segment::peer::Peer;
+use crate::carrier::segment::record::{Record, Violation};
+use crate::carrier::segment::wire::{Ack, Body, Entry, Epoch, Hello, NodeKey};
+use crate::carrier::segment::{Envelope, MAX_UPLINKS, NodeId, Rejection, SessionEnd};
+use crate::crossbar::CargoStore;
+use crate::transport::Sequence;
 use crate::transport::session::Verdict;
 
-impl<F: AsRef<[u8]>> Node<F> {
-    /// Takes any bytes from the uplink. If they announce a node whose terms differ, it returns
-    /// that node's name and terms, a line for each.
-    #[inline]
-    pub fn handle_frame<'a>(&mut self, now: Instant, frame: &'a [u8]) -> Option<&'a [u8]> {
-        let mut mismatch = None;
-        let outcome = wire::parse(frame).and_then(|(header, body)| {
-            let checked = self.check(&header, body);
-            if let (Err(Rejection::Disagrees), Body::Announcement(text)) = (checked, body) {
-                mismatch = Some(text);
-                self.note_refusal(now, text);
-            }
-            checked.and_then(|()| self.accept(now, &header, body, frame.len()))?;
-            self.addresses.set(header.from, wire::unusual_source(&header, frame));
-            Ok(())
-        });
-        if let Err(why) = outcome {
-            self.counters.rejected[why as usize] += 1;
-        }
-        mismatch
-    }
+/// No file may give a shorter `dead_after`.
+const MIN_PATIENCE: Duration = Duration::from_millis(10);
 
-    /// The node goes by the name in its `announcement`, since its number may be one of the differences.
-    #[cold]
-    fn note_refusal(&mut self, now: Instant, announcement: &[u8]) {
-        let name = announcement.split(|&byte| byte == b'\n').next();
-        for peer in self.peers.iter_mut().filter(|peer| Some(peer.name.as_bytes()) == name) {
-            peer.refused_at = Some(now);
-        }
-    }
-
+impl<S: CargoStore> Node<S> {
+    /// Takes any body that an uplink has opened. The packets in it get their buffers from `store`.
     #[inline]
-    fn check(&self, header: &Header, body: Body) -> Result<(), Rejection> {
-        let (vlan, to) = match body {
-            Body::Announcement(_) => (self.header.vlan, None),
-            Body::Control { .. } => (self.header.vlan, Some(self.me)),
-            Body::Data { .. } => (self.data_vlan, Some(self.me)),
-        };
-        if header.fabric != self.header.fabric || header.to != to {
-            Err(Rejection::Foreign)
-        } else if header.terms != self.header.terms {
-            Err(Rejection::Disagrees)
-        } else if header.from == self.me {
-            Err(Rejection::Twin)
-        } else if header.vlan != vlan || !self.others.contains(header.from) {
-            Err(Rejection::Foreign)
-        } else {
-            Ok(())
+    pub fn handle_datagram(&mut self, now: Instant, envelope: Envelope, body: &[u8], store: &S) {
+        if let Err(why) = self.accept(now, envelope, body, store) {
+            self.counters.uplinks.rejected[why as usize] += 1;
         }
     }
 
@@ -64,34 +31,24 @@ impl<F: AsRef<[u8]>> Node<F> {
     fn accept(
         &mut self,
         now: Instant,
-        header: &Header,
-        body: Body,
-        len: usize,
+        envelope: Envelope,
+        bytes: &[u8],
+        store: &S,
     ) -> Result<(), Rejection> {
-        let from = header.from;
+        let (from, (epochs, body)) = (envelope.node, Body::parse(envelope.kind, bytes)?);
+        if !self.others.contains(from) {
+            return Err(Rejection::Stale);
+        } else if !self.is_current(now, from, epochs)? {
+            return Ok(());
+        }
+        let peer = &mut self.peers[from.index()];
         match body {
-            Body::Announcement(_) => {}
-            _ if !self.is_current(now, header)? => {}
-            Body::Control { serial, arbiter, is_off, entries } => {
-                let peer = &mut self.peers[from.index()];
-                if !peer.channel.admit(serial) {
-                    return Err(Rejection::Stale);
-                }
-                peer.arbiter = Some(arbiter);
-                self.arbiter.switch(from, is_off && arbiter == self.me);
-                // Hellos have been allowed for in the rate.
-                if !entries.is_empty() {
-                    self.has_worked = true;
-                    self.arbiter.charge(now, self.me, len + FRAMING);
-                }
-                self.handle_entries(now, from, entries)?;
-            }
+            Body::Control(hello, entries) => self.handle_control(now, envelope, hello, entries)?,
+            Body::Probe(cells) => peer.channel.post(Entry::Probed { path: envelope.path, cells }),
             Body::Data { first, stamp, cells } => {
                 (self.arrivals, self.has_worked) = (self.arrivals + 1, true);
-                self.note_link_use(now, len + FRAMING);
-                let (peer, data) = (&mut self.peers[from.index()], Data { first, stamp, cells });
-                let (permits, counters) = (&mut self.permits, &mut self.counters);
-                if peer.handle_cells(now, data, &self.tuning, permits, counters).is_err() {
+                peer.receiver.note_arrival(envelope, stamp);
+                if self.handle_cells(now, from, first, cells, store).is_err() {
                     self.end_session(from, SessionEnd::Violation);
                     return Err(Rejection::Malformed);
                 }
@@ -100,12 +57,13 @@ impl<F: AsRef<[u8]>> Node<F> {
         Ok(())
     }
 
-    /// Whether the frame belongs to an open session, and is not only a step towards one.
+    /// Whether the datagram belongs to an open session, and is not only a step towards one.
     #[inline]
     fn is_current(
         &mut self,
         now: Instant,
-        &Header { from, epochs, .. }: &Header,
+        from: NodeId,
+        epochs: [Epoch; 2],
     ) -> Result<bool, Rejection> {
         match self.peers[from.index()].session.judge(now, epochs) {
             Verdict::Stale => Err(Rejection::Stale),
@@ -117,12 +75,76 @@ impl<F: AsRef<[u8]>> Node<F> {
             }
             Verdict::Current => {
                 if !self.reachable.contains(from) {
+                    self.peers[from.index()].opened_at = now;
                     self.reachable.insert(from);
                     self.choose_leader();
                 }
                 Ok(true)
             }
         }
+    }
+
+    #[inline]
+    fn handle_cells(
+        &mut self,
+        now: Instant,
+        from: NodeId,
+        first: Sequence,
+        cells: &[u8],
+        store: &S,
+    ) -> Result<(), Violation> {
+        let Peer { receiver, outbox, ports, terms, has_listed_ports, .. } =
+            &mut self.peers[from.index()];
+        receiver.handle_cells(first, cells, store, |record, cargo| {
+            let bytes = cargo.as_ref().map_or(&[][..], AsRef::as_ref);
+            match record {
+                Record::Packet(packet) => {
+                    let refusal = self.ports.handle_packet(now, from, packet, cargo);
+                    refusal.into_iter().for_each(|refusal| outbox.push(refusal, None));
+                }
+                Record::Ports(_) => {
+                    (*ports, *has_listed_ports) = (read_ports(bytes)?, true);
+                    self.changed.insert(from);
+                }
+                Record::Terms(_) => {
+                    bytes.clone_into(terms);
+                    self.counters.peers[from].terms = crc32fast::hash(terms).max(1);
+                }
+            }
+            if outbox.is_flooded() { Err(Violation) } else { Ok(()) }
+        })
+    }
+
+    #[inline]
+    fn handle_control(
+        &mut self,
+        now: Instant,
+        envelope: Envelope,
+        hello: Hello,
+        entries: &[u8],
+    ) -> Result<(), Rejection> {
+        let (from, own_key) = (envelope.node, self.peers[self.me.index()].key);
+        let Hello { serial, arbiter, is_off, hears, uplinks, patience } = hello;
+        let peer = &mut self.peers[from.index()];
+        let is_overtaken = !entries.is_empty() && !peer.channel.heard.is_before(serial);
+        if is_overtaken || !peer.paths.admit(now, envelope.path.into(), serial, hears) {
+            return Err(Rejection::Stale);
+        }
+        let patience = Duration::from_millis(patience.into()).max(MIN_PATIENCE);
+        (peer.arbiter, peer.hello_period) =
+            (arbiter, patience.min(self.tuning.dead_after) / HELLOS);
+        self.arbiter.switch(from, is_off && arbiter == own_key);
+        self.arbiter.set_lines(from, uplinks.min(MAX_UPLINKS as u8).into());
+        // Hellos have been allowed for in the rate.
+        if !entries.is_empty() {
+            (peer.channel.heard, self.has_worked) = (serial, true);
+            self.arbiter.charge(
+                now,
+                self.me,
+                entries.len() + self.tuning.line.frame_overhead as usize,
+            );
+        }
+        self.handle_entries(now, from, entries)
     }
 
     /// `from` may be this node, which has no wire to itself.
@@ -135,22 +157,52 @@ impl<F: AsRef<[u8]>> Node<F> {
     ) -> Result<(), Rejection> {
         while !entries.is_empty() {
             match Entry::parse(&mut entries)? {
-                Entry::Petition(output, petition)
-                    if output != from && output.index() < self.peers.len() =>
-                {
-                    if let Some(answer) = self.arbiter.handle(from, output, petition) {
-                        self.peers[from.index()].channel.post(Entry::Answer(output, answer));
-                    }
+                Entry::Petition(output, petition) => {
+                    self.handle_petition(from, output, petition)?
                 }
-                Entry::Answer(output, answer) if self.others.contains(output) => {
-                    if from == self.leader {
+                Entry::Answer(output, answer) => {
+                    if let Some(output) = self.other(output).filter(|_| from == self.leader) {
                         self.handle_answer(now, output, answer);
                     }
                 }
                 Entry::Ack(ack) => self.handle_ack(now, ack),
-                _ => return Err(Rejection::Malformed),
+                Entry::Probed { path, cells } => self.peers[from.index()].paths.handle_probed(
+                    now,
+                    path.into(),
+                    cells.into(),
+                    &self.tuning,
+                ),
             }
         }
+        Ok(())
+    }
+
+    #[inline]
+    fn other(&self, key: NodeKey) -> Option<NodeId> {
+        self.places.get(&key).copied().filter(|&node| node != self.me)
+    }
+
+    /// Cells for a node that is not in the arbiter's file are granted at once, so that the nodes that
+    /// do know it can use it. Nothing is then owed, and a census says so.
+    #[inline]
+    fn handle_petition(
+        &mut self,
+        from: NodeId,
+        output: NodeKey,
+        petition: Petition,
+    ) -> Result<(), Rejection> {
+        let answer = match (self.places.get(&output), petition) {
+            (Some(&place), _) if place == from => return Err(Rejection::Malformed),
+            (Some(&place), _) => self.arbiter.handle(from, place, petition),
+            (None, Petition::Request(cells)) => Some(Answer::Grant(cells)),
+            (None, Petition::Adjust(cells)) => {
+                Some(Answer::Grant(Cells(cells.clamp(0, u16::MAX.into()) as u32)))
+            }
+            (None, Petition::Census(number)) => Some(Answer::Count(number, Cells::ZERO)),
+        };
+        answer
+            .into_iter()
+            .for_each(|it| self.peers[from.index()].channel.post(Entry::Answer(output, it)));
         Ok(())
     }
 
@@ -159,20 +211,23 @@ impl<F: AsRef<[u8]>> Node<F> {
         self.petitioner.handle_answer(now, output, answer);
         if let Answer::Grant(cells) = answer {
             let peer = &mut self.peers[output.index()];
-            peer.access.handle_grant(cells, peer.sender.ready(), &self.tuning);
+            peer.access.handle_grant(cells, peer.ready(&self.tuning), &self.tuning);
         }
     }
 
     #[inline]
     fn handle_ack(&mut self, now: Instant, ack: Ack) {
-        let [sender, receiver] = ack.nodes;
-        if sender == self.me && self.reachable.contains(receiver) {
-            let peer = &mut self.peers[receiver.index()];
-            if peer.session.epochs() == ack.epochs {
-                peer.sender.handle_ack(now, ack, &mut self.counters);
-            }
-        } else if self.reachable.contains(sender) {
-            self.peers[sender.index()].channel.post(Entry::Ack(ack));
+        let is_own = ack.nodes[0] == self.peers[self.me.index()].key;
+        let Some(node) =
+            self.other(ack.nodes[usize::from(is_own)]).filter(|&it| self.reachable.contains(it))
+        else {
+            return;
+        };
+        let peer = &mut self.peers[node.index()];
+        if !is_own {
+            peer.channel.post(Entry::Ack(ack));
+        } else if peer.session.epochs() == ack.epochs {
+            peer.sender.handle_ack(now, ack, &self.tuning, &mut self.counters);
         }
     }
 }

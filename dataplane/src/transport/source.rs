@@ -7,21 +7,40 @@
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 
+use std::time::Duration;
+
 use control::topology::Endpoint;
 use control::{Instant, Lane};
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
 use super::flow::{Departure, Entry, Flow, Pool};
-use super::packet::{Body, FlowId, Party, Wait};
-use super::{Channels, Class, Counters, NetworkConfig, Packet};
+use super::{Config, Contents, Counters, Data, FlowId, Message, Party, Sequence, Signal, Wait};
 use crate::crossbar::Mode;
-use crate::transport::Sequence;
 
-/// For each class but broadcast, the flows that may have such a packet, in turn.
+/// What a flow may be waiting to send.
+#[derive(Clone, Copy)]
+enum Class {
+    Reservation,
+    Data(Lane, Mode),
+}
+
+impl Class {
+    const COUNT: usize = 1 + Lane::COUNT * Mode::ALL.len();
+
+    #[inline]
+    const fn index(self) -> usize {
+        match self {
+            Self::Reservation => 0,
+            Self::Data(lane, mode) => 1 + 2 * lane.index() + mode as usize,
+        }
+    }
+}
+
+/// For each class, the flows that may have such a packet, in turn.
 #[derive(Debug, Default)]
 struct Rotas {
-    queues: [VecDeque<u32>; Class::COUNT - 1],
+    queues: [VecDeque<u32>; Class::COUNT],
     /// By flow, a bit for each queue that has it. That outlasts the flow, and is checked in its turn.
     listed: Vec<u8>,
 }
@@ -43,8 +62,9 @@ impl Rotas {
     }
 }
 
+/// One endpoint's packets for all others. They carry a `P`.
 #[derive(Debug)]
-pub(super) struct Source<P> {
+pub struct Source<P> {
     me: Endpoint,
     held: [usize; Lane::COUNT],
     rotas: Rotas,
@@ -59,15 +79,16 @@ pub(super) struct Source<P> {
 
 impl<P> Source<P> {
     /// If each packet is a flow of its own.
-    pub const BYTES_PER_PACKET: usize = size_of::<Entry<P>>() + size_of::<Flow>() + 80;
+    pub(crate) const BYTES_PER_PACKET: usize = size_of::<Entry<P>>() + size_of::<Flow>() + 80;
 
-    pub fn new(me: Endpoint, first: FlowId) -> Self {
+    pub(crate) fn new(me: Endpoint, first: FlowId) -> Self {
         let (held, rotas, pending, pool, flows, by_party, last_born) = Default::default();
         Self { me, held, rotas, pending, pool, flows, by_party, last_id: first, last_born }
     }
 
-    pub fn reserve(&mut self, config: &NetworkConfig) {
-        let packets = Lane::COUNT * config.endpoint_packets;
+    pub(crate) fn reserve(&mut self, config: &Config) {
+        // A train that has been let in is taken whole, so there can be more than `room` allows.
+        let packets = 2 * Lane::COUNT * config.source_packets;
         self.rotas.queues.iter_mut().for_each(|queue| queue.reserve_exact(packets));
         self.rotas.listed.reserve_exact(packets);
         self.pending.reserve_exact(packets);
@@ -78,31 +99,57 @@ impl<P> Source<P> {
     }
 
     #[inline]
-    pub fn held(&self, lane: Lane) -> usize {
+    pub(crate) fn held(&self, lane: Lane) -> usize {
         self.held[lane.index()]
     }
 
-    pub fn cargoes(&self) -> impl Iterator<Item = &P> {
-        self.pool.iter().map(|(_, entry)| &entry.cargo)
+    /// How many more packets it should be offered for `to`. A flow may hold no more than it leaves
+    /// free, so that one slow destination leaves room for the others.
+    #[inline]
+    pub(crate) fn room(&self, to: Party, config: &Config) -> usize {
+        let free = config.source_packets.saturating_sub(self.held(to.lane));
+        match self.by_party.get(&to).map(|&index| &self.flows[index as usize]) {
+            None => (free / 2).max(1),
+            Some(flow) if flow.bytes as usize >= config.max_bytes => 0,
+            Some(flow) => free.saturating_sub(flow.len()) / 2,
+        }
+    }
+
+    /// The frames that it keeps until they are acknowledged.
+    pub(crate) fn frames(&self) -> usize {
+        self.pool.iter().map(|(_, entry)| entry.contents.frames()).sum()
     }
 
     #[inline]
-    pub fn offer(&mut self, now: Instant, to: Party, cargo: P, len: u16, config: &NetworkConfig) {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.pool.is_empty()
+    }
+
+    #[inline]
+    pub(crate) fn offer(
+        &mut self,
+        now: Instant,
+        to: Party,
+        cargo: P,
+        len: u16,
+        contents: Contents,
+        config: &Config,
+    ) {
         let open = || self.flows.insert(Flow::new(self.last_id.take_next(), to, now)) as u32;
         let index = *self.by_party.entry(to).or_insert_with(open) as usize;
         self.rotas.listed.resize(self.rotas.listed.len().max(index + 1), 0);
         // Switches would not keep packets of one age in order.
         self.last_born = now.max(Instant::from_nanos(self.last_born.as_nanos() + 1));
-        self.flows[index].push(&mut self.pool, cargo, len, self.last_born);
+        self.flows[index].push(&mut self.pool, cargo, len, contents, self.last_born);
         self.held[to.lane.index()] += 1;
         self.review(index, config);
     }
 
     #[inline]
-    fn review(&mut self, index: usize, config: &NetworkConfig) {
+    fn review(&mut self, index: usize, config: &Config) {
         let flow = &self.flows[index];
         if config.srp && flow.needs_reservation() {
-            self.rotas.list(Class::Control, index);
+            self.rotas.list(Class::Reservation, index);
         }
         if flow.may_send(&self.pool, config.srp) {
             self.rotas.list(Class::Data(flow.to.lane, Mode::Granted), index);
@@ -119,31 +166,32 @@ impl<P> Source<P> {
     }
 
     #[inline]
-    pub fn poll_reservation(&mut self, counters: &mut Counters) -> Option<Packet<P>> {
-        let index = self.next(Class::Control, |flow, _| flow.needs_reservation())?;
+    pub(crate) fn poll_reservation(&mut self, counters: &mut Counters) -> Option<Message<P>> {
+        let index = self.next(Class::Reservation, |flow, _| flow.needs_reservation())?;
         let flow = &mut self.flows[index];
         let (place, len, is_repeat) = flow.reserve();
         counters.reservations += 1;
-        Some(Packet::message(self.me, flow.to, Body::Reserve { place, len, is_repeat }))
+        Some(Message::new(self.me, flow.to, Signal::Reserve { place, len, is_repeat }))
     }
 
-    /// The next packet of `lane` in any of the `open` channels.
+    /// The next packet of `lane`. `is_open` says, by [`Mode`], whether the carrier has room for one.
     #[inline]
-    pub fn poll_data(
+    pub(crate) fn poll_data(
         &mut self,
         now: Instant,
         lane: Lane,
-        open: Channels,
+        is_open: [bool; Mode::ALL.len()],
         share: fn(&P) -> P,
-        config: &NetworkConfig,
+        config: &Config,
         counters: &mut Counters,
-    ) -> Option<Packet<P>> {
+    ) -> Option<Message<P>> {
         let [granted, speculative] = Mode::ALL.map(|mode| Class::Data(lane, mode));
         let may_send =
             |flow: &Flow, pool: &_| flow.to.lane == lane && flow.may_send(pool, config.srp);
         let may_speculate = |flow: &Flow, _: &_| flow.to.lane == lane && flow.may_speculate();
-        let cleared = open.has(granted).then(|| self.next(granted, may_send)).flatten();
-        if cleared.is_some() || !open.has(granted) || !open.has(speculative) {
+        let cleared =
+            is_open[Mode::Granted as usize].then(|| self.next(granted, may_send)).flatten();
+        if cleared.is_some() || is_open.contains(&false) {
             // Speculation is to gain time. A busy source would only lose bandwidth by it.
             while let Some(index) = self.next(speculative, may_speculate) {
                 self.flows[index].is_wary = true;
@@ -155,57 +203,59 @@ impl<P> Source<P> {
             None => (self.next(speculative, may_speculate)?, Mode::Speculative),
         };
         let flow = &mut self.flows[index];
-        let Departure { entry, place, wants_ack, is_repeat } = flow.depart(&mut self.pool)?;
+        let Departure { entry, place, wants_ack, is_repeat } = flow.depart(&mut self.pool, mode)?;
         counters.speculated += u64::from(mode == Mode::Speculative);
         counters.resent += u64::from(is_repeat);
-        let packet = Packet {
+        let data = Data { place, mode, wants_ack, contents: entry.contents };
+        let packet = Message {
             age: Wait::between(entry.born, now),
             len: entry.len,
             cargo: Some(share(&entry.cargo)),
-            ..Packet::message(self.me, flow.to, Body::Data { place, mode, wants_ack })
+            ..Message::new(self.me, flow.to, Signal::Data(data))
         };
         self.review(index, config);
         Some(packet)
     }
 
-    /// Takes a grant, an acknowledgement or a refusal.
+    /// Takes a grant, an acknowledgement or a refusal, which has been on its way for `age`.
     #[inline]
-    pub fn handle_answer(
+    pub(crate) fn handle_answer(
         &mut self,
         now: Instant,
-        answer: &Packet<P>,
-        config: &NetworkConfig,
+        from: Party,
+        answer: Signal,
+        age: Wait,
+        config: &Config,
         counters: &mut Counters,
     ) {
-        let Some(index) = self.by_party.get(&answer.sender()).map(|&index| index as usize) else {
+        let Some(index) = self.by_party.get(&from).map(|&index| index as usize) else {
             return;
         };
         let flow = &mut self.flows[index];
-        match answer.body {
-            Body::Grant { flow: id, end, delay } if id == flow.id => {
+        match answer {
+            Signal::Grant { flow: id, end, delay } if id == flow.id => {
                 // The packets will take about as long to get there as the grant took to get here.
-                let delay = Wait(delay.0.saturating_sub(answer.age.plus(answer.age).0));
+                let delay = Wait(delay.0.saturating_sub(age.plus(age).0));
                 flow.is_wary = delay.0 > 0 || !flow.is_reserved_to(end);
                 // Grants for later packets say nothing of the oldest, which may be lost.
                 flow.progress_at = if flow.awaits_grant() { now } else { flow.progress_at };
-                if delay.0 == 0 || self.pending.len() >= Lane::COUNT * config.endpoint_packets {
+                if delay.0 == 0 || self.pending.len() >= Lane::COUNT * config.source_packets {
                     flow.clear(end);
                 } else {
                     self.pending.push(Reverse((now + delay.duration(), index as u32, id, end.0)));
                 }
             }
-            Body::Ack { flow: id, end } if id == flow.id => {
-                let (packets, bytes) = flow.release(&mut self.pool, end);
+            Signal::Ack { flow: id, end } if id == flow.id => {
+                let packets = flow.release(&mut self.pool, end, counters);
                 self.held[flow.to.lane.index()] -= packets;
-                counters.acknowledged += packets as u64;
-                counters.acknowledged_bytes += u64::from(bytes);
                 flow.progress_at = if packets > 0 { now } else { flow.progress_at };
                 if flow.len() == 0 {
                     self.by_party.remove(&self.flows.remove(index).to);
                     return;
                 }
             }
-            Body::Nack { flow: id, sequence } if id == flow.id => {
+            Signal::Nack { flow: id, sequence } if id == flow.id => {
+                counters.refused += 1;
                 flow.refuse(&mut self.pool, sequence)
             }
             _ => return,
@@ -213,9 +263,15 @@ impl<P> Source<P> {
         self.review(index, config);
     }
 
+    /// When [`handle_time`](Self::handle_time) will next have something to do.
+    #[inline]
+    pub(crate) fn deadline(&self) -> Option<Instant> {
+        self.pending.peek().map(|due| due.0.0)
+    }
+
     /// Lets go the packets whose granted time has come.
     #[inline]
-    pub fn handle_time(&mut self, now: Instant, config: &NetworkConfig) {
+    pub(crate) fn handle_time(&mut self, now: Instant, config: &Config) {
         while let Some(&Reverse((_, index, id, end))) =
             self.pending.peek().filter(|due| due.0.0 <= now)
         {
@@ -227,10 +283,10 @@ impl<P> Source<P> {
         }
     }
 
-    /// Starts again each flow that has stood still for too long.
-    pub fn sweep(&mut self, now: Instant, config: &NetworkConfig) {
+    /// Starts again each flow that has stood still for `patience`.
+    pub(crate) fn sweep(&mut self, now: Instant, patience: Duration, config: &Config) {
         for index in 0..self.rotas.listed.len() {
-            let is_stuck = |flow: &&mut Flow| now.since(flow.progress_at) >= config.resend_after;
+            let is_stuck = |flow: &&mut Flow| now.since(flow.progress_at) >= patience;
             if let Some(flow) = self.flows.get_mut(index).filter(is_stuck) {
                 flow.go_back(&mut self.pool);
                 flow.progress_at = now;
@@ -240,11 +296,11 @@ impl<P> Source<P> {
     }
 
     /// Drops all that it has for `party`.
-    pub fn abandon(&mut self, party: Party, counters: &mut Counters) {
+    pub(crate) fn abandon(&mut self, party: Party, counters: &mut Counters) {
         if let Some(index) = self.by_party.remove(&party) {
-            let packets = self.flows.remove(index as usize).release_all(&mut self.pool);
-            self.held[party.lane.index()] -= packets;
-            counters.unreachable += packets as u64;
+            let mut flow = self.flows.remove(index as usize);
+            self.held[party.lane.index()] -= flow.len();
+            counters.unreachable += flow.abandon(&mut self.pool);
         }
     }
 }

@@ -10,13 +10,12 @@ use control::topology::Endpoint;
 use control::{Instant, Lane, Pacer};
 use rustc_hash::FxHashMap;
 
-use super::packet::{Body, FlowId, Party, Place, Wait};
-use super::{Channels, Class, Counters, NetworkConfig, Packet};
-use crate::crossbar::Mode;
-use crate::transport::Sequence;
+use super::{
+    Config, Contents, Counters, Data, FlowId, Message, Party, Place, Sequence, Signal, Wait,
+};
 
-/// A reservation takes this many hundredths of its packets' time. The rest pays for control.
-const PERCENT_RESERVED: u64 = 105;
+/// How far [`Sink::take`] looks past packets that cannot be taken yet.
+const MAX_PASSED: usize = 128;
 /// Sweeps for which a flow may hold room and not use it. A source that lives starts again sooner.
 const MAX_IDLE_SWEEPS: u8 = 16;
 
@@ -27,7 +26,11 @@ pub struct Delivery<P> {
     pub from: Endpoint,
     /// What was sent.
     pub cargo: P,
-    /// Whether others have it too.
+    /// Its bytes.
+    pub len: u16,
+    /// What it is.
+    pub contents: Contents,
+    /// Whether the carrier has copied it for others too.
     pub is_broadcast: bool,
 }
 
@@ -48,17 +51,24 @@ struct Inbound {
 
 /// What the flows of one lane share.
 #[derive(Debug)]
-struct Berth<P> {
+struct Buffer<P> {
     ready: VecDeque<Delivery<P>>,
+    ready_bytes: usize,
     /// Packets that have overtaken another, each with whether it wants acknowledging.
-    early: FxHashMap<(Endpoint, u32), (P, bool)>,
+    early: FxHashMap<(Endpoint, u32), (Delivery<P>, bool)>,
     promised: usize,
     to_grant: VecDeque<Endpoint>,
     /// SRP's one variable: until when the endpoint is spoken for.
     next_free: Pacer,
 }
 
-impl<P> Berth<P> {
+impl<P> Buffer<P> {
+    #[inline]
+    fn push(&mut self, delivery: Delivery<P>) {
+        self.ready_bytes += usize::from(delivery.len);
+        self.ready.push_back(delivery);
+    }
+
     /// Takes back a flow's promises, and drops what it has sent early.
     fn revoke(&mut self, from: Endpoint, inbound: &mut Inbound) {
         for offset in 0..std::mem::take(&mut inbound.reach) {
@@ -69,10 +79,11 @@ impl<P> Berth<P> {
     }
 }
 
+/// The packets that all others have for one endpoint. They carry a `P`.
 #[derive(Debug)]
-pub(super) struct Sink<P> {
+pub struct Sink<P> {
     me: Endpoint,
-    berths: [Berth<P>; Lane::COUNT],
+    buffers: [Buffer<P>; Lane::COUNT],
     to_ack: VecDeque<Party>,
     flows: FxHashMap<Party, Inbound>,
     /// By source, the flow of its broadcasts and the next place in that.
@@ -80,39 +91,43 @@ pub(super) struct Sink<P> {
     broadcasts_ready: usize,
     /// When it was first too full for a broadcast, since it last had none.
     behind_since: Option<Instant>,
-}
-
-#[inline]
-fn time_for(packets: u32, len: u16, config: &NetworkConfig) -> Duration {
-    let bits = u64::from(packets) * u64::from(len) * 8;
-    Duration::from_nanos(bits * PERCENT_RESERVED * 10_000_000 / config.bits_per_second)
+    /// Whether it grants nothing more, so that it can empty.
+    pub(crate) is_closed: bool,
 }
 
 impl<P> Sink<P> {
     /// For each party that it has ever heard from.
-    pub const BYTES_PER_PARTY: usize = 2 * size_of::<(Party, Inbound)>();
+    pub(crate) const BYTES_PER_PARTY: usize = 2 * size_of::<(Party, Inbound)>();
 
-    pub fn new(me: Endpoint) -> Self {
-        let berth = |_| {
+    pub(crate) fn new(me: Endpoint) -> Self {
+        let buffer = |_| {
             let (ready, early, to_grant) = Default::default();
-            Berth { ready, early, promised: 0, to_grant, next_free: Pacer::new(Duration::ZERO) }
+            Buffer {
+                ready,
+                ready_bytes: 0,
+                early,
+                promised: 0,
+                to_grant,
+                next_free: Pacer::new(Duration::ZERO),
+            }
         };
         let (to_ack, flows, broadcasts, broadcasts_ready, behind_since) = Default::default();
         Self {
             me,
-            berths: Lane::ALL.map(berth),
+            buffers: Lane::ALL.map(buffer),
             to_ack,
             flows,
             broadcasts,
             broadcasts_ready,
             behind_since,
+            is_closed: false,
         }
     }
 
-    pub fn reserve(&mut self, endpoints: usize, config: &NetworkConfig) {
-        for Berth { ready, early, to_grant, .. } in &mut self.berths {
-            ready.reserve_exact(2 * config.endpoint_packets + config.broadcasts());
-            early.reserve(4 * config.endpoint_packets);
+    pub(crate) fn reserve(&mut self, endpoints: usize, config: &Config) {
+        for Buffer { ready, early, to_grant, .. } in &mut self.buffers {
+            ready.reserve_exact(2 * config.sink_packets + config.broadcasts());
+            early.reserve(4 * config.sink_packets);
             to_grant.reserve_exact(endpoints);
         }
         self.to_ack.reserve_exact(Lane::COUNT * endpoints);
@@ -120,25 +135,27 @@ impl<P> Sink<P> {
         self.broadcasts.reserve(endpoints);
     }
 
-    /// Packets that are in order, and that the host has not taken.
-    pub fn ready(&self) -> usize {
-        self.berths.iter().map(|berth| berth.ready.len()).sum()
+    /// Frames that are in order, and that the host has not taken.
+    pub(crate) fn frames(&self) -> usize {
+        self.buffers.iter().flat_map(|buffer| &buffer.ready).map(|it| it.contents.frames()).sum()
     }
 
-    /// Without reservations, a full endpoint can only leave its packets in the network.
+    /// The packets that those are in, in one lane.
     #[inline]
-    pub fn open(&self, config: &NetworkConfig) -> Channels {
-        let is_full =
-            |lane: &Lane| self.berths[lane.index()].ready.len() >= config.endpoint_packets;
-        let full = Lane::ALL.into_iter().filter(|lane| !config.srp && is_full(lane));
-        full.fold(Channels::ALL, |open, lane| open - Class::Data(lane, Mode::Granted).channels())
+    pub(crate) fn ready(&self, lane: Lane) -> usize {
+        self.buffers[lane.index()].ready.len()
+    }
+
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.buffers.iter().all(|buffer| buffer.ready.is_empty())
     }
 
     /// The record of the flow of `place`, unless that has been succeeded.
     #[inline]
     fn find<'a>(
         flows: &'a mut FxHashMap<Party, Inbound>,
-        berth: &mut Berth<P>,
+        buffer: &mut Buffer<P>,
         from: Party,
         place: Place,
     ) -> Option<&'a mut Inbound> {
@@ -147,7 +164,7 @@ impl<P> Sink<P> {
         if place.flow.is_before(inbound.flow) {
             return None;
         } else if place.flow != inbound.flow || inbound.next.is_before(place.base) {
-            berth.revoke(from.endpoint, inbound);
+            buffer.revoke(from.endpoint, inbound);
             (inbound.flow, inbound.next) = (place.flow, place.base);
         }
         inbound.idle_sweeps = 0;
@@ -155,11 +172,17 @@ impl<P> Sink<P> {
     }
 
     #[inline]
-    pub fn handle_reservation(&mut self, from: Party, place: Place, len: u16, is_repeat: bool) {
-        let berth = &mut self.berths[from.lane.index()];
-        let Some(inbound) = Self::find(&mut self.flows, berth, from, place) else { return };
+    pub(crate) fn handle_reservation(
+        &mut self,
+        from: Party,
+        place: Place,
+        len: u16,
+        is_repeat: bool,
+    ) {
+        let buffer = &mut self.buffers[from.lane.index()];
+        let Some(inbound) = Self::find(&mut self.flows, buffer, from, place) else { return };
         if is_repeat {
-            berth.revoke(from.endpoint, inbound);
+            buffer.revoke(from.endpoint, inbound);
             if !std::mem::replace(&mut inbound.owes_ack, true) {
                 self.to_ack.push_back(from);
             }
@@ -167,45 +190,43 @@ impl<P> Sink<P> {
         if inbound.next.plus(inbound.wanted as usize).is_before(place.sequence) {
             (inbound.wanted, inbound.len) = (place.sequence.since(inbound.next) as u32, len.max(1));
             if !std::mem::replace(&mut inbound.is_listed, true) {
-                berth.to_grant.push_back(from.endpoint);
+                buffer.to_grant.push_back(from.endpoint);
             }
         }
     }
 
-    /// Takes the cargo of a data packet, and says whether there was room for it.
+    /// Takes a packet's cargo, with its length, and says whether there was room for it.
     #[inline]
-    pub fn handle_data(
+    pub(crate) fn handle_data(
         &mut self,
         now: Instant,
-        packet: &mut Packet<P>,
-        config: &NetworkConfig,
+        from: Party,
+        data: Data,
+        (cargo, len): (P, u16),
+        config: &Config,
         counters: &mut Counters,
     ) -> bool {
-        let (from, room) = (packet.sender(), config.endpoint_packets);
-        let berth = &mut self.berths[from.lane.index()];
-        let (Body::Data { place, mut wants_ack, .. }, Some(cargo)) =
-            (packet.body, packet.cargo.take())
-        else {
-            return true;
-        };
-        let Some(inbound) = Self::find(&mut self.flows, berth, from, place) else { return true };
+        let (Data { place, mut wants_ack, contents, .. }, room) = (data, config.sink_packets);
+        let delivery = Delivery { from: from.endpoint, cargo, len, contents, is_broadcast: false };
+        let buffer = &mut self.buffers[from.lane.index()];
+        let Some(inbound) = Self::find(&mut self.flows, buffer, from, place) else { return true };
         let offset = place.sequence.since(inbound.next);
         let has_place = offset < inbound.granted as usize || (!config.srp && offset == 0);
         if place.sequence.is_before(inbound.next) {
             wants_ack = true;
-        } else if offset >= room || !(has_place || berth.ready.len() + berth.early.len() < room) {
+        } else if offset >= room || !(has_place || buffer.ready.len() + buffer.early.len() < room) {
             return false;
         } else {
             if config.srp && offset >= inbound.wanted as usize {
-                berth.next_free.spend(now, time_for(1, packet.len, config));
+                buffer.next_free.spend(now, config.time_for(1, len));
             }
             if offset > 0 {
-                berth.early.insert((from.endpoint, place.sequence.0), (cargo, wants_ack));
+                buffer.early.insert((from.endpoint, place.sequence.0), (delivery, wants_ack));
                 inbound.reach = inbound.reach.max(offset as u32 + 1);
                 counters.resequenced += 1;
                 return true;
             }
-            wants_ack |= Self::deliver(berth, from.endpoint, inbound, cargo);
+            wants_ack |= Self::deliver(buffer, inbound, delivery);
         }
         if wants_ack && !std::mem::replace(&mut inbound.owes_ack, true) {
             self.to_ack.push_back(from);
@@ -215,34 +236,36 @@ impl<P> Sink<P> {
 
     /// Readies the next packet and those that waited for it. Says whether they want acknowledging.
     #[inline]
-    fn deliver(berth: &mut Berth<P>, from: Endpoint, inbound: &mut Inbound, cargo: P) -> bool {
-        let (mut due, mut any_wants_ack) = (Some((cargo, false)), false);
-        while let Some((cargo, wants_ack)) = due {
-            berth.ready.push_back(Delivery { from, cargo, is_broadcast: false });
-            berth.promised -= usize::from(inbound.granted > 0);
+    fn deliver(buffer: &mut Buffer<P>, inbound: &mut Inbound, first: Delivery<P>) -> bool {
+        let from = first.from;
+        let (mut due, mut any_wants_ack) = (Some((first, false)), false);
+        while let Some((delivery, wants_ack)) = due {
+            buffer.push(delivery);
+            buffer.promised -= usize::from(inbound.granted > 0);
             for count in [&mut inbound.wanted, &mut inbound.granted, &mut inbound.reach] {
                 *count = count.saturating_sub(1);
             }
             (inbound.next, any_wants_ack) = (inbound.next.plus(1), any_wants_ack || wants_ack);
             due =
-                (inbound.reach > 0).then(|| berth.early.remove(&(from, inbound.next.0))).flatten();
+                (inbound.reach > 0).then(|| buffer.early.remove(&(from, inbound.next.0))).flatten();
         }
         any_wants_ack
     }
 
-    /// Takes the cargo of a broadcast, and says whether its source may let go of it.
-    pub fn handle_broadcast(
+    /// Takes a broadcast that the carrier has copied, and says whether its source may let go of it.
+    /// The host does without once it has been behind for `patience`.
+    #[expect(clippy::too_many_arguments, reason = "they are the parts of one packet")]
+    pub(crate) fn handle_broadcast(
         &mut self,
         now: Instant,
-        packet: &mut Packet<P>,
-        config: &NetworkConfig,
+        from: Party,
+        place: Place,
+        (cargo, len): (P, u16),
+        patience: Duration,
+        config: &Config,
         counters: &mut Counters,
     ) -> bool {
-        let (Body::Broadcast { place, .. }, Some(cargo)) = (packet.body, packet.cargo.take())
-        else {
-            return false;
-        };
-        let (flow, next) = self.broadcasts.entry(packet.from).or_insert((place.flow, place.base));
+        let (flow, next) = self.broadcasts.entry(from.endpoint).or_insert((place.flow, place.base));
         if place.flow.is_before(*flow) {
             return true;
         } else if place.flow != *flow || next.is_before(place.base) {
@@ -252,10 +275,16 @@ impl<P> Sink<P> {
             return place.sequence.is_before(*next);
         }
         if self.broadcasts_ready < config.broadcasts() {
-            let delivery = Delivery { from: packet.from, cargo, is_broadcast: true };
-            self.berths[packet.lane.index()].ready.push_back(delivery);
+            let delivery = Delivery {
+                from: from.endpoint,
+                cargo,
+                len,
+                contents: Contents::Copy,
+                is_broadcast: true,
+            };
+            self.buffers[from.lane.index()].push(delivery);
             self.broadcasts_ready += 1;
-        } else if now.since(*self.behind_since.get_or_insert(now)) >= config.flood_patience {
+        } else if now.since(*self.behind_since.get_or_insert(now)) >= patience {
             counters.flood_backlog += 1;
         } else {
             return false;
@@ -266,67 +295,84 @@ impl<P> Sink<P> {
 
     /// The next acknowledgement or grant.
     #[inline]
-    pub fn poll_answer(&mut self, now: Instant, config: &NetworkConfig) -> Option<Packet<P>> {
+    pub(crate) fn poll_answer(&mut self, now: Instant, config: &Config) -> Option<Message<P>> {
         let (party, body) = match self.to_ack.pop_front() {
             Some(party) => {
                 let inbound = self.flows.get_mut(&party)?;
                 inbound.owes_ack = false;
-                (party, Body::Ack { flow: inbound.flow, end: inbound.next })
+                (party, Signal::Ack { flow: inbound.flow, end: inbound.next })
             }
             None => Lane::ALL.into_iter().rev().find_map(|lane| self.grant(now, lane, config))?,
         };
-        Some(Packet::message(self.me, party, body))
+        Some(Message::new(self.me, party, body))
     }
 
     /// Flows take turns, a chunk at a time.
     #[inline]
-    fn grant(&mut self, now: Instant, lane: Lane, config: &NetworkConfig) -> Option<(Party, Body)> {
-        let (berth, room) = (&mut self.berths[lane.index()], config.endpoint_packets);
-        let free = room.saturating_sub(berth.ready.len() + berth.promised);
+    fn grant(&mut self, now: Instant, lane: Lane, config: &Config) -> Option<(Party, Signal)> {
+        let (buffer, room) = (&mut self.buffers[lane.index()], config.sink_packets);
+        let is_full = self.is_closed || buffer.ready_bytes >= config.max_bytes;
+        let free =
+            if is_full { 0 } else { room.saturating_sub(buffer.ready.len() + buffer.promised) };
         let (party, inbound, packets) = loop {
-            let party = Party { endpoint: *berth.to_grant.front()?, lane };
+            let party = Party { endpoint: *buffer.to_grant.front()?, lane };
             let inbound = self.flows.get_mut(&party)?;
             let chunk = (config.chunk_bytes / usize::from(inbound.len)).clamp(1, room / 4);
             match (inbound.wanted - inbound.granted).min(chunk as u32) {
                 packets if packets as usize > free => return None,
-                0 => (inbound.is_listed, _) = (false, berth.to_grant.pop_front()),
+                0 => (inbound.is_listed, _) = (false, buffer.to_grant.pop_front()),
                 packets => break (party, inbound, packets),
             }
         };
         (inbound.granted, inbound.idle_sweeps) = (inbound.granted + packets, 0);
-        berth.promised += packets as usize;
+        buffer.promised += packets as usize;
         inbound.is_listed = inbound.granted < inbound.wanted;
         match inbound.is_listed {
-            true => berth.to_grant.rotate_left(1),
-            false => _ = berth.to_grant.pop_front(),
+            true => buffer.to_grant.rotate_left(1),
+            false => _ = buffer.to_grant.pop_front(),
         }
-        let time = time_for(packets, inbound.len, config);
-        let delay = Wait::between(now, berth.next_free.spend(now, time));
+        let time = config.time_for(packets, inbound.len);
+        let delay = Wait::between(now, buffer.next_free.spend(now, time));
         if lane == Lane::High {
-            self.berths[Lane::Low.index()].next_free.spend(now, time);
+            self.buffers[Lane::Low.index()].next_free.spend(now, time);
         }
         let end = inbound.next.plus(inbound.granted as usize);
-        Some((party, Body::Grant { flow: inbound.flow, end, delay }))
+        Some((party, Signal::Grant { flow: inbound.flow, end, delay }))
     }
 
-    /// The next packet for the host, from the high lane first.
+    /// The next packet for the host, from the high lane first. It passes over the flows that `accepts`
+    /// refuses, so that each source keeps its share of a slow reader.
     #[inline]
-    pub fn take(&mut self) -> Option<Delivery<P>> {
-        let delivery = self.berths.iter_mut().rev().find_map(|berth| berth.ready.pop_front())?;
+    pub(crate) fn take(&mut self, mut accepts: impl FnMut(Party) -> bool) -> Option<Delivery<P>> {
+        let delivery = Lane::ALL.into_iter().rev().find_map(|lane| {
+            let (buffer, mut refused) = (&mut self.buffers[lane.index()], None);
+            let place =
+                buffer.ready.iter().take(MAX_PASSED).position(|&Delivery { from, .. }| {
+                    refused.replace(from) != Some(from) && accepts(Party { endpoint: from, lane })
+                })?;
+            buffer.ready.remove(place).inspect(|taken| buffer.ready_bytes -= usize::from(taken.len))
+        })?;
         self.broadcasts_ready -= usize::from(delivery.is_broadcast);
         self.behind_since = self.behind_since.filter(|_| self.broadcasts_ready > 0);
         Some(delivery)
     }
 
+    /// Takes back the room of a flow whose source is gone.
+    pub(crate) fn abandon(&mut self, from: Party) {
+        if let Some(inbound) = self.flows.get_mut(&from) {
+            self.buffers[from.lane.index()].revoke(from.endpoint, inbound);
+        }
+    }
+
     /// Takes back the room of flows whose source is gone, or has long been silent.
-    pub fn sweep(&mut self, is_gone: impl Fn(Endpoint) -> bool) {
-        if self.berths.iter().all(|berth| berth.promised == 0 && berth.early.is_empty()) {
+    pub(crate) fn sweep(&mut self, is_gone: impl Fn(Endpoint) -> bool) {
+        if self.buffers.iter().all(|buffer| buffer.promised == 0 && buffer.early.is_empty()) {
             return;
         }
         for (party, inbound) in self.flows.iter_mut().filter(|(_, it)| it.wanted + it.reach > 0) {
             inbound.idle_sweeps += 1;
             if inbound.idle_sweeps >= MAX_IDLE_SWEEPS || is_gone(party.endpoint) {
-                self.berths[party.lane.index()].revoke(party.endpoint, inbound);
+                self.buffers[party.lane.index()].revoke(party.endpoint, inbound);
             }
         }
     }

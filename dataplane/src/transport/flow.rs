@@ -4,8 +4,8 @@
 use control::Instant;
 use slab::Slab;
 
-use super::packet::{FlowId, Party, Place};
-use crate::transport::Sequence;
+use super::{Contents, Counters, FlowId, Party, Place, Sequence};
+use crate::crossbar::Mode;
 
 /// The longest message that goes without a reservation, in packets.
 const SHORT_MESSAGE: usize = 2;
@@ -19,9 +19,12 @@ pub(super) struct Entry<P> {
     pub cargo: P,
     pub born: Instant,
     pub len: u16,
+    pub contents: Contents,
     /// Stale at the tail.
     next: Link,
     is_refused: bool,
+    /// How it last left.
+    mode: Mode,
 }
 
 pub(super) type Pool<P> = Slab<Entry<P>>;
@@ -42,7 +45,7 @@ pub(super) struct Flow {
     reserved: Sequence,
     /// Those before this have been granted, and their time has come.
     cleared: Sequence,
-    bytes: u32,
+    pub bytes: u32,
     refused: u32,
     /// Whether it has met congestion, and so waits for grants.
     pub is_wary: bool,
@@ -89,8 +92,17 @@ impl Flow {
     }
 
     #[inline]
-    pub fn push<P>(&mut self, pool: &mut Pool<P>, cargo: P, len: u16, born: Instant) {
-        let link = pool.insert(Entry { cargo, born, len, next: 0, is_refused: false }) as Link;
+    pub fn push<P>(
+        &mut self,
+        pool: &mut Pool<P>,
+        cargo: P,
+        len: u16,
+        contents: Contents,
+        born: Instant,
+    ) {
+        let entry =
+            Entry { cargo, born, len, contents, next: 0, is_refused: false, mode: Mode::Granted };
+        let link = pool.insert(entry) as Link;
         match self.len() {
             0 => self.head = link,
             _ => pool[self.tail as usize].next = link,
@@ -167,9 +179,10 @@ impl Flow {
 
     /// Sends the packet that is due.
     #[inline]
-    pub fn depart<'a, P>(&mut self, pool: &'a mut Pool<P>) -> Option<Departure<'a, P>> {
+    pub fn depart<'a, P>(&mut self, pool: &'a mut Pool<P>, mode: Mode) -> Option<Departure<'a, P>> {
         let (sequence, link) = self.due(pool)?;
         let (entry, after) = (&mut pool[link as usize], sequence.plus(1));
+        entry.mode = mode;
         if std::mem::take(&mut entry.is_refused) {
             self.refused -= 1;
         } else {
@@ -189,17 +202,25 @@ impl Flow {
         self.is_wary = true;
     }
 
-    /// Lets go of those before `end`, and returns how many they were and their bytes.
+    /// Lets go of those before `end`, counts them as acknowledged, and returns how many they were.
     #[inline]
-    pub fn release<P>(&mut self, pool: &mut Pool<P>, end: Sequence) -> (usize, u32) {
-        let (packets, before) = (end.since(self.base), self.bytes);
+    pub fn release<P>(
+        &mut self,
+        pool: &mut Pool<P>,
+        end: Sequence,
+        counters: &mut Counters,
+    ) -> usize {
+        let packets = end.since(self.base);
         if packets > self.len() {
-            return (0, 0);
+            return 0;
         }
         for _ in 0..packets {
             let entry = pool.remove(self.head as usize);
             (self.head, self.bytes) = (entry.next, self.bytes - u32::from(entry.len));
             self.refused -= u32::from(entry.is_refused);
+            counters.acknowledged += entry.contents.frames() as u64;
+            counters.acknowledged_bytes += entry.contents.payload(entry.len);
+            counters.accepted += u64::from(entry.mode == Mode::Speculative);
         }
         if self.sent.is_before(end) {
             (self.sent, self.cursor) = (end, self.head);
@@ -209,11 +230,14 @@ impl Flow {
             *mark = if mark.is_before(end) { end } else { *mark };
         }
         self.base = end;
-        (packets, before - self.bytes)
+        packets
     }
 
-    pub fn release_all<P>(&mut self, pool: &mut Pool<P>) -> usize {
-        self.release(pool, self.end).0
+    /// Lets go of all its packets, and returns how many frames they had.
+    pub fn abandon<P>(&mut self, pool: &mut Pool<P>) -> u64 {
+        let mut released = Counters::default();
+        self.release(pool, self.end, &mut released);
+        released.acknowledged
     }
 
     /// Takes all that it has sent, reserved or been granted for lost.

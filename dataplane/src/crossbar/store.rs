@@ -1,4 +1,4 @@
-//! What the bridge needs of whoever owns the buffers.
+//! What the bridge and the carriers need of whoever owns the buffers.
 
 use std::num::NonZeroU16;
 use std::ops::Range;
@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use control::{Instant, PortId};
 
-use crate::crossbar::{Annotations, Ledger};
+use super::{Annotations, Ledger};
 use crate::frame::DropReason;
 
 /// Copies and frees a driver's buffers, and counts what becomes of each frame.
@@ -50,6 +50,60 @@ pub trait FrameStore {
     #[inline]
     fn discard(&mut self, port: PortId, reason: DropReason, _frame: &[u8]) {
         self.ledger()[port].record_drops(reason, 1);
+    }
+}
+
+/// What the way to other switches needs besides. A packet's cargo is a buffer like any frame's.
+pub trait CargoStore: FrameStore {
+    /// A buffer of `len` bytes that are yet to be written, if there is one. It suits the device of
+    /// `port`, if it may leave by that as it is.
+    fn allocate_cargo(
+        &self,
+        port: Option<PortId>,
+        len: usize,
+        segment_size: Option<NonZeroU16>,
+    ) -> Option<Self::Frame>;
+
+    /// The bytes of a buffer that has just been allocated.
+    fn bytes_mut(cargo: &mut Self::Frame) -> &mut [u8];
+
+    /// As [`share`](FrameStore::share), for those who do not have the store at hand.
+    fn share_cargo(cargo: &Self::Frame) -> Self::Frame;
+
+    /// Fills the empty `burst` with copies of `frames` for `port`, or with none if buffers are lacking.
+    fn allocate_frames(&self, port: PortId, frames: &[&[u8]], burst: &mut Vec<Self::Frame>)
+    -> bool;
+
+    /// Drops up to a burst of frames, in case that is quicker than dropping each.
+    fn free_all(frames: impl Iterator<Item = Self::Frame>) {
+        frames.for_each(drop);
+    }
+
+    /// Shows it the frames that have come from other switches, which are counted at `uplink`.
+    fn note_landed(&mut self, _uplink: PortId, _burst: &[Self::Frame]) {}
+}
+
+impl CargoStore for Ledger {
+    fn allocate_cargo(
+        &self,
+        _: Option<PortId>,
+        len: usize,
+        _: Option<NonZeroU16>,
+    ) -> Option<Rc<[u8]>> {
+        Some(std::iter::repeat_n(0, len).collect())
+    }
+
+    fn bytes_mut(cargo: &mut Rc<[u8]>) -> &mut [u8] {
+        Rc::get_mut(cargo).expect("nothing shares a new buffer")
+    }
+
+    fn share_cargo(cargo: &Rc<[u8]>) -> Rc<[u8]> {
+        cargo.clone()
+    }
+
+    fn allocate_frames(&self, _: PortId, frames: &[&[u8]], burst: &mut Vec<Rc<[u8]>>) -> bool {
+        burst.extend(frames.iter().map(|&frame| frame.into()));
+        true
     }
 }
 
