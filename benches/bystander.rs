@@ -24,6 +24,7 @@ enum Way {
     OneSwitch,
     VethTrunk,
     MemifTrunk,
+    Fabric,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -33,9 +34,10 @@ enum Reader {
     FrozenVhost,
 }
 
-const CASES: [(&str, Way, Reader); 8] = [
+const CASES: [(&str, Way, Reader); 9] = [
     ("the Linux bridge", Way::Bridge, Reader::Shaped),
     ("three veths", Way::OneSwitch, Reader::Shaped),
+    ("the other port of the slow one's node, across a fabric", Way::Fabric, Reader::Shaped),
     ("another VLAN behind a veth trunk", Way::VethTrunk, Reader::Shaped),
     ("another VLAN behind a memif trunk, `drop`", Way::MemifTrunk, Reader::Shaped),
     ("a frozen memif reader, `drop`", Way::OneSwitch, Reader::FrozenMemif),
@@ -123,6 +125,28 @@ fn measure(way: Way, reader: Reader) -> (usize, f64) {
         Way::OneSwitch => {
             vec![start(1, [access("sender", 10), slow_port.clone(), access("idle", 10)].join(", "))]
         }
+        Way::Fabric => {
+            middle.cable("near", &middle, "far");
+            let on =
+                |node: &str, port: String| port.replacen('{', &format!("{{ node = '{node}',"), 1);
+            let ports = [
+                on("a", access("sender", 10)),
+                on("b", slow_port.clone()),
+                on("b", access("idle", 10)),
+            ]
+            .join(", ");
+            let config = format!(
+                "stall_timeout = '60s'\narbiter.core = 'inline'\nnode = [{{ name = 'a', uplink = 'near' }}, {{ name = 'b', uplink = 'far' }}]\nport = [{ports}]"
+            );
+            let start = |(node, cpu): (&str, usize)| {
+                Switch::start(
+                    middle.command(OSMOSIS),
+                    &config,
+                    &["--node", node, "--workers", &cpu.to_string()],
+                )
+            };
+            ["a", "b"].into_iter().zip(cpus()).map(start).collect()
+        }
         Way::VethTrunk => {
             middle.cable("near", &middle, "far");
             trunked("near", "far")
@@ -141,16 +165,20 @@ fn measure(way: Way, reader: Reader) -> (usize, f64) {
     };
     ping_under_load(
         &sender,
-        if matches!(way, Way::Bridge | Way::OneSwitch) { &sender } else { &pinger },
+        if matches!(way, Way::Bridge | Way::OneSwitch | Way::Fabric) { &sender } else { &pinger },
     )
 }
 
 fn main() -> ExitCode {
     let _turn = Exclusive::acquire();
-    let rounds = [(); ROUNDS].map(|()| CASES.map(|(_, way, reader)| measure(way, reader)));
+    // An argument chooses the cases that have it in their names.
+    let word = std::env::args().skip(1).find(|word| !word.starts_with('-')).unwrap_or_default();
+    let cases = || CASES.into_iter().filter(|(name, ..)| name.contains(&word));
+    let rounds = [(); ROUNDS]
+        .map(|()| cases().map(|(_, way, reader)| measure(way, reader)).collect::<Vec<_>>());
     println!("| case | answers of {PINGS}, worst round | 95th percentile, ms |\n|---|---|---|");
     let mut is_met = true;
-    for (index, (name, ..)) in CASES.into_iter().enumerate() {
+    for (index, (name, ..)) in cases().enumerate() {
         let answers = rounds.iter().map(|round| round[index].0).min().unwrap_or(0);
         let time = median(rounds.iter().map(|round| round[index].1));
         println!("| {name} | {answers} | {time:.3} |");

@@ -4,10 +4,9 @@ use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use testbed::{Frontend, Guest, Namespace, frame, large_send, median, tempdir};
+use testbed::{Frontend, Guest, Namespace, frame, gigabits, large_send, median, tempdir};
 
 use crate::contender::{Contender, Running, Threads, osmosis};
-use crate::linux::gigabits;
 use crate::peers::OpenVswitch;
 use crate::{Target, interleave, on_load_cpu, spread};
 

@@ -3,8 +3,7 @@
 use std::time::{Duration, Instant};
 
 use osmosis::traffic::fairness;
-use serde_json::Value;
-use testbed::{Namespace, Process, Switch, TapRig, cpus, median, run, wait_for};
+use testbed::{Namespace, Process, Switch, TapRig, cpus, gigabits, median, run, wait_for};
 
 use crate::contender::{OSMOSIS, Threads, placement};
 use crate::{Target, interleave, on_load_cpu, spread};
@@ -20,12 +19,6 @@ enum Way {
     },
     Veths,
     Taps,
-}
-
-/// The Gb/s that arrived, in a report of `iperf3 --json`.
-pub fn gigabits(report: &str) -> f64 {
-    let report: Value = serde_json::from_str(report).unwrap();
-    report["end"]["sum_received"]["bits_per_second"].as_f64().unwrap() / 1e9
 }
 
 /// One stream to 10.0.0.2, from the CPU of the load.

@@ -6,7 +6,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use osmosis::traffic::address;
-use testbed::{Exclusive, Replay, Switch, TempDir, cpus, median, tempdir, write_pcap};
+use testbed::{Exclusive, Replay, Switch, TempDir, cpus, median, new_key, tempdir, write_pcap};
 
 use crate::{OSMOSIS, ROUNDS, row};
 
@@ -26,11 +26,11 @@ struct Pair {
 }
 
 impl Pair {
-    /// `ports` has each one's node and device.
-    fn start(speculation: bool, ports: &[(&str, &str)]) -> Self {
+    /// `ports` has each one's node and device, and `keys` go in the `[fabric]` table.
+    fn start(speculation: bool, keys: &str, ports: &[(&str, &str)]) -> Self {
         let turn = Exclusive::acquire();
         let mut file = format!(
-            "[fabric]\nlink_rate = '100Gb/s'\ndead_after = '8s'\n[bridge]\nloop_detection = false\n[arbiter]\ncore = 'inline'\nspeculation = {speculation}\n"
+            "[fabric]\n{keys}\nlink_rate = '100Gb/s'\ndead_after = '8s'\n[bridge]\nloop_detection = false\n[arbiter]\ncore = 'inline'\nspeculation = {speculation}\n"
         );
         for (name, role) in [("a", "server"), ("b", "client")] {
             let uplink = format!("net_memif0,role={role},socket=/osmosis-{}", std::process::id());
@@ -51,9 +51,9 @@ impl Pair {
     }
 
     /// `p0` is on node `a`, and `p1` on node `b`.
-    fn one_way(frame_len: usize) -> (Self, TempDir) {
+    fn one_way(frame_len: usize, keys: &str) -> (Self, TempDir) {
         let ([from, to], directory) = one_way_devices(frame_len);
-        (Self::start(true, &[("a", &from), ("b", &to)]), directory)
+        (Self::start(true, keys, &[("a", &from), ("b", &to)]), directory)
     }
 
     fn sum(&self, name: &str, values: &[&str]) -> u64 {
@@ -65,8 +65,8 @@ fn mpps(switch: &Switch) -> f64 {
     testbed::rate(MEASURED, || switch.metrics().sum("tx_frames_total", &["p1"])) / 1e6
 }
 
-fn across_nodes() -> f64 {
-    let (pair, _files) = Pair::one_way(64);
+fn across_nodes(keys: &str) -> f64 {
+    let (pair, _files) = Pair::one_way(64, keys);
     let rate = mpps(&pair.nodes[1]);
     assert_eq!(pair.sum("dropped_frames_total", &[]), 0);
     rate
@@ -80,14 +80,21 @@ fn on_one_host() -> f64 {
 }
 
 pub fn rate() -> bool {
-    let rounds = [(); ROUNDS].map(|()| [across_nodes(), on_one_host()]);
-    let [across, local] = [0, 1].map(|case| median(rounds.map(|round| round[case])));
-    let measured = format!("{across:.1} Mpps, and {local:.1} on one host: {:.2}", across / local);
-    row("64-byte frames from node to node", measured, "0.5", across >= 0.5 * local)
+    let (_key, key) = new_key(OSMOSIS);
+    let rounds = [(); ROUNDS].map(|()| [on_one_host(), across_nodes(""), across_nodes(&key)]);
+    let [local, open, sealed] = [0, 1, 2].map(|case| median(rounds.map(|round| round[case])));
+    let measured = format!("{open:.1} Mpps, and {local:.1} on one host: {:.2}", open / local);
+    row("64-byte frames from node to node", measured, "0.5", open >= 0.5 * local)
+        & row(
+            "The same with a key",
+            format!("{sealed:.1} Mpps: {:.2}", sealed / open),
+            "0.6",
+            sealed >= 0.6 * open,
+        )
 }
 
 pub fn payload() -> bool {
-    let (pair, _files) = Pair::one_way(1500);
+    let (pair, _files) = Pair::one_way(1500, "");
     let bits =
         8.0 * testbed::rate(MEASURED, || pair.nodes[1].metrics().sum("tx_bytes_total", &["p1"]));
     // One scrape of the sender has its acknowledged frames and all that it put on the uplink.
@@ -106,7 +113,8 @@ fn microseconds_to_cross(speculation: bool) -> f64 {
     let file = directory.path().join("broadcast.pcap");
     write_pcap(&file, [[&[0xff; 6][..], &address(1), &[0; 52]].concat()]);
     let source = format!("net_pcap0,rx_pcap={}", file.display());
-    let pair = Pair::start(speculation, &[("a", "net_ring0"), ("b", "net_ring1"), ("b", &source)]);
+    let pair =
+        Pair::start(speculation, "", &[("a", "net_ring0"), ("b", "net_ring1"), ("b", &source)]);
     2e6 / testbed::rate(MEASURED, || pair.sum("rx_frames_total", &["uplink"]))
 }
 

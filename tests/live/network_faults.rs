@@ -2,12 +2,12 @@
 
 use osmosis::traffic::Destination::{Broadcast, Station};
 use osmosis::traffic::Load;
-use testbed::{Capture, Edge, PATIENCE, has, run_until, wait_for};
+use testbed::{Capture, Edge, PATIENCE, has, new_key, run_until, wait_for};
 
+use crate::OSMOSIS;
 use crate::interfaces::ping;
 use crate::membership::move_silently;
 use crate::network::{STEADY, TREE, exchange, network};
-use crate::underlay::new_key;
 
 #[test]
 fn a_link_whose_mtu_is_lowered_goes_down_and_the_other_spine_carries_all() {
@@ -83,7 +83,7 @@ fn a_silent_host_that_moves_to_another_leaf_is_found() {
 #[test]
 fn a_link_shows_payload_only_without_a_key_and_another_key_is_named() {
     const SECRET: &[u8] = b"secret!!secret!!";
-    let [(_key, key), (_other, other)] = [(); 2].map(|()| new_key());
+    let [(_key, key), (_other, other)] = [(); 2].map(|()| new_key(OSMOSIS));
     for keys in ["", &key] {
         let Some(network) = network("torus:2", &format!("{STEADY}\n{keys}"), Edge::Hosts)
             .filter(|_| has(&["tshark"]))

@@ -46,7 +46,7 @@ fn show_and_top_say_who_waits_for_whom() {
 }
 
 #[test]
-fn a_node_shows_its_fabric_and_keeps_its_ports() {
+fn a_node_shows_its_fabric_and_changes_only_its_own_ports() {
     let Some(fabric) = patient_fabric("", Edge::Memif, &[0, 1, 2]) else { return };
     let mut fabric = fabric.started(1);
     let node = fabric.switch(1);
@@ -59,9 +59,7 @@ fn a_node_shows_its_fabric_and_keeps_its_ports() {
         rows,
         [json!(["a", "up", true]), json!(["b", "this node", false]), json!(["c", "up", false])]
     );
-    for words in ["port add net_null0", "port remove p1"] {
-        assert_refused(&mut node.tool(words), 2, "a fabric or a network agree on its ports");
-    }
+    assert_refused(&mut node.tool("port add net_null0 node=a"), 2, "Add the port on its own node");
     std::fs::write(
         node.file(),
         std::fs::read_to_string(node.file()).unwrap().replace("mtu = 9000", "mtu = 9000\nvlan = 3"),

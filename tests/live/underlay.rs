@@ -1,22 +1,12 @@
 //! A fabric across a router, under a key, and on several uplinks.
 
-use std::process::Command;
-
 use osmosis::traffic::Destination::{Broadcast, Station};
 use osmosis::traffic::{Load, Tester};
-use testbed::{Capture, Edge, Fabric, TempDir, Underlay, has, run, run_until, tempdir, wait_for};
+use testbed::{Capture, Edge, Fabric, Underlay, has, new_key, run_until, wait_for};
 
 use crate::interfaces::{next_frame, ping, socket, transfer};
 use crate::large_sends::mean_lengths;
 use crate::{OSMOSIS, PATIENT};
-
-/// A new key, and the line that names it.
-pub fn new_key() -> (TempDir, String) {
-    let directory = tempdir().unwrap();
-    let file = directory.path().join("key");
-    run(Command::new(OSMOSIS).arg("keygen").arg(&file));
-    (directory, format!("key_file = {file:?}"))
-}
 
 fn fabric(keys: &str, underlay: (Underlay, usize), edge: Edge, homes: &[usize]) -> Option<Fabric> {
     let head = format!("{PATIENT}[fabric]\ndead_after = '8s'\n{keys}");
@@ -37,7 +27,7 @@ fn exchange(tester: &mut Tester, frames: u64) {
 
 #[test]
 fn nothing_is_lost_or_reordered_through_a_router_that_drops_one_packet_in_twenty() {
-    let (_key, key) = new_key();
+    let (_key, key) = new_key(OSMOSIS);
     for underlay in [Underlay::Kernel, Underlay::KernelV6, Underlay::Device] {
         let Some(fabric) = fabric(&key, (underlay, 1), Edge::Memif, &[0, 1, 2]) else { return };
         fabric.lose(5);
@@ -52,7 +42,7 @@ fn nothing_is_lost_or_reordered_through_a_router_that_drops_one_packet_in_twenty
 #[test]
 fn the_router_sees_payload_only_without_a_key_and_control_in_its_own_class() {
     const SECRET: &[u8] = b"secret!!secret!!";
-    let (_key, key) = new_key();
+    let (_key, key) = new_key(OSMOSIS);
     for (keys, underlay) in
         [("", Underlay::Device), ("", Underlay::Kernel), (&key, Underlay::Kernel)]
     {
@@ -92,7 +82,7 @@ fn the_router_sees_payload_only_without_a_key_and_control_in_its_own_class() {
 fn forged_replayed_and_wrongly_keyed_packets_are_counted_and_change_nothing() {
     const KIND: usize = 43;
     const SEALED_DATA: u8 = 0x82;
-    let [(_key, key), (_other, other)] = [(); 2].map(|()| new_key());
+    let [(_key, key), (_other, other)] = [(); 2].map(|()| new_key(OSMOSIS));
     let Some(mut fabric) = fabric(&key, (Underlay::Device, 1), Edge::Memif, &[0, 1]) else {
         return;
     };
@@ -134,7 +124,7 @@ fn forged_replayed_and_wrongly_keyed_packets_are_counted_and_change_nothing() {
 
 #[test]
 fn the_key_changes_on_a_reload_without_loss() {
-    let [(_old, old), (_new, new)] = [(); 2].map(|()| new_key());
+    let [(_old, old), (_new, new)] = [(); 2].map(|()| new_key(OSMOSIS));
     let Some(fabric) = fabric(&old, (Underlay::Kernel, 1), Edge::Memif, &[0, 1, 2]) else { return };
     let mut fabric = fabric.started(1);
     let mut tester = fabric.tester();
@@ -150,7 +140,7 @@ fn the_key_changes_on_a_reload_without_loss() {
 
 #[test]
 fn two_uplinks_share_the_load_and_losing_either_loses_nothing() {
-    let (_key, key) = new_key();
+    let (_key, key) = new_key(OSMOSIS);
     for (underlay, keys, workers) in [(Underlay::Segment, "", 1), (Underlay::Kernel, &key, 2)] {
         let Some(fabric) = fabric(keys, (underlay, 2), Edge::Memif, &[0, 1, 2]) else { return };
         let mut fabric = fabric.started(workers);

@@ -132,7 +132,7 @@ impl Fabric {
     pub fn wait_for_sessions(&self) {
         let running = self.switches.iter().flatten().count() as u64;
         wait_for("the nodes to meet", || {
-            (self.sum("fabric_node_up", &[]) == running * (running - 1)).then_some(())
+            (self.sum("fabric_node_up", &[]) == running * running.saturating_sub(1)).then_some(())
         });
     }
 

@@ -38,7 +38,13 @@ pub use replay::{Mix, Replay, write_pcap};
 pub use switch::{Switch, Totals};
 pub use taps::TapRig;
 pub use tempfile::{TempDir, tempdir};
-pub use underlay::Underlay;
+pub use underlay::{Underlay, new_key};
+
+/// The Gb/s that arrived, in a report of `iperf3 --json`.
+pub fn gigabits(report: &str) -> f64 {
+    let report: serde_json::Value = serde_json::from_str(report).unwrap();
+    report["end"]["sum_received"]["bits_per_second"].as_f64().unwrap() / 1e9
+}
 
 /// The middle one of an odd number of measurements.
 pub fn median(samples: impl IntoIterator<Item = f64>) -> f64 {

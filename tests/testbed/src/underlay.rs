@@ -1,6 +1,16 @@
 //! What joins the nodes of a [`Fabric`](crate::Fabric): a bridge or a router.
 
-use crate::Namespace;
+use std::process::Command;
+
+use crate::{Namespace, TempDir, run, tempdir};
+
+/// A new key's folder, and the line that names it.
+pub fn new_key(binary: &str) -> (TempDir, String) {
+    let directory = tempdir().unwrap();
+    let file = directory.path().join("key");
+    run(Command::new(binary).arg("keygen").arg(&file));
+    (directory, format!("key_file = {file:?}"))
+}
 
 /// How the nodes reach each other. Over IP, each uplink has a subnet of its own.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -16,7 +16,8 @@ use crate::transport::Sequence;
 const PATIENT_PROBES: u32 = 3;
 /// The wait for an answer doubles from the first of these up to the second.
 const PROBE_GAP: [Duration; 2] = [Duration::from_millis(1), Duration::from_millis(50)];
-/// How often a path that carries less than the file allows is tried with more.
+/// A path that carries less than the file allows is tried with more soon, because a long probe may
+/// only have been lost, and in the end this often.
 const RAISE_PERIOD: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -140,7 +141,7 @@ impl Paths {
             return;
         };
         path.cells = if path.is_suspect { cells } else { path.cells.max(cells) };
-        (path.is_suspect, path.probe_at, path.unanswered) = (false, now + RAISE_PERIOD, 0);
+        (path.is_suspect, path.probe_at, path.unanswered) = (false, now + PROBE_GAP[0], 0);
         self.review();
     }
 
@@ -160,15 +161,15 @@ impl Paths {
                 cells if is_sound => cells + 1..=most,
                 _ if path.unanswered >= PATIENT_PROBES => tuning.min_cells..=most,
                 0 => most..=most,
-                cells => cells..=cells,
+                cells => cells..=most,
             };
             // Above the usual MTU it is enough to try a few.
             let ends = [*lengths.start(), *lengths.end()];
             let is_tried =
                 |cells: &u32| *cells <= 5 || cells.is_power_of_two() || ends.contains(cells);
             lengths.rev().filter(is_tried).for_each(|cells| send(index, cells));
-            let gap = (PROBE_GAP[0] * (1 << path.unanswered.min(16))).min(PROBE_GAP[1]);
-            path.probe_at = now + if is_sound { RAISE_PERIOD } else { gap };
+            let longest = if is_sound { RAISE_PERIOD } else { PROBE_GAP[1] };
+            path.probe_at = now + (PROBE_GAP[0] * (1 << path.unanswered.min(16))).min(longest);
             path.unanswered = path.unanswered.saturating_add(1);
         }
     }

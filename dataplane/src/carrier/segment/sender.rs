@@ -22,6 +22,9 @@ const RETRY_LIMIT: u32 = 32;
 /// A path is in doubt once it has lost a cell that had been sent this many times before.
 const SUSPECT_REPEATS: u8 = 3;
 
+/// Enough cells for a later datagram to reveal the loss of an earlier one.
+const LEAST_IN_FLIGHT: usize = 32;
+
 /// How a cell last left.
 #[derive(Clone, Copy, Debug)]
 struct Departure {
@@ -43,6 +46,9 @@ pub(super) struct Sender {
     first_timeout: Instant,
     /// Only in a network that others use too.
     congestion: Option<Congestion>,
+    /// Go-back-N wastes all that is in flight at each loss. So a loss halves this, and each cell that
+    /// arrives raises it by one.
+    max_in_flight: Option<usize>,
     /// Whether the timer has let a datagram go, however full the congestion window is.
     is_overdue: bool,
     /// A bit for each path that is to be probed again.
@@ -59,6 +65,7 @@ impl Sender {
             timeouts,
             first_timeout,
             congestion,
+            max_in_flight,
             is_overdue,
             suspects,
         ) = Default::default();
@@ -74,6 +81,7 @@ impl Sender {
             timeouts,
             first_timeout,
             congestion,
+            max_in_flight,
             is_overdue,
             suspects,
         };
@@ -85,6 +93,7 @@ impl Sender {
     pub fn reset(&mut self, tuning: &Tuning) {
         self.bytes.clear();
         self.rdq.reset();
+        self.max_in_flight = None;
         (self.timer, self.timeouts, self.last_echo) = (None, 0, self.last_stamp);
         self.congestion = tuning.is_shared.then(|| Congestion::new(tuning.line.cells_per_frame));
     }
@@ -106,7 +115,8 @@ impl Sender {
 
     #[inline]
     fn congestion_room(&self) -> Option<usize> {
-        Some(self.congestion.as_ref()?.window().saturating_sub(self.rdq.in_flight()))
+        let windows = self.congestion.iter().map(Congestion::window).chain(self.max_in_flight);
+        Some(windows.min()?.saturating_sub(self.rdq.in_flight()))
     }
 
     /// Whether the congestion window lets a datagram go.
@@ -193,6 +203,10 @@ impl Sender {
         self.bytes.drain(..self.rdq.first().since(first) * CELL);
         let arrived = in_flight - self.rdq.in_flight();
         let lost_stamp = self.find_losses(ack, echo, tuning);
+        self.max_in_flight = self.max_in_flight.map(|cells| cells + arrived);
+        if tuning.retransmission == Retransmission::GoBackN && lost_stamp > Instant::default() {
+            self.max_in_flight = Some((in_flight / 2).max(LEAST_IN_FLIGHT));
+        }
         let round_trip = (echo > self.last_echo).then(|| now.since(echo));
         if let Some(sample) = round_trip {
             self.last_echo = echo;
