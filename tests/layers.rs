@@ -70,6 +70,7 @@ fn the_program_is_layered_and_its_simulators_know_nothing_of_the_live_switch() {
         "sim",
         "output",
         "commands",
+        "bin",
     ];
     let apart = ["telemetry", "drivers", "runtime", "admin"].map(|other| ["sim", other]);
     assert_layered("src", &layers, &apart);

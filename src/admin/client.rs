@@ -5,16 +5,18 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use rustix::net::sockopt::socket_peercred;
 use serde::de::DeserializeOwned;
 
 use super::Request;
+use super::request::{Call, Head, Refusal, VERSION};
 use super::socket::default_path;
 use crate::error::{Error, Result, failure};
 
 /// Starting a NIC takes seconds, and others may be ahead in the queue.
 const PATIENCE: Duration = Duration::from_secs(60);
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 pub struct Client {
     /// The running switch's socket [default: /run/osmosis/osmosis.sock, or your own switch's]
     #[arg(long, value_name = "PATH", global = true)]
@@ -51,17 +53,53 @@ impl Client {
         })
     }
 
+    /// The process that answers at its socket, if any does.
+    pub fn process(&self) -> Result<i32> {
+        // In another PID namespace it has no number here.
+        self.connect().map(|stream| socket_peercred(stream).map_or(0, |peer| peer.pid.as_raw_pid()))
+    }
+
+    pub fn has_own_socket(&self) -> bool {
+        self.socket.is_some()
+    }
+
     /// The result's rows as JSON, and the stream from their end on.
     pub fn call(&self, request: &Request) -> Result<(Vec<String>, BufReader<UnixStream>)> {
-        let mut stream = BufReader::with_capacity(1 << 16, self.connect()?);
+        self.call_through(1 << 16, request)
+    }
+
+    /// For a request that has no rows, and after whose reply descriptors may come.
+    pub(super) fn call_unbuffered(&self, request: &Request) -> Result<UnixStream> {
+        self.call_through(1, request).map(|(_, stream)| stream.into_inner())
+    }
+
+    fn call_through(
+        &self,
+        buffer: usize,
+        request: &Request,
+    ) -> Result<(Vec<String>, BufReader<UnixStream>)> {
+        let mut stream = BufReader::with_capacity(buffer, self.connect()?);
         stream.get_ref().set_read_timeout(Some(PATIENCE)).map_err(broken)?;
         // A switch that turns us away has said why, and may have closed.
-        _ = stream.get_mut().write_all(format!("{}\n", serde_json::json!(request)).as_bytes());
+        _ = stream.get_mut().write_all(
+            format!("{}\n", serde_json::json!(Call { version: VERSION, request })).as_bytes(),
+        );
         let mut lines = (&mut stream).lines();
         let mut line =
             || lines.next().unwrap_or(Err(ErrorKind::UnexpectedEof.into())).map_err(broken);
-        serde_json::from_str::<Result<()>>(&line()?)
-            .map_err(|_| failure!("what answers there is not a switch. Check --socket"))??;
+        let first = line()?;
+        match serde_json::from_str(&first) {
+            Ok(Head { error: Some(Refusal { code, message }), .. }) => {
+                return Err(Error::received(code, message));
+            }
+            Ok(_) => {}
+            Err(_) if first.starts_with("{\"Err\"") => {
+                return Err(failure!(
+                    "that switch is of an earlier release. Restart it, or use that release's program"
+                ));
+            }
+            Err(_) => return Err(failure!("what answers there is not a switch. Check --socket")),
+        }
         let rows = std::iter::repeat_with(line)
             .take_while(|row| !row.as_ref().is_ok_and(String::is_empty));
         Ok((rows.collect::<Result<_>>()?, stream))

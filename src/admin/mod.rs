@@ -1,51 +1,33 @@
-//! The switch's Unix socket, which `show`, `top`, `capture`, `trace`, `port` and `reload` talk to.
+//! The switch's Unix socket, which the other commands and `osmosis-cni` talk to.
 //!
 //! A client sends one [`Request`] as a line of JSON. The reply is a line that says whether it was
-//! carried out, a line for each row of the result, and an empty line. A capture's records follow.
+//! carried out, a line for each row of the result, and an empty line. Events or a capture's records follow.
 
+mod capture;
 mod client;
-
+mod events;
 #[cfg(feature = "fuzzing")]
 pub mod fuzz;
+mod handover;
+mod manager;
 pub mod metrics;
+mod request;
 pub mod rows;
+mod schema;
 mod serve;
 mod server;
 mod socket;
 mod trace;
+mod upgrade;
 mod views;
 
-use serde::{Deserialize, Serialize};
-
 pub use self::client::Client;
-pub use self::server::{Reload, reload, serve};
+use self::events::Events;
+pub use self::handover::Predecessor;
+pub use self::manager::{Manager, Reload, combine};
+pub use self::request::{CaptureRequest, Request};
+pub use self::schema::schema;
+pub use self::server::Server;
 pub use self::socket::Socket;
+pub use self::upgrade::Invocation;
 pub use self::views::View;
-use crate::telemetry::capture::Kind;
-
-#[derive(Debug, Deserialize, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Request {
-    Show(View),
-    /// The keys of a `[[port]]` table.
-    AddPort(String),
-    RemovePort(String),
-    EnablePort(String, bool),
-    Reload,
-    Trace {
-        to: String,
-        from: Option<String>,
-        is_high: bool,
-    },
-    Capture(CaptureRequest),
-}
-
-/// A capture ends when the client shuts its side of the socket.
-#[derive(Debug, Deserialize, Serialize)]
-pub struct CaptureRequest {
-    /// If this is empty, all ports are captured.
-    pub ports: Vec<String>,
-    pub kinds: Vec<Kind>,
-    #[serde(rename = "most_bytes")]
-    pub max_bytes: u16,
-}

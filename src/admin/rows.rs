@@ -3,17 +3,19 @@
 use dataplane::crossbar::WhenFull;
 use dataplane::crossbar::flow_control::FlowControl;
 use dataplane::frame::ethernet::Address;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::config::{Algorithm, Cpu, Device, Idle, WhenSlow};
 use crate::drivers::HoldsBy;
 
-#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum PortState {
     #[default]
     Up,
     Down,
+    Absent,
     #[serde(rename = "no link")]
     NoLink,
     Loop,
@@ -22,17 +24,20 @@ pub enum PortState {
 }
 
 /// A switch of an earlier release leaves some fields out.
-#[derive(Default, Deserialize, Serialize)]
+#[derive(Default, Deserialize, Serialize, JsonSchema)]
 #[serde(default)]
 pub struct PortRow {
     pub port: String,
     pub state: PortState,
+    #[schemars(with = "Option<String>")]
     pub device: Option<Device>,
     pub driver: String,
     pub speed_mbps: Option<u64>,
     pub mtu: usize,
     pub vlans: String,
+    #[schemars(with = "String")]
     pub when_full: WhenFull,
+    #[schemars(with = "String")]
     pub flow_control: FlowControl,
     pub headroom_frames: Option<usize>,
     pub queues: usize,
@@ -52,15 +57,20 @@ pub struct PortRow {
     pub rx_pause_frames: u64,
     pub tx_pause_frames: u64,
     pub held_seconds: f64,
+    #[schemars(with = "String")]
     pub holds_by: HoldsBy,
     pub held_by: Vec<String>,
+    #[schemars(with = "String")]
     pub when_slow: WhenSlow,
     pub window_bytes: Option<u32>,
+    /// Why it has no device.
+    pub trouble: Option<String>,
 }
 
 /// It borrows its text, because there may be millions of these.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct AddressRow<'a> {
+    #[schemars(with = "String")]
     pub address: Address,
     pub vlan: Option<u16>,
     pub port: &'a str,
@@ -70,7 +80,7 @@ pub struct AddressRow<'a> {
     pub silent_seconds: Option<u64>,
 }
 
-#[derive(Deserialize, Serialize)]
+#[derive(Deserialize, Serialize, JsonSchema)]
 pub struct QueueRow {
     pub queue: String,
     pub input: Option<String>,
@@ -80,7 +90,7 @@ pub struct QueueRow {
     pub waiting_for: String,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct DropRow<'a> {
     pub port: &'a str,
     pub reason: &'static str,
@@ -88,13 +98,16 @@ pub struct DropRow<'a> {
     pub meaning: &'static str,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct ArbiterRow<'a> {
+    #[schemars(with = "String")]
     pub algorithm: Algorithm,
     pub slot_cells: usize,
     pub speculation: bool,
     pub core: String,
+    #[schemars(with = "Vec<usize>")]
     pub workers: &'a [Cpu],
+    #[schemars(with = "String")]
     pub idle: Idle,
     pub slots: u64,
     pub granted_cells: u64,
@@ -102,7 +115,7 @@ pub struct ArbiterRow<'a> {
     pub hung_threads: Vec<&'a str>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct NodeRow<'a> {
     pub node: &'a str,
     pub state: &'static str,
@@ -114,7 +127,7 @@ pub struct NodeRow<'a> {
     pub differences: Option<&'a str>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct LinkRow<'a> {
     pub link: &'a str,
     pub device: &'a str,
@@ -132,7 +145,7 @@ pub struct LinkRow<'a> {
 }
 
 /// A row of a jobs file.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct TrafficRow {
     pub job: &'static str,
     pub from: u32,
@@ -140,7 +153,7 @@ pub struct TrafficRow {
     pub ratio: u64,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct HopRow {
     pub hop: u8,
     pub switch: u32,
@@ -150,14 +163,37 @@ pub struct HopRow {
     pub wait_us: f64,
 }
 
+/// What this switch is and can do.
+#[derive(Serialize, JsonSchema)]
+pub struct AboutRow {
+    /// The latest version of the protocol that it speaks.
+    pub protocol: u32,
+    pub release: String,
+    /// The ID of its process, which changes with an upgrade.
+    pub process: u32,
+    /// Whether it has a state directory.
+    pub keeps_ports: bool,
+    /// Whether it can open a tap in another namespace, and that tap would hold its senders.
+    pub lossless_taps: bool,
+}
+
+#[derive(Deserialize, Serialize, JsonSchema)]
+pub struct ConfigRow {
+    /// Which node it is, in a fabric.
+    pub node: Option<String>,
+    /// The keys of a file that gives the settings in force.
+    #[schemars(with = "serde_json::Map<String, serde_json::Value>")]
+    pub settings: toml::Table,
+}
+
 /// What a request has done to one port.
-#[derive(Deserialize, Serialize)]
+#[derive(Deserialize, Serialize, JsonSchema)]
 pub struct ChangeRow {
     pub change: String,
 }
 
 /// The one row that precedes a capture.
-#[derive(Deserialize, Serialize)]
+#[derive(Deserialize, Serialize, JsonSchema)]
 pub struct CaptureHead {
     /// Each port's name, with its number in the records.
     pub ports: Vec<(usize, String)>,

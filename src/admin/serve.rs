@@ -3,10 +3,11 @@
 use std::io;
 use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, RwLock, Weak};
 use std::thread;
 use std::time::Duration;
 
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::net::{Shutdown, shutdown};
 
 const MAX_CONNECTIONS: usize = 32;
@@ -22,6 +23,24 @@ impl<S> Connection<S> {
     /// From now on it does not give way to a newcomer.
     pub fn note_request(&self) {
         self.has_asked.store(true, Ordering::Relaxed);
+    }
+}
+
+/// While it is shut, clients wait in the listeners' queues, for this process or for its successor.
+#[derive(Clone, Default)]
+pub struct Gate(Arc<RwLock<()>>);
+
+impl Gate {
+    /// It opens again when the result is dropped.
+    pub fn shut(&self) -> impl Sized {
+        self.0.write()
+    }
+
+    /// Returns when `listener` has a client, and the gate is open.
+    pub fn wait(&self, listener: impl AsFd) -> io::Result<()> {
+        rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&listener, PollFlags::IN)], None))?;
+        drop(self.0.read());
+        Ok(())
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, ErrorKind, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
@@ -42,7 +43,9 @@ pub(super) fn default_path() -> PathBuf {
 pub struct Socket {
     pub(super) listener: UnixListener,
     pub path: PathBuf,
-    _lock: File,
+    lock: File,
+    /// Whether another process may still need its file.
+    pub is_shared: bool,
 }
 
 enum Refusal {
@@ -96,6 +99,15 @@ impl Socket {
         }
     }
 
+    /// That of a switch that is being taken over.
+    pub(super) fn inherit(listener: OwnedFd, lock: OwnedFd, path: PathBuf) -> Self {
+        Self { listener: listener.into(), path, lock: lock.into(), is_shared: true }
+    }
+
+    pub(super) fn descriptors(&self) -> [BorrowedFd<'_>; 2] {
+        [self.listener.as_fd(), self.lock.as_fd()]
+    }
+
     fn claim_default(identity: &str) -> Result<Option<Self>> {
         for directory in directories() {
             _ = DirBuilder::new().mode(0o750).create(&directory);
@@ -145,13 +157,15 @@ impl Socket {
         let before = umask(Mode::from_raw_mode(0o117));
         let listener = UnixListener::bind(path);
         umask(before);
-        Ok(Self { listener: listener?, path: path.into(), _lock: lock })
+        Ok(Self { listener: listener?, path: path.into(), lock, is_shared: false })
     }
 }
 
 impl Drop for Socket {
     fn drop(&mut self) {
         // The lock's file stays: another process may have opened it already.
-        _ = fs::remove_file(&self.path);
+        if !self.is_shared {
+            _ = fs::remove_file(&self.path);
+        }
     }
 }

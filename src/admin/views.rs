@@ -15,7 +15,9 @@ use crate::error::{Result, usage};
 use crate::host::Placement;
 use crate::runtime::{PortStatus, Status, Switch};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, clap::ValueEnum)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, clap::ValueEnum, schemars::JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum View {
     /// Each port's state, settings and counters
@@ -34,11 +36,14 @@ pub enum View {
     Links,
     /// The bytes that its ports have sent to each other switch, as the rows of a jobs file
     Traffic,
+    /// The settings in force, as a file that `run` accepts
+    Config,
 }
 
 fn state(status: &Status, port: &PortStatus) -> PortState {
     let states = [
         (!port.is_enabled, PortState::Down),
+        (port.is_absent, PortState::Absent),
         (!port.has_link(), PortState::NoLink),
         (port.blocked_by.is_some(), PortState::Loop),
         (port.is_stalled, PortState::Stalled),
@@ -85,6 +90,7 @@ pub(super) fn ports(status: &Status) -> impl Iterator<Item = PortRow> {
             held_by: status.held_by(port.id).into_iter().map(Into::into).collect(),
             when_slow: settings.when_slow,
             window_bytes: (!is_uplink).then(|| output.window.bytes()),
+            trouble: port.trouble.clone(),
         }
     })
 }
@@ -117,7 +123,7 @@ pub(super) fn addresses<'a>(
 fn obstacle(status: &Status, output: &PortStatus, lanes: &[Lane]) -> &'static str {
     let paused = status.report.outputs[output.id].paused;
     match state(status, output) {
-        PortState::NoLink => "the output to get a link",
+        PortState::NoLink | PortState::Absent => "the output to get a link",
         _ if paused != Lanes::NONE && lanes.iter().any(|&lane| paused.contains(lane)) => {
             "the output's reader to end its pause"
         }

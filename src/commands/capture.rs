@@ -38,6 +38,9 @@ pub struct Arguments {
     /// Which frames
     #[arg(long, value_name = "KIND,...", value_delimiter = ',', default_value = "rx,tx,drop")]
     frames: Vec<Kind>,
+    /// Only frames that match, in tcpdump's syntax, as in 'tcp port 80'
+    #[arg(long, value_name = "EXPRESSION")]
+    filter: Option<String>,
     /// Stop after this many frames [default: at SIGINT]
     #[arg(short, long, value_name = "N")]
     count: Option<Bounded<1, 1_000_000_000_000>>,
@@ -65,8 +68,12 @@ pub fn capture(arguments: &Arguments) -> Result<()> {
         ));
     }
     let (ports, kinds) = (arguments.port.clone(), arguments.frames.clone());
-    let request =
-        Request::Capture(CaptureRequest { ports, kinds, max_bytes: arguments.snap.0 as u16 });
+    let request = Request::Capture(CaptureRequest {
+        ports,
+        kinds,
+        max_bytes: arguments.snap.0 as u16,
+        filter: arguments.filter.clone(),
+    });
     let (rows, mut records) = arguments.client.call(&request)?;
     let head = serde_json::from_str(&rows.concat())
         .map_err(|_| failure!("the switch is of another version. Use the same one"))?;
@@ -92,7 +99,7 @@ pub fn capture(arguments: &Arguments) -> Result<()> {
     let Outcome { frames, missed } = outcome;
     tracing::info!("{frames} frames captured");
     if missed > 0 {
-        let cure = "Narrow it with --port, --frames or --snap";
+        let cure = "Narrow it with --filter, --port, --frames or --snap";
         tracing::warn!("{missed} more were switched and not captured. {cure}");
     }
     Ok(())

@@ -1,4 +1,4 @@
-//! `osmosis check`. It does not look for the devices, so it can check a file for another host.
+//! `osmosis check`. A device that is not here is only named, so it can check a file for another host.
 
 use std::path::PathBuf;
 
@@ -6,6 +6,7 @@ use serde_json::json;
 
 use super::print;
 use crate::config::Config;
+use crate::drivers::absence;
 use crate::error::Result;
 use crate::host::Footprint;
 use crate::runtime::footprint;
@@ -27,6 +28,11 @@ pub fn check(arguments: &Arguments) -> Result<()> {
     }
     let needs = nodes.iter().map(|node| footprint(node, 0));
     let need = needs.max_by_key(Footprint::total).unwrap_or_else(|| footprint(&config, 0));
+    let ports = config.devices().map(|port| (port, absence(&port.device)));
+    let absent: Vec<_> = ports.filter_map(|(port, why)| Some((port, why?))).collect();
+    absent.iter().for_each(|(port, why)| {
+        tracing::warn!("{port}: on this host it would be absent, because {why}")
+    });
     if arguments.json {
         return print(json!({
             "settings": config,
@@ -34,6 +40,7 @@ pub fn check(arguments: &Arguments) -> Result<()> {
             "hugepage_mb": need.dpdk,
             "buffers": need.buffers,
             "buffer_bytes": need.room,
+            "absent": Vec::from_iter(absent.iter().map(|(port, _)| port.name())),
         }));
     }
     let settings =

@@ -118,7 +118,7 @@ impl Bench {
         let placement = cpus.place(&config)?;
         let spare = cpus.housekeeping(&placement);
         let need = footprint(&config, Pool::CACHED + PORTS * Tester::BUFFERS_PER_STATION);
-        let eal = start_dpdk(&config, &need, &spare, &["--no-huge".into()])?;
+        let eal = start_dpdk(&config, &[], &need, &spare, &["--no-huge".into()])?;
         let pools = Pools::new(eal, &config, need)?;
         Ok(Self { pools, config, placement, tester_cpu: spare[spare.len() - 1] })
     }

@@ -6,6 +6,7 @@ mod check;
 mod demo;
 mod destination;
 mod doctor;
+mod events;
 mod forms;
 mod journal;
 mod keygen;
@@ -46,9 +47,9 @@ enum Command {
     Run(run::Arguments),
     /// Validate a file, and print the settings in force and the memory needed
     Check(check::Arguments),
-    /// Say whether this host is ready, and what would mend it
+    /// Say whether this host is ready and a running switch is well, and what would mend them
     Doctor(doctor::Arguments),
-    /// Print a running switch's ports, addresses, queues, drops, arbiter, fabric, links or traffic
+    /// Print a running switch's ports, addresses, queues, drops, arbiter, fabric, links, traffic or config
     Show(show::Arguments),
     /// Watch a running switch's rates and queues
     Top(top::Arguments),
@@ -56,10 +57,16 @@ enum Command {
     Capture(capture::Arguments),
     /// Send a probe across a network, and print its hops and its wait at each
     Trace(trace::Arguments),
-    /// Add, remove, bring up or take down a port of a running switch
+    /// Add, change, remove, bring up or take down a port of a running switch
     Port(port::Arguments),
     /// Have a running switch read its file again. A file that is refused changes no setting
     Reload(port::Reply),
+    /// Have a running switch hand over to the installed program, without losing a frame
+    Upgrade(port::Reply),
+    /// Print a running switch's changes as they happen: links, stalls, moved addresses and nodes
+    Events(events::Arguments),
+    /// Print the JSON Schema of the socket's protocol
+    Schema,
     /// Write a new key for the `key_file` of a fabric or a network
     Keygen(keygen::Arguments),
     /// Load the real switch on in-memory ports: no NIC, hugepages or root
@@ -95,6 +102,9 @@ pub fn main() -> ExitCode {
         Command::Trace(arguments) => trace::trace(arguments),
         Command::Port(arguments) => port::port(arguments),
         Command::Reload(reply) => reply.of(&Request::Reload),
+        Command::Upgrade(reply) => reply.of(&Request::Upgrade),
+        Command::Events(arguments) => events::events(&arguments),
+        Command::Schema => print(format_args!("{:#}", crate::admin::schema())),
         Command::Manual(arguments) => manual::write(&arguments, Call::command()),
         Command::Check(arguments) => check::check(&arguments),
         Command::Keygen(arguments) => keygen::keygen(&arguments),

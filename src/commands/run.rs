@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use crossbeam::channel::Receiver;
 use itertools::Itertools;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sd_notify::{NotifyState, notify};
@@ -13,14 +14,13 @@ use tracing::{info, warn};
 use super::journal::Journal;
 use super::{print, signals, totals};
 use crate::admin::metrics::MetricsServer;
-use crate::admin::{self, Reload, Socket};
+use crate::admin::{self, Client, Invocation, Manager, Predecessor, Reload, Server, Socket};
 use crate::config::{
-    ArbiterCore, Config, Cpu, Device, Idle, MetricsAddress, PortSettings, SocketPath,
+    ArbiterCore, Config, Cpu, Device, Idle, MetricsAddress, Overlays, PortSettings, SocketPath,
 };
-use crate::drivers::CheckedPorts;
-use crate::drivers::Pools;
+use crate::drivers::{CheckedPorts, Pools, Port};
 use crate::error::{Result, failure, usage};
-use crate::host::{Cpus, spawn, start_dpdk};
+use crate::host::{Cpus, Placement, StateDirectory, spawn, start_dpdk};
 use crate::runtime::{Handle, Switch, footprint};
 
 const PRINTING_PATIENCE: Duration = Duration::from_secs(3);
@@ -48,6 +48,12 @@ pub struct Arguments {
     /// The socket for `show`, `port` and the like, or `off` [default: /run/osmosis/osmosis.sock]
     #[arg(long, value_name = "PATH")]
     socket: Option<SocketPath>,
+    /// Where `port add --persist` and `port set --persist` keep their changes
+    #[arg(long, value_name = "DIRECTORY")]
+    state_dir: Option<PathBuf>,
+    /// Take the ports, addresses and counters of the switch that is running at the socket, which then exits
+    #[arg(long)]
+    take_over: bool,
     /// Print the totals as one JSON object
     #[arg(long)]
     json: bool,
@@ -63,7 +69,11 @@ impl Arguments {
     fn settings(&self) -> Result<Config> {
         let mut config =
             self.config.as_deref().map_or_else(|| Ok(Config::default()), Config::load)?;
-        if !self.devices.is_empty() {
+        if self.devices.is_empty() && self.config.is_none() && self.state_dir.is_none() {
+            return Err(usage!(
+                "there are no ports. Name devices, as in `osmosis run eth1 eth2`, or a file with --config"
+            ));
+        } else if !self.devices.is_empty() {
             config.ports = self.devices.iter().cloned().map(PortSettings::new).collect();
         }
         if !self.workers.is_empty() {
@@ -90,62 +100,126 @@ impl Arguments {
     }
 }
 
+/// What a switch has before DPDK is started.
+struct Beginning {
+    config: Config,
+    overlays: Overlays,
+    state: Option<StateDirectory>,
+    socket: Option<Socket>,
+    predecessor: Option<Predecessor>,
+}
+
+impl Beginning {
+    fn new(arguments: &Arguments) -> Result<Self> {
+        let (file, state) = (
+            arguments.settings()?,
+            arguments.state_dir.as_deref().map(StateDirectory::open).transpose()?,
+        );
+        let (mut predecessor, socket) = match &file.socket {
+            _ if !arguments.take_over => (None, Socket::claim(&file)?),
+            Some(SocketPath(None)) => {
+                return Err(usage!(
+                    "--take-over needs the running switch's socket. Name it with --socket"
+                ));
+            }
+            path => {
+                let client = path
+                    .as_ref()
+                    .and_then(|path| path.0.as_deref())
+                    .map_or_else(Client::default, Client::at);
+                Predecessor::contact(&client)
+                    .map(|(predecessor, socket)| (Some(predecessor), Some(socket)))?
+            }
+        };
+        state.iter().filter(|_| predecessor.is_none()).try_for_each(StateDirectory::claim)?;
+        let kept = state.as_ref().map(StateDirectory::read).transpose()?.unwrap_or_default();
+        let overlays = Overlays {
+            kept,
+            passing: predecessor
+                .as_mut()
+                .map(|it| std::mem::take(&mut it.passing))
+                .unwrap_or_default(),
+        };
+        Ok(Self { config: admin::combine(file, &overlays), overlays, state, socket, predecessor })
+    }
+
+    /// A device that is not opened before the switch starts cannot keep it from starting.
+    fn opens_at_start(&self, port: &PortSettings) -> bool {
+        self.predecessor.is_none() && !self.overlays.kept.adds(port.name())
+    }
+
+    fn metrics(&mut self) -> Result<Option<MetricsServer>> {
+        let inherited = self.predecessor.as_mut().and_then(|it| it.metrics.take());
+        match inherited.filter(|(address, _)| address.0 == self.config.metrics.0) {
+            Some((_, listener)) => Ok(Some(MetricsServer(listener.into()))),
+            None => self.config.metrics.0.map(MetricsServer::bind).transpose(),
+        }
+    }
+}
+
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let config = arguments.settings()?;
     raise_descriptor_limit();
-    let cpus = Cpus::allowed()?;
-    let placement = cpus.place(&config)?;
-    let socket = Socket::claim(&config)?;
-    let ports = CheckedPorts::new(config.devices())?;
-    let server = config.metrics.0.map(MetricsServer::bind).transpose()?;
+    let (invocation, cpus) = (Invocation::of_this_process()?, Cpus::allowed()?);
+    let mut beginning = Beginning::new(arguments)?;
+    let (config, placement) = (beginning.config.clone(), cpus.place(&beginning.config)?);
+    let at_start = config.devices().filter(|port| beginning.opens_at_start(port)).collect_vec();
+    let ports = CheckedPorts::or_absent(at_start.iter().copied())?;
+    let metrics = beginning.metrics()?;
     let need = footprint(&config, 0);
-    let eal = start_dpdk(&config, &need, &cpus.housekeeping(&placement), &arguments.eal)?;
+    let eal =
+        start_dpdk(&config, &at_start, &need, &cpus.housekeeping(&placement), &arguments.eal)?;
     let pools = Pools::new(eal, &config, need)?;
 
     // From here on there are things to put back.
     let signals = signals::stops()?;
-    let ports = ports.start(&pools, config.idle == Idle::Sleep)?;
-    let switch = Handle::new(Switch::start(&pools, &config, &placement, ports)?);
-    let reload = arguments.reload();
+    let mut opened = ports.start(&pools, config.idle == Idle::Sleep)?.into_iter();
+    let ports = config.devices().map(|port| {
+        beginning.opens_at_start(port).then(|| opened.next()).flatten().unwrap_or_else(Port::closed)
+    });
+    let mut switch = Switch::start(&pools, &config, &placement, ports.collect())?;
+    let Beginning { overlays, state, mut socket, predecessor, .. } = beginning;
+    if let Some(predecessor) = predecessor {
+        predecessor.take_over(&mut switch)?;
+        socket.iter_mut().for_each(|socket| socket.is_shared = false);
+        predecessor.wait_for_exit();
+        state.iter().filter_map(|state| state.claim().err()).for_each(|error| warn!("{error}"));
+    }
+    switch.open_the_rest()?;
+
+    let (switch, (handed_over, has_handed_over)) =
+        (Handle::new(switch), crossbeam::channel::bounded(1));
+    let server = Server::new(
+        Manager::new(switch.clone(), arguments.reload(), state, overlays),
+        invocation,
+        handed_over,
+    );
     let operate = || {
         switch.watch_interfaces()?;
-        if let Some(server) = server {
-            info!("metrics at http://{}/metrics", server.serve(switch.clone())?);
+        let server = server
+            .serve(socket.as_ref(), metrics.as_ref().map(|it| &it.0))
+            .map_err(|error| failure!("cannot serve the socket: {error}"))?;
+        if let Some(metrics) = metrics {
+            info!("metrics at http://{}/metrics", metrics.serve(&server)?);
         }
-        if let Some(socket) = &socket {
-            admin::serve(socket, switch.clone(), reload.clone())
-                .map_err(|error| failure!("cannot serve the socket: {error}"))?;
-            info!("socket at {}", socket.path.display());
-        }
-        if let Some(cpu) = placement.shared() {
-            warn!("polling threads take turns on CPU {cpu}, which is slow. Give each its own");
-        }
-        if !config.is_alone() && config.key().is_none() {
-            let what = if config.is_fabric() { "fabric" } else { "network" };
-            warn!(
-                "the {what} is open: whoever can reach its cables can read and forge its frames. Set `key_file` to seal it"
-            );
-        }
-        let mut journal = Journal::new(switch.with(Switch::tend)?);
-        info!("ready: {}; {placement}", config.devices().map(PortSettings::name).join(", "));
+        socket.iter().for_each(|socket| info!("socket at {}", socket.path.display()));
+        warn_of_settings(&config, &placement);
+        let journal = Journal::new(switch.with(Switch::tend)?);
+        let names = if config.ports.is_empty() && config.is_alone() {
+            "no ports".into()
+        } else {
+            config.devices().map(PortSettings::name).join(", ")
+        };
+        info!("ready: {names}; {placement}");
         _ = notify(&[NotifyState::Ready]);
-        let mut tend_at = Instant::now() + TENDING_PERIOD;
-        loop {
-            let is_watching = switch.with(|switch| Ok(switch.has_silent_links()))?;
-            let wake_at = if is_watching { Instant::now() + LINK_PERIOD } else { tend_at };
-            match signals.recv_deadline(wake_at) {
-                Ok(SIGHUP) if arguments.config.is_some() => _ = admin::reload(&switch, &reload),
-                Ok(_) => return Ok(()),
-                Err(_) if Instant::now() < tend_at => switch.with(Switch::watch_links)?,
-                Err(_) => {
-                    tend(&switch, &mut journal)?;
-                    tend_at = Instant::now() + TENDING_PERIOD;
-                }
-            }
-        }
+        watch(&server, journal, &signals, arguments.config.is_some())
     };
     let outcome = operate();
-    let switch = switch.take().expect("nothing else takes it");
+    let Some(switch) = switch.take() else {
+        socket.iter_mut().for_each(|socket| socket.is_shared = true);
+        _ = has_handed_over.recv();
+        info!("handed over");
+        return Ok(());
+    };
     outcome?;
 
     info!("draining");
@@ -156,6 +230,48 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         true => totals::json(&status, buffers).to_string(),
         false => totals::text(&status, buffers),
     })
+}
+
+fn warn_of_settings(config: &Config, placement: &Placement) {
+    if let Some(cpu) = placement.shared() {
+        warn!("polling threads take turns on CPU {cpu}, which is slow. Give each its own");
+    }
+    if !config.is_alone() && config.key().is_none() {
+        let what = if config.is_fabric() { "fabric" } else { "network" };
+        warn!(
+            "the {what} is open: whoever can reach its cables can read and forge its frames. Set `key_file` to seal it"
+        );
+    }
+}
+
+/// Tends the switch until it is told to stop. It fails once another process has taken the switch over.
+fn watch(
+    server: &Server,
+    mut journal: Journal,
+    signals: &Receiver<i32>,
+    has_file: bool,
+) -> Result<()> {
+    let (switch, mut tend_at) = (&server.manager.switch, Instant::now() + TENDING_PERIOD);
+    let has_watchdog = std::env::var_os("WATCHDOG_USEC").is_some();
+    loop {
+        let is_watching = switch.with(|switch| Ok(switch.has_silent_links()))?;
+        let wake_at = if is_watching { Instant::now() + LINK_PERIOD } else { tend_at };
+        match signals.recv_deadline(wake_at) {
+            Ok(SIGHUP) if has_file => _ = server.manager.reload(),
+            Ok(_) => return Ok(()),
+            Err(_) if Instant::now() < tend_at => switch.with(Switch::watch_links)?,
+            Err(_) => {
+                let (status, memory) =
+                    switch.with(|switch| Ok((switch.tend()?, switch.memory())))?;
+                if has_watchdog && status.hung_threads().next().is_none() {
+                    _ = notify(&[NotifyState::Watchdog]);
+                }
+                server.events.publish(journal.latest(), &status, &memory);
+                journal.log(status);
+                tend_at = Instant::now() + TENDING_PERIOD;
+            }
+        }
+    }
 }
 
 /// Standard output may be a pipe that nobody reads, and the switch has been told to stop.
@@ -173,14 +289,4 @@ fn raise_descriptor_limit() {
     if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }) {
         warn!("cannot raise the limit on open files: {error}");
     }
-}
-
-fn tend(switch: &Handle, journal: &mut Journal) -> Result<()> {
-    let status = switch.with(Switch::tend)?;
-    if sd_notify::watchdog_enabled().is_some() && status.hung_threads().next().is_none() {
-        _ = notify(&[NotifyState::Watchdog]);
-    }
-    journal.log(status);
-
-    Ok(())
 }

@@ -4,8 +4,9 @@ use itertools::Itertools;
 use serde_json::Value;
 
 use super::print;
+use crate::admin::rows::ConfigRow;
 use crate::admin::{Client, Request, View};
-use crate::error::Result;
+use crate::error::{Result, failure, usage};
 use crate::output::table::{Table, plain};
 
 const PORT_COLUMNS: [&str; 13] = [
@@ -39,7 +40,20 @@ pub struct Arguments {
 }
 
 pub fn show(&Arguments { view, json, csv, ref client }: &Arguments) -> Result<()> {
-    if json {
+    if view == View::Config && !json {
+        let ConfigRow { node, settings } = client
+            .rows(&Request::Show(view))?
+            .pop()
+            .ok_or_else(|| failure!("the switch sent no settings"))?;
+        let node = node.map_or(String::new(), |node| {
+            format!("# This is node {node:?}, which `osmosis run` must be told with --node.\n")
+        });
+        return if csv {
+            Err(usage!("the settings are no table. Leave --csv out"))
+        } else {
+            print(format_args!("{node}{settings}"))
+        };
+    } else if json {
         let (rows, _) = client.call(&Request::Show(view))?;
         return if rows.is_empty() { Ok(()) } else { print(rows.join("\n")) };
     }

@@ -2,8 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::{Config, Membership, PortSettings};
-use crate::error::{Result, usage};
+use super::{Config, Keys, Membership, PortSettings};
+use crate::error::{Code, Result, nearest, usage};
+use itertools::Itertools;
 
 /// As JSON pointers.
 const LIVE_KEYS: [&str; 10] = [
@@ -43,7 +44,7 @@ impl Config {
         let mut pairs = self.ports.iter().zip(&wanted.ports);
         let has_moved =
             self.is_network() && pairs.any(|(old, new)| !old.device.is_same_as(&new.device));
-        match fixed_difference("", &json!(self), &json!(wanted)) {
+        let outcome = match fixed_difference("", &json!(self), &json!(wanted)) {
             Some(key) => Err(usage!(
                 "`{key}` cannot change while the switch runs. Put it back, or restart the switch"
             )),
@@ -55,7 +56,8 @@ impl Config {
             )),
             None if terms(self) != terms(wanted) || has_moved => Err(fixed_ports()),
             None => Ok(()),
-        }
+        };
+        outcome.map_err(|error| error.with_code(Code::NeedsRestart))
     }
 
     /// A line for each node that `wanted` adds or removes, and one if it has another key.
@@ -88,6 +90,36 @@ impl Config {
         Ok(wanted)
     }
 
+    /// The port with this name.
+    pub fn port(&self, name: &str) -> Result<&PortSettings> {
+        self.ports
+            .iter()
+            .find(|port| port.name() == name)
+            .ok_or_else(|| no_such_port(name, self.ports.iter().map(PortSettings::name)))
+    }
+
+    pub fn with_keys(&self, name: &str, keys: &Keys) -> Result<Self> {
+        let (port, mut wanted) = (self.port(name)?, self.clone());
+        let changed = port.with_keys(keys).map_err(|error| error.about(port))?;
+        wanted
+            .ports
+            .iter_mut()
+            .filter(|other| other.name() == name)
+            .for_each(|other| *other = changed.clone());
+        wanted.settle_own_ports()?;
+        match wanted
+            .network_membership
+            .as_ref()
+            .map(|member| member.gateway.mtu())
+            .filter(|&most| wanted.port(name).is_ok_and(|port| port.requested_mtu() > Some(most)))
+        {
+            Some(most) => {
+                Err(usage!("{port}: its `mtu` may not exceed the network's, which is {most}"))
+            }
+            None => Ok(wanted),
+        }
+    }
+
     pub fn without_port(&self, name: &str) -> Result<Self> {
         let mut wanted = self.clone();
         wanted.ports.retain(|port| port.name() != name);
@@ -99,8 +131,19 @@ impl Config {
     }
 }
 
+pub fn no_such_port<'a>(
+    name: &str,
+    mut names: impl Iterator<Item = &'a str> + Clone,
+) -> crate::error::Error {
+    let error = match (nearest(name, names.clone()), names.clone().count()) {
+        (Some(other), _) => usage!("there is no port {name:?}. Did you mean `{other}`?"),
+        (None, 1..=16) => usage!("there is no port {name:?}. The ports are {}", names.join(", ")),
+        (None, _) => usage!("there is no port {name:?}. `osmosis show` lists them"),
+    };
+    error.with_code(Code::NoSuchPort)
+}
+
 fn fixed_ports() -> crate::error::Error {
     usage!(
-        "all switches of a network agree on its ports, so they cannot come or go while it runs. Use `osmosis port down`, or restart them"
-    )
+        "all switches of a network agree on its ports, so they cannot come or go while it runs. Use `osmosis port down`, or restart them" ).with_code(Code::NeedsRestart)
 }

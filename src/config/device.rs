@@ -239,6 +239,11 @@ impl Device {
     }
 }
 
+/// The name in `NAME` or `NAME@/PATH`, and the path of the network namespace that it is in.
+pub fn tap_and_namespace(tap: &str) -> (&str, Option<&str>) {
+    tap.find("@/").map_or((tap, None), |at| (&tap[..at], Some(&tap[at + 1..])))
+}
+
 fn is_number_or_no(value: &str) -> bool {
     value.parse::<u16>().is_ok() || ["no", "off", "false"].contains(&value)
 }
@@ -269,7 +274,8 @@ impl FromStr for Device {
         let text = text.trim();
         let (name, arguments) = text.split_at(text.find(',').unwrap_or(text.len()));
         let is_short = SHORT_FORMS.iter().any(|form| text.starts_with(form.0));
-        if text.len() > MAX_TEXT || (name.len() > MAX_DPDK_NAME && !is_short) {
+        let has_path = is_short || text.starts_with("tap:") && text.contains("@/");
+        if text.len() > MAX_TEXT || (name.len() > MAX_DPDK_NAME && !has_path) {
             Err(format!("a device takes at most {MAX_TEXT} bytes, and its name {MAX_DPDK_NAME}"))
         } else if name.is_empty()
             || (name.contains(' ') && !is_short)
@@ -282,9 +288,10 @@ impl FromStr for Device {
             Ok(Self::Virtual(DeviceString(text.into())))
         } else if let Some(name) = text.strip_prefix("tap:") {
             // The kernel would put a number of its own choice in the place of `%d`.
-            let is_valid = (1..=MAX_INTERFACE_NAME).contains(&name.len())
-                && !name.contains(['/', ':', '%', ','])
-                && !KERNEL_NAMES.contains(&name);
+            let own = tap_and_namespace(name).0;
+            let is_valid = (1..=MAX_INTERFACE_NAME).contains(&own.len())
+                && !own.contains(['/', ':', '%', ','])
+                && !KERNEL_NAMES.contains(&own);
             let problem = || {
                 format!(
                     "a tap's name has 1 to {MAX_INTERFACE_NAME} bytes, and none of / : % or a comma. The kernel keeps {}",
@@ -343,10 +350,10 @@ mod tests {
             );
             assert_eq!(device(short).to_string(), short);
         }
-        let memif = device("memif:/run/a, b=c").memif(1522).unwrap().unwrap();
-        assert_eq!((&*memif.socket, memif.is_abstract), ("/run/a, b=c", false));
+        let memif = device("memif:/run/a b").memif(1522).unwrap().unwrap();
+        assert_eq!((&*memif.socket, memif.is_abstract), ("/run/a b", false));
         assert!(
-            ["tap:", "tap:a%d", "tap:sixteen-letters-"]
+            ["memif:/run/a,id=1", "tap:", "tap:a%d", "tap:sixteen-letters-"]
                 .iter()
                 .all(|text| text.parse::<Device>().is_err())
         );

@@ -191,7 +191,8 @@ impl Config {
         let other_terms = settings
             .terms()
             .chain(self.nodes.iter().map(ToString::to_string))
-            .chain(other_ports.map(port_terms));
+            .chain(other_ports.clone().map(port_terms));
+        host.other_nodes_ports = other_ports.cloned().collect();
         host.membership = Some(Membership {
             fabric: self.fabric_config(settings, me)?,
             uplinks: node.uplinks(settings.mtu.0).collect(),

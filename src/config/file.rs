@@ -11,7 +11,7 @@ use crate::error::{Result, nearest, usage};
 /// How much of a user's text is quoted back.
 const QUOTED_CHARS: usize = 100;
 
-pub(super) fn parse<T: DeserializeOwned>(path: &Path, max_mebibytes: usize) -> Result<T> {
+pub fn parse<T: DeserializeOwned>(path: &Path, max_mebibytes: usize) -> Result<T> {
     let text = read(path, max_mebibytes).map_err(|error| error.about(path.display()))?;
     toml::from_str(&text).map_err(|error| {
         let problem = explain(error.message());
@@ -24,7 +24,7 @@ pub(super) fn parse<T: DeserializeOwned>(path: &Path, max_mebibytes: usize) -> R
     })
 }
 
-pub(super) fn parse_table<T: DeserializeOwned>(text: &str) -> Result<T> {
+pub fn parse_table<T: DeserializeOwned>(text: &str) -> Result<T> {
     toml::from_str(text).map_err(|error| {
         let line = error
             .span()

@@ -10,6 +10,7 @@ pub mod jobs;
 pub mod key;
 mod network;
 mod node;
+mod overlay;
 mod port;
 pub mod terms;
 pub mod topology;
@@ -29,14 +30,17 @@ pub use self::arbiter::{
     Stages,
 };
 use self::bridge::BridgeSettings;
-pub use self::device::{Device, DeviceString};
+pub use self::change::no_such_port;
+pub use self::device::{Device, DeviceString, tap_and_namespace};
 use self::fabric::FabricSettings;
 pub use self::fabric::Membership;
+pub use self::file::{parse as parse_file, parse_table};
 pub use self::network::{
     Arbitration, Buffer, Credits, LinkFlowControl, NetworkMembership, live_obstacle,
 };
 use self::network::{LinkSettings, NetworkSettings};
 use self::node::NodeSettings;
+pub use self::overlay::{Keys, Overlay, Overlays};
 pub use self::port::{DEFAULT_MTU, MAX_MTU, PortSettings, WhenSlow};
 pub use self::values::{BitRate, Bounded, Cpu, MetricsAddress, Period, SocketPath};
 use crate::error::{Result, usage};
@@ -77,6 +81,9 @@ pub struct Config {
     /// Once a node has been chosen. The ports are then that node's.
     #[serde(skip)]
     pub membership: Option<Membership>,
+    /// Those of the file, once a node has been chosen.
+    #[serde(skip)]
+    other_nodes_ports: Vec<PortSettings>,
     /// Once a switch of a network has been settled.
     #[serde(skip)]
     pub network_membership: Option<NetworkMembership>,
@@ -109,12 +116,7 @@ impl Config {
     pub fn settle(&mut self) -> Result<()> {
         port::name(&mut self.ports);
         let (workers, most) = (self.workers.len(), dpdk::MAX_PORTS);
-        if self.ports.is_empty() && !self.is_network() {
-            Err(usage!(
-                "there are no ports. Name devices, as in `osmosis run eth1 eth2`, \
-                 or give the file a [[port]] table with a `device`"
-            ))
-        } else if workers > most {
+        if workers > most {
             Err(usage!("{workers} workers are too many; the limit is {most}"))
         } else if self.is_fabric() && self.is_network() {
             Err(usage!(
@@ -157,6 +159,27 @@ impl Config {
     pub fn key(&self) -> Option<&Key> {
         let of_network = || self.network_membership.as_ref()?.key.as_ref();
         self.membership.as_ref().and_then(|member| member.fabric.key.as_ref()).or_else(of_network)
+    }
+
+    /// A file that gives these settings, wherever it is kept.
+    pub fn as_written(&self) -> Self {
+        let mut file = self.clone();
+        file.ports = self.ports.iter().map(PortSettings::as_written).collect();
+        file.ports
+            .iter_mut()
+            .zip(&self.ports)
+            .for_each(|(written, port)| written.node.clone_from(&port.node));
+        file.ports.extend(self.other_nodes_ports.iter().cloned());
+        let directory = std::path::absolute(self.directory.clone().unwrap_or_default().join("."))
+            .unwrap_or_default();
+        let keys = file
+            .fabric
+            .iter_mut()
+            .map(|it| &mut it.key_file)
+            .chain(file.network.iter_mut().map(|it| &mut it.key_file));
+        keys.flatten().for_each(|path| *path = directory.join(&path));
+        file.network.iter_mut().for_each(|network| network.name_files_from(&directory));
+        file
     }
 
     /// The defaults, with these ports and no place for more.
@@ -227,7 +250,8 @@ impl Config {
         } else {
             (control::MAX_RADIX - 1).saturating_sub(queues)
         });
-        let (outputs, inputs) = (self.ports.len() + spare, queues + spare);
+        // A crossbar needs a place, even while no port has it.
+        let (outputs, inputs) = ((self.ports.len() + spare).max(1), (queues + spare).max(1));
         let remote_inputs = if self.is_alone() {
             0
         } else {

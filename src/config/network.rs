@@ -162,6 +162,15 @@ fn terms(topology: &Topology, routing: Routing, settings: &NetworkSettings) -> u
     digest.finalize()
 }
 
+impl NetworkSettings {
+    /// Gives its topology's file, if it has one, a path that starts with `directory`.
+    pub(super) fn name_files_from(&mut self, directory: &Path) {
+        let path =
+            self.topology.as_ref().map(|name| directory.join(name)).filter(|path| path.exists());
+        self.topology = path.map(|path| path.display().to_string()).or(self.topology.take());
+    }
+}
+
 impl Config {
     pub fn is_network(&self) -> bool {
         self.network.is_some() || !self.links.is_empty()

@@ -13,9 +13,9 @@ use linux::Interface;
 use serde::{Deserialize, Serialize};
 use smart_default::SmartDefault;
 
-use super::Device;
 use super::values::{BitRate, Bounded, as_text};
 use super::vlan::{StaticAddress, VlanNumber, VlanRange, vlan};
+use super::{Device, Keys};
 use crate::error::{Result, usage};
 
 pub(super) const MIN_MTU: usize = 68;
@@ -58,6 +58,9 @@ pub struct PortSettings {
     /// Whether `mtu` is that of its Linux interface, and was not asked for.
     #[serde(skip)]
     follows_mtu: bool,
+    /// Whether `flow_control` follows from the other keys, and was not asked for.
+    #[serde(skip)]
+    has_usual_flow_control: bool,
     /// Whether it is an uplink or a link.
     #[serde(skip)]
     is_inner: bool,
@@ -82,6 +85,9 @@ pub struct PortSettings {
 }
 
 impl PortSettings {
+    /// These say which port it is.
+    pub const FIXED_KEYS: [&str; 3] = ["name", "node", "device"];
+
     pub fn with_sizes(
         self,
         mtu: Bounded<MIN_MTU, MAX_MTU>,
@@ -102,6 +108,43 @@ impl PortSettings {
     /// Reads the keys of one `[[port]]` table.
     pub fn parse(table: &str) -> Result<Self> {
         super::file::parse_table(table)
+    }
+
+    /// The same for a table that has been read already.
+    pub fn from_table(table: &toml::Table) -> Result<Self> {
+        Self::parse(&table.to_string())
+    }
+
+    /// Without its node, and without the values that it has only because of its device or its other keys.
+    pub(super) fn as_written(&self) -> Self {
+        let (mtu, flow_control) = (
+            self.mtu.filter(|_| !self.follows_mtu),
+            self.flow_control.filter(|_| !self.has_usual_flow_control),
+        );
+        Self {
+            mtu,
+            flow_control,
+            node: None,
+            follows_mtu: false,
+            has_usual_flow_control: false,
+            ..self.clone()
+        }
+    }
+
+    pub(super) fn with_keys(&self, Keys { set, unset }: &Keys) -> Result<Self> {
+        if let Some(key) =
+            set.keys().chain(unset).find(|key| Self::FIXED_KEYS.contains(&key.as_str()))
+        {
+            return Err(usage!("its `{key}` cannot be set. Remove the port, and add another"));
+        }
+        for key in unset {
+            let error = Self::from_table(&toml::Table::from_iter([(key.clone(), "".into())])).err();
+            error.filter(|error| error.to_string().contains("unknown key")).map_or(Ok(()), Err)?;
+        }
+        let mut table = toml::Table::try_from(self.as_written()).expect("it was read from TOML");
+        table.retain(|key, _| !unset.contains(key));
+        table.extend(set.clone());
+        Self::from_table(&table)
     }
 
     pub(super) fn name_if_nameless(&mut self, name: String) {
@@ -230,6 +273,7 @@ impl PortSettings {
             };
             self.mtu = Some(Bounded(own.unwrap_or(DEFAULT_MTU).clamp(MIN_MTU, MAX_MTU)));
         }
+        self.has_usual_flow_control |= self.flow_control.is_none();
         (self.flow_control, self.queues) =
             (Some(self.flow_control()), Some(Bounded(self.queues())));
         match (self.vlan, &self.trunk, self.native) {

@@ -13,13 +13,14 @@ use control::Cells;
 use dataplane::crossbar::flow_control::FlowControl;
 
 use dataplane::frame::offload::{LargeSend, VirtioHeader};
-use dpdk::{Losses, Mbuf};
+use dpdk::{Buffers, Losses, Mbuf};
 use linux::{Change, Interface, PacketSocket, State};
 use rustix::thread::CapabilitySet;
+use serde::{Deserialize, Serialize};
 
 use super::capabilities::{self, Capabilities};
 use super::intake::Intake;
-use super::link::{Carrier, Condition, Facts, Link, Port, Prepared};
+use super::link::{Carrier, Condition, Facts, Handover, Link, Port, Prepared};
 use super::port::{Ends, Reader, Reject, Sent, Writer};
 use super::{Driver, Pools};
 use crate::config::{Device, PortSettings};
@@ -44,10 +45,11 @@ pub struct Attachment {
     missed: AtomicU64,
 }
 
-/// Whether `device` names a Linux interface that does not exist.
-pub fn is_missing(device: &Device) -> bool {
-    let Device::Interface(name) = device else { return false };
-    Interface::find(name).is_err_and(|error| error.raw_os_error() == Some(libc::ENODEV))
+/// A cause and a cure, if there is no interface of this name.
+pub(super) fn absence(name: &str) -> Option<String> {
+    let error =
+        Interface::find(name).err().filter(|error| error.raw_os_error() == Some(libc::ENODEV))?;
+    Some(missing(name, &error).to_string())
 }
 
 fn missing(name: &str, error: &io::Error) -> crate::error::Error {
@@ -183,15 +185,43 @@ impl Prepared for Attachment {
 
     fn start(mut self: Box<Self>, _: &PortSettings, pools: &Pools, _: bool) -> Result<Port> {
         Attachment::start(&mut self)?;
-        let (attachment, buffers) = (Arc::<Self>::from(self), pools.for_port()?);
-        let facts = Facts::of_own_driver("linux", &buffers);
+        Ok(self.into_port(pools.for_port()?, pools))
+    }
+
+    fn inherit(
+        mut self: Box<Self>,
+        _: &PortSettings,
+        pools: &Pools,
+        handover: Handover,
+    ) -> Result<Port> {
+        let ((Original { is_up, mtu, raised_mtu }, [socket, claim]), buffers) =
+            (handover.read::<_, [_; 2]>()?, pools.for_port()?);
+        (self.interface.found.is_up, self.interface.found.mtu, self.raised_mtu) =
+            (is_up, mtu, raised_mtu);
+        (self.socket, self.claim, self.is_started) = (socket.into(), Some(claim.into()), true);
+        Ok(self.into_port(buffers, pools))
+    }
+}
+
+/// How an interface was before any switch had it.
+#[derive(Deserialize, Serialize)]
+struct Original {
+    is_up: bool,
+    mtu: usize,
+    raised_mtu: Option<usize>,
+}
+
+impl Attachment {
+    fn into_port(self: Box<Self>, buffers: Buffers, pools: &Pools) -> Port {
+        let (attachment, facts) =
+            (Arc::<Self>::from(self), Facts::of_own_driver("linux", &buffers));
         let reader =
             InterfaceReader { attachment: attachment.clone(), intake: Intake::new(buffers, pools) };
         let writer = InterfaceWriter { attachment: attachment.clone(), window: Cells::ZERO };
         let (was_deleted, state, megabits) = Default::default();
         let link =
             InterfaceLink { attachment, facts, is_stale: true, was_deleted, state, megabits };
-        Ok(Port { ends: Some(Ends::own(reader, writer)), link: Box::new(link) })
+        Port { ends: Some(Ends::own(reader, writer)), link: Box::new(link) }
     }
 }
 
@@ -246,6 +276,23 @@ impl Link for InterfaceLink {
         self.was_deleted || self.state.is_none()
     }
 
+    fn hand_over(&self) -> io::Result<Option<Handover>> {
+        let Attachment { interface, socket, claim, raised_mtu, .. } = &*self.attachment;
+        let original = Original {
+            is_up: interface.found.is_up,
+            mtu: interface.found.mtu,
+            raised_mtu: *raised_mtu,
+        };
+        if self.is_gone() {
+            Ok(None)
+        } else {
+            Handover::new(
+                original,
+                [socket.as_fd()].into_iter().chain(claim.iter().map(AsFd::as_fd)),
+            )
+        }
+    }
+
     /// Counts what the socket still holds as missed. Nothing else is reading it.
     fn abandon_backlog(&self) {
         let Attachment { socket, missed, .. } = &*self.attachment;
@@ -292,6 +339,10 @@ impl Reader for InterfaceReader {
 
     fn interrupt(&self) -> Option<BorrowedFd<'_>> {
         Some(self.attachment.socket.as_fd())
+    }
+
+    fn has_leftovers(&self) -> bool {
+        !self.intake.is_empty()
     }
 
     fn arm(&mut self, _: bool) -> bool {

@@ -1,17 +1,19 @@
 //! The side of a port that stays outside the workers: starting it, and asking after it.
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::OnceLock;
 
 use dataplane::crossbar::flow_control::FlowControl;
 use dpdk::{Eal, Losses};
 use rustix::event::{EventfdFlags, eventfd};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use super::Pools;
 use super::capabilities::{CAUTIOUS, Capabilities, HoldsBy};
 use super::port::Ends;
 use crate::config::{BitRate, PortSettings};
-use crate::error::Result;
+use crate::error::{Result, failure};
 use crate::host::NumaNode;
 
 static CHANGES: OnceLock<OwnedFd> = OnceLock::new();
@@ -50,6 +52,37 @@ pub trait Prepared: Send {
 
     /// `may_sleep` asks for receive interrupts.
     fn start(self: Box<Self>, port: &PortSettings, pools: &Pools, may_sleep: bool) -> Result<Port>;
+
+    /// Starts on a device that another process is still using, and so must not read, write or change it.
+    fn inherit(self: Box<Self>, _port: &PortSettings, _pools: &Pools, _: Handover) -> Result<Port> {
+        Err(failure!("this release cannot take such a device over. Restart the switch"))
+    }
+}
+
+/// All that another process needs to go on with a device.
+pub struct Handover {
+    pub state: serde_json::Value,
+    pub descriptors: Vec<OwnedFd>,
+}
+
+impl Handover {
+    pub fn new<'a>(
+        state: impl Serialize,
+        descriptors: impl IntoIterator<Item = BorrowedFd<'a>>,
+    ) -> std::io::Result<Option<Self>> {
+        let descriptors = descriptors
+            .into_iter()
+            .map(|it| it.try_clone_to_owned())
+            .collect::<std::io::Result<_>>()?;
+        Ok(Some(Self { state: serde_json::json!(state), descriptors }))
+    }
+
+    pub fn read<T: DeserializeOwned, D: TryFrom<Vec<OwnedFd>>>(self) -> Result<(T, D)> {
+        let parts = serde_json::from_value(self.state).ok().zip(self.descriptors.try_into().ok());
+        parts.ok_or_else(|| {
+            failure!("the old process describes it in another way. Restart the switch")
+        })
+    }
 }
 
 /// A device, with its ends unless those come and go with its peer.
@@ -153,6 +186,16 @@ pub trait Link: Send {
     /// renamed, or a NIC that has been reset.
     fn is_gone(&self) -> bool {
         false
+    }
+
+    /// If its device does not exist, a cause and a cure.
+    fn absence(&self) -> Option<&str> {
+        None
+    }
+
+    /// What another process needs to [inherit](Prepared::inherit) the device, if one can.
+    fn hand_over(&self) -> std::io::Result<Option<Handover>> {
+        Ok(None)
     }
 
     /// Call it when the port will not be read again.

@@ -14,7 +14,7 @@ use dpdk::{Buffers, Losses, Mbuf};
 use memif::{Endpoint, Pushed, Rings, Role, RxRing, Settings, TxRing};
 
 use super::capabilities::{self, Capabilities, HoldsBy};
-use super::link::{Carrier, Condition, Facts, Link, Port, Prepared, announce_change};
+use super::link::{Carrier, Condition, Facts, Handover, Link, Port, Prepared, announce_change};
 use super::port::{Ends, Reader, Reject, Sent, Writer};
 use super::{Driver, Pools};
 use crate::config::PortSettings;
@@ -58,16 +58,35 @@ pub fn open(settings: Settings) -> Result<Endpoint> {
 
 impl Prepared for Settings {
     fn start(self: Box<Self>, _: &PortSettings, pools: &Pools, _: bool) -> Result<Port> {
-        let (buffers, max_frame) = (pools.for_port()?, pools.size.room.into());
-        let link = MemifLink {
-            endpoint: open(*self)?,
-            buffers,
-            max_frame,
-            is_connected: false,
-            unread: Arc::default(),
-        };
-        Ok(Port { ends: None, link: Box::new(link) })
+        let buffers = pools.for_port()?;
+        Ok(into_port(open(*self)?, buffers, pools))
     }
+
+    fn inherit(
+        self: Box<Self>,
+        _: &PortSettings,
+        pools: &Pools,
+        handover: Handover,
+    ) -> Result<Port> {
+        let ((layout, descriptors), buffers) = (handover.read()?, pools.for_port()?);
+        let endpoint = Endpoint::inherit(*self, layout, descriptors, announce_change);
+        Ok(into_port(
+            endpoint.map_err(|error| failure!("cannot take its peer over: {error}"))?,
+            buffers,
+            pools,
+        ))
+    }
+}
+
+fn into_port(endpoint: Endpoint, buffers: Buffers, pools: &Pools) -> Port {
+    let link = MemifLink {
+        endpoint,
+        buffers,
+        max_frame: pools.size.room.into(),
+        is_connected: false,
+        unread: Arc::default(),
+    };
+    Port { ends: None, link: Box::new(link) }
 }
 
 struct MemifLink {
@@ -97,6 +116,11 @@ impl Link for MemifLink {
 
     fn losses(&self) -> Losses {
         Losses { ring_full: self.unread.load(Relaxed), ..Losses::default() }
+    }
+
+    fn hand_over(&self) -> std::io::Result<Option<Handover>> {
+        let (layout, descriptors) = self.endpoint.hand_over()?;
+        Ok(Some(Handover { state: serde_json::json!(layout), descriptors }))
     }
 
     fn note_plugged(&self) {

@@ -10,6 +10,7 @@
 //!    [`Reader`](port::Reader)s and the [`Writer`](port::Writer) that workers poll.
 
 mod capabilities;
+mod closed;
 mod ethdev;
 mod intake;
 pub mod interface;
@@ -24,10 +25,12 @@ mod udp;
 mod vhost;
 
 pub use self::capabilities::HoldsBy;
+pub use self::closed::absence;
 pub use self::interface::Attachment;
 pub use self::link::{Carrier, Link, Port};
-pub use self::open::CheckedPorts;
+pub use self::open::{CheckedPorts, inherit};
 pub use self::pools::Pools;
+pub use self::tap::has_lossless_taps;
 use crate::config::PortSettings;
 use crate::error::Result;
 

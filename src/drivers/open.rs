@@ -2,7 +2,8 @@
 
 use dpdk::Eal;
 
-use super::link::{Port, Prepared};
+use super::closed::{Closed, absence};
+use super::link::{Handover, Port, Prepared};
 use super::{Driver, Pools, ethdev};
 use crate::config::PortSettings;
 use crate::error::{Result, usage};
@@ -16,8 +17,30 @@ fn prepare(port: &PortSettings) -> Result<Box<dyn Prepared>> {
     own.unwrap_or_else(|| ethdev::prepare(port)).map_err(|error| error.about(port))
 }
 
+/// Builds a port on what another process's [`Link::hand_over`](super::Link::hand_over) gave.
+pub fn inherit(port: &PortSettings, pools: &Pools, handover: Handover) -> Result<Port> {
+    prepare(port)?.inherit(port, pools, handover).map_err(|error| error.about(port))
+}
+
 impl<'a> CheckedPorts<'a> {
+    /// A device that does not exist is an error.
     pub fn new(ports: impl IntoIterator<Item = &'a PortSettings>) -> Result<Self> {
+        Self::by(ports, prepare)
+    }
+
+    /// A device that does not exist gives a port that waits for it.
+    pub fn or_absent(ports: impl IntoIterator<Item = &'a PortSettings>) -> Result<Self> {
+        Self::by(ports, |port| {
+            prepare(port).or_else(|error| {
+                absence(&port.device).map(|why| Box::new(Closed(Some(why))) as _).ok_or(error)
+            })
+        })
+    }
+
+    fn by(
+        ports: impl IntoIterator<Item = &'a PortSettings>,
+        prepare: fn(&PortSettings) -> Result<Box<dyn Prepared>>,
+    ) -> Result<Self> {
         let mut checked: Vec<(_, Box<dyn Prepared>)> = Vec::new();
         for port in ports {
             let mut device = prepare(port)?;

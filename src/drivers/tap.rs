@@ -1,6 +1,7 @@
 //! A tap as a port. Where the kernel has backpressure for taps, a sender that is not read waits in
 //! its own socket, so ordinary programs lose nothing.
 
+use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
@@ -8,17 +9,18 @@ use std::time::{Duration, Instant};
 
 use dataplane::crossbar::flow_control::FlowControl;
 use dataplane::frame::offload::{LargeSend, VirtioHeader};
-use dpdk::{Losses, Mbuf};
+use dpdk::{Buffers, Losses, Mbuf};
 use linux::{Change, Interface, State, Tap, TapState};
 use rustix::thread::CapabilitySet;
+use serde::{Deserialize, Serialize};
 use tracing::warn;
 
 use super::capabilities::{self, Capabilities, HoldsBy};
 use super::intake::Intake;
-use super::link::{Carrier, Condition, Facts, Link, Port, Prepared};
+use super::link::{Carrier, Condition, Facts, Handover, Link, Port, Prepared};
 use super::port::{Ends, Reader, Reject, Sent, Writer};
 use super::{Driver, Pools};
-use crate::config::{Device, PortSettings};
+use crate::config::{Device, PortSettings, tap_and_namespace};
 use crate::error::{Error, Result, failure, usage};
 use crate::host::has_capability;
 
@@ -32,14 +34,50 @@ const VISIT_PERIOD: Duration = Duration::from_secs(2);
 
 inventory::submit!(Driver(prepare));
 
-struct PreparedTap(String);
+/// As it is named, with its namespace if that is given.
+struct PreparedTap(String, Option<File>);
 
 fn prepare(port: &PortSettings) -> Result<Option<Box<dyn Prepared>>> {
     let Device::Tap(name) = &port.device else { return Ok(None) };
     if !has_capability(CapabilitySet::NET_ADMIN) {
         return Err(failure!("no permission to set a tap up. Run as root, or with CAP_NET_ADMIN"));
     }
-    Ok(Some(Box::new(PreparedTap(name.clone()))))
+    let namespace = tap_and_namespace(name).1.map(open_namespace).transpose()?;
+    Ok(Some(Box::new(PreparedTap(name.clone(), namespace))))
+}
+
+fn open_namespace(path: &str) -> Result<File> {
+    if let Some(why) = absence_of(path) {
+        return Err(usage!("{why}"));
+    } else if !has_capability(CapabilitySet::SYS_ADMIN) {
+        return Err(failure!(
+            "no permission to enter its namespace. Run as root, or with CAP_SYS_ADMIN"
+        ));
+    }
+    File::open(path).map_err(|error| failure!("cannot open its namespace: {error}"))
+}
+
+/// A name that is left over from a namespace is an ordinary file.
+fn absence_of(namespace: &str) -> Option<String> {
+    let is_absent = rustix::fs::statfs(namespace).map_or_else(
+        |error| error != rustix::io::Errno::ACCESS,
+        |it| it.f_type != libc::NSFS_MAGIC,
+    );
+    is_absent.then(|| {
+        "there is no such network namespace. `ip netns` lists those that have a name".into()
+    })
+}
+
+/// A cause and a cure, if the tap is to be in a namespace that does not exist.
+pub(super) fn absence(tap: &str) -> Option<String> {
+    absence_of(tap_and_namespace(tap).1?)
+}
+
+/// Whether a tap in another namespace would hold its senders, and could be found again after a restart.
+pub fn has_lossless_taps() -> bool {
+    has_capability(CapabilitySet::NET_ADMIN)
+        && has_capability(CapabilitySet::SYS_ADMIN)
+        && Tap::offers_backpressure()
 }
 
 fn refusal(error: &io::Error) -> Error {
@@ -63,8 +101,11 @@ impl Prepared for PreparedTap {
     }
 
     fn start(self: Box<Self>, port: &PortSettings, pools: &Pools, _: bool) -> Result<Port> {
-        let (tap, buffers) =
-            (Arc::new(Tap::open(&self.0).map_err(|error| refusal(&error))?), pools.for_port()?);
+        let (tap, buffers) = (
+            Tap::open(tap_and_namespace(&self.0).0, self.1.as_ref())
+                .map_err(|error| refusal(&error))?,
+            pools.for_port()?,
+        );
         let interface = tap.interface().map_err(|error| failure!("cannot look it up: {error}"))?;
         if let Some(mtu) = port.requested_mtu() {
             interface
@@ -72,22 +113,54 @@ impl Prepared for PreparedTap {
                 .map_err(|error| usage!("it does not take MTU {mtu}: {error}. Lower `mtu`"))?;
         }
         interface.set_up(true).map_err(|error| failure!("cannot bring it up: {error}"))?;
-        let link = TapLink {
-            tap: tap.clone(),
-            port: port.to_string(),
-            facts: Facts::of_own_driver("tap", &buffers),
-            state: TapState::Up,
-            interface: interface.found,
-            dropped_before: interface.found.tx_dropped,
-            has_long_queue: false,
-            queue_drops: 0,
-            seen_drops: 0,
-            visited_at: None,
-            has_warned: false,
-        };
-        let reader = TapReader { tap: tap.clone(), intake: Intake::new(buffers, pools) };
-        Ok(Port { ends: Some(Ends::own(reader, TapWriter(tap))), link: Box::new(link) })
+        let State { index, mtu, tx_dropped, .. } = interface.found;
+        let seen = Seen { index, mtu, tx_dropped, ..Seen::default() };
+        Ok(into_port(tap, seen, port, buffers, pools))
     }
+
+    fn inherit(
+        self: Box<Self>,
+        port: &PortSettings,
+        pools: &Pools,
+        handover: Handover,
+    ) -> Result<Port> {
+        let ((seen, [tap]), buffers) = (handover.read::<_, [_; 1]>()?, pools.for_port()?);
+        Ok(into_port(
+            Tap::inherit(tap).map_err(|error| refusal(&error))?,
+            seen,
+            port,
+            buffers,
+            pools,
+        ))
+    }
+}
+
+fn into_port(tap: Tap, seen: Seen, port: &PortSettings, buffers: Buffers, pools: &Pools) -> Port {
+    let (tap, facts) = (Arc::new(tap), Facts::of_own_driver("tap", &buffers));
+    let link = TapLink {
+        tap: tap.clone(),
+        port: port.to_string(),
+        facts,
+        state: TapState::Up,
+        seen,
+        dropped: 0,
+        visited_at: None,
+        has_warned: false,
+    };
+    let reader = TapReader { tap: tap.clone(), intake: Intake::new(buffers, pools) };
+    Port { ends: Some(Ends::own(reader, TapWriter(tap))), link: Box::new(link) }
+}
+
+/// The interface, as it was at the last visit that succeeded.
+#[derive(Clone, Copy, Default, Deserialize, Serialize)]
+struct Seen {
+    index: i32,
+    mtu: usize,
+    /// The kernel's counts of what it and its present queueing discipline have dropped.
+    tx_dropped: u64,
+    queue_drops: u32,
+    /// Whether that discipline keeps all that its senders' sockets let out.
+    has_long_queue: bool,
 }
 
 struct TapLink {
@@ -96,14 +169,9 @@ struct TapLink {
     port: String,
     facts: Facts,
     state: TapState,
-    /// As it was at the last visit that succeeded.
-    interface: State,
-    dropped_before: u64,
-    /// Whether its queueing discipline keeps all that its senders' sockets let out.
-    has_long_queue: bool,
-    /// What its disciplines have dropped, and the present one's own count.
-    queue_drops: u64,
-    seen_drops: u32,
+    seen: Seen,
+    /// Since the port was started.
+    dropped: u64,
     /// `None` if it must be visited again at once.
     visited_at: Option<Instant>,
     has_warned: bool,
@@ -114,18 +182,18 @@ impl TapLink {
     /// interface resets its queueing discipline, and the usual default drops packets that have waited.
     fn visit(&mut self) -> io::Result<()> {
         let interface = self.tap.interface()?;
-        self.interface = interface.found;
-        let qdisc = interface.qdisc()?;
-        let drops = qdisc.map_or(0, |qdisc| qdisc.drops);
+        let (State { index, mtu, tx_dropped, .. }, qdisc) = (interface.found, interface.qdisc()?);
+        let queue_drops = qdisc.map_or(0, |qdisc| qdisc.drops);
         // A count that has fallen is that of a new discipline.
-        self.queue_drops += u64::from(drops.checked_sub(self.seen_drops).unwrap_or(drops));
-        self.seen_drops = drops;
+        self.dropped +=
+            u64::from(queue_drops.checked_sub(self.seen.queue_drops).unwrap_or(queue_drops))
+                + tx_dropped.saturating_sub(self.seen.tx_dropped);
+        self.seen = Seen { index, mtu, tx_dropped, queue_drops, has_long_queue: false };
         if let Some(chosen) = qdisc.filter(|qdisc| !qdisc.is_default) {
-            self.has_long_queue = chosen.fifo_packets >= Some(QUEUE_PACKETS);
+            self.seen.has_long_queue = chosen.fifo_packets >= Some(QUEUE_PACKETS);
         } else if self.tap.has_backpressure() {
-            self.has_long_queue = false;
             interface.set_fifo(QUEUE_PACKETS)?;
-            self.has_long_queue = true;
+            self.seen.has_long_queue = true;
             // The default discipline is as short as the ring, so the ring must stay long unless
             // that can be replaced in any namespace.
             if has_capability(CapabilitySet::SYS_ADMIN) {
@@ -146,7 +214,7 @@ impl Link for TapLink {
     }
 
     fn handle_interface_change(&mut self, change: Change) {
-        let index = self.interface.index;
+        let index = self.seen.index;
         self.visited_at.take_if(|_| {
             [Change::Unknown, Change::Of(index), Change::Deleted(index)].contains(&change)
         });
@@ -169,20 +237,20 @@ impl Link for TapLink {
                 );
             }
         }
-        let holds = self.tap.has_backpressure() && self.has_long_queue;
+        let holds = self.tap.has_backpressure() && self.seen.has_long_queue;
         Condition {
             carrier: if state == TapState::Up { Carrier::Up(None) } else { Carrier::Down },
             holds_by: if holds { HoldsBy::Backpressure } else { HoldsBy::Nothing },
-            interface_mtu: (state == TapState::Up).then_some(self.interface.mtu),
+            interface_mtu: (state == TapState::Up).then_some(self.seen.mtu),
         }
     }
 
     fn losses(&self) -> Losses {
-        Losses {
-            ring_full: self.interface.tx_dropped.saturating_sub(self.dropped_before)
-                + self.queue_drops,
-            ..Losses::default()
-        }
+        Losses { ring_full: self.dropped, ..Losses::default() }
+    }
+
+    fn hand_over(&self) -> io::Result<Option<Handover>> {
+        if self.is_gone() { Ok(None) } else { Handover::new(self.seen, [self.tap.as_fd()]) }
     }
 
     fn is_gone(&self) -> bool {
@@ -204,6 +272,10 @@ impl Reader for TapReader {
 
     fn interrupt(&self) -> Option<BorrowedFd<'_>> {
         Some(self.tap.as_fd())
+    }
+
+    fn has_leftovers(&self) -> bool {
+        !self.intake.is_empty()
     }
 
     fn arm(&mut self, _: bool) -> bool {

@@ -134,6 +134,10 @@ impl Reader for VhostReader {
         Some(self.guest.interrupt())
     }
 
+    fn has_leftovers(&self) -> bool {
+        !(self.packets.is_empty() && self.intake.is_empty())
+    }
+
     fn arm(&mut self, is_armed: bool) -> bool {
         self.guest.arm(is_armed) && self.packets.is_empty() && self.intake.is_empty()
     }

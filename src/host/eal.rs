@@ -4,7 +4,7 @@ use dpdk::Eal;
 
 use super::Footprint;
 use super::{Megabytes, cpus, memory, pci};
-use crate::config::{Config, Cpu, Device};
+use crate::config::{Config, Cpu, Device, PortSettings};
 use crate::error::{Result, failure, usage};
 
 /// The options that the user gave after `--`. Each replaces ours on the same subject.
@@ -22,6 +22,7 @@ fn options(
     hugepages: bool,
     cpu: Cpu,
     given: &Given,
+    at_start: &[&PortSettings],
 ) -> Vec<String> {
     let mut options = Vec::new();
     let mut add = |unless: &[&str], words: &[&str]| {
@@ -49,11 +50,17 @@ fn options(
         add(&[], &["--iova-mode", "va"]);
     }
     // Unless it is told which, DPDK takes every device that it can.
-    let pci = config.devices().filter(|port| matches!(port.device, Device::Pci(_)));
+    let is_pci = |port: &&PortSettings| matches!(port.device, Device::Pci(_));
+    let pci = at_start
+        .iter()
+        .copied()
+        .filter(is_pci)
+        .filter(|port| pci::absence(port.device.name()).is_none());
     let allowed: Vec<_> = pci.flat_map(|port| ["-a".into(), port.device_string()]).collect();
     if allowed.is_empty() {
         // Allowing only the host bridge takes nothing now, and lets a NIC be added later.
-        let may_come = config.spare_ports() > 0 && std::path::Path::new("/dev/vfio/vfio").exists();
+        let may_come = config.devices().any(|port| is_pci(&port))
+            || config.spare_ports() > 0 && std::path::Path::new("/dev/vfio/vfio").exists();
         add(
             &["-a", "--allow", "-b", "--block", "--no-pci"],
             if may_come { &["-a", "0000:00:00.0"] } else { &["--no-pci"] },
@@ -66,8 +73,10 @@ fn options(
 }
 
 /// Starts DPDK, on hugepages if enough are free, and leaves this thread on `housekeeping`.
+/// It takes the NICs of `at_start` now, and leaves the others of `config` for later.
 pub fn start_dpdk(
     config: &Config,
+    at_start: &[&PortSettings],
     need: &Footprint,
     housekeeping: &[Cpu],
     given: &[String],
@@ -100,7 +109,7 @@ pub fn start_dpdk(
     }
 
     cpus::confine(housekeeping)?;
-    let options = options(config, need.dpdk, hugepages, housekeeping[0], &given);
+    let options = options(config, need.dpdk, hugepages, housekeeping[0], &given, at_start);
     let eal = Eal::init(&options).map_err(|error| {
         let problem = format!("DPDK did not start with `{}`. {error}", options.join(" "));
         match given.0 {

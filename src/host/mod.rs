@@ -8,6 +8,7 @@ mod numa;
 pub mod pci;
 mod recording;
 mod socket_file;
+mod state;
 
 pub use self::capability::has_capability;
 pub use self::cpus::{Cpus, Placement, pin, spawn};
@@ -17,3 +18,4 @@ pub use self::numa::NumaNode;
 pub use self::pci::{check_pci, has_several_interrupts, is_virtual_function};
 pub use self::recording::check_recordings;
 pub use self::socket_file::{check_own_socket, check_socket_path, remove_stale_socket};
+pub use self::state::StateDirectory;

@@ -86,10 +86,17 @@ pub(super) fn may_use_physical_addresses() -> bool {
     has_capability(CapabilitySet::SYS_ADMIN | CapabilitySet::SYS_RAWIO)
 }
 
+const ABSENT: &str = "there is no such PCI device. `lspci -D` lists them";
+
+/// A cause and a cure, if there is nothing at `address`.
+pub fn absence(address: &str) -> Option<String> {
+    is_nic(address).is_none().then(|| ABSENT.into())
+}
+
 pub fn check_pci(address: &str) -> Result<()> {
     let device = Path::new(DEVICES).join(address);
     let Some(is_nic) = is_nic(address) else {
-        return Err(usage!("there is no such PCI device. `lspci -D` lists them"));
+        return Err(usage!("{ABSENT}"));
     };
     if !is_nic {
         return Err(usage!(

@@ -22,5 +22,5 @@ mod worker;
 pub use self::footprint::footprint;
 pub use self::report::Report;
 pub use self::status::{LinkView, PortStatus, Status};
-pub use self::switch::{Handle, Switch};
+pub use self::switch::{Handle, History, Learnt, Offer, Switch};
 pub use self::uplink::network::NetworkReport;

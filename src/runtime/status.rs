@@ -57,6 +57,10 @@ pub struct PortStatus {
     pub is_stalled: bool,
     pub blocked_by: Option<Loop>,
     pub losses: Losses,
+    /// Whether its device does not exist.
+    pub is_absent: bool,
+    /// Why it has no device, and the cure.
+    pub trouble: Option<String>,
 }
 
 /// One link of a network.

@@ -51,6 +51,11 @@ struct Thread {
     handle: JoinHandle<Option<Worker>>,
 }
 
+/// The workers go on when this is dropped.
+pub struct Frozen {
+    _thaw: channel::Sender<()>,
+}
+
 /// Dropping it stops the threads at once.
 pub struct Threads {
     clock: Clock,
@@ -120,6 +125,29 @@ impl Threads {
             worker.set_time(clock.now());
             Some(worker)
         })
+    }
+
+    /// Stops each worker between two passes, and returns their last report.
+    pub fn freeze(&mut self) -> Result<(Frozen, Report)> {
+        let ((frozen, thaw), (reply, reports)) = (channel::bounded::<()>(0), channel::unbounded());
+        for commands in &self.commands {
+            let (thaw, reply) = (thaw.clone(), reply.clone());
+            commands.force_push(Box::new(move |worker| {
+                _ = reply.send(worker.report(Vec::new()));
+                drop(reply);
+                _ = thaw.recv();
+            }));
+        }
+        drop(reply);
+        self.wakeup.nudge();
+        let mut sum = Report::default();
+        loop {
+            match reports.recv_timeout(Duration::from_millis(100)) {
+                Ok(report) => sum.add(&report),
+                Err(error) if error.is_timeout() => self.check()?,
+                Err(_) => return Ok((Frozen { _thaw: frozen }, sum)),
+            }
+        }
     }
 
     /// Has each worker run the command that `command_for` its number makes, and returns the results.

@@ -1,13 +1,14 @@
 //! Copies of frames on their way out of a worker. When the reader falls behind, the copies are
 //! lost and counted, and the worker goes on.
 
-use std::io::{self, Read, Write};
-
 use control::{Instant, PortId, PortSet};
 use dataplane::frame::DropReason;
 use ringbuf::traits::{Consumer, Observer, Producer, Split};
 use ringbuf::{HeapCons, HeapProd, HeapRb};
 use serde::{Deserialize, Serialize};
+use std::io::{self, Read, Write};
+
+use crate::error::usage;
 
 /// For each worker.
 const RING_BYTES: usize = 8 << 20;
@@ -23,7 +24,9 @@ pub enum Event {
     Dropped(DropReason),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, clap::ValueEnum)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, clap::ValueEnum, schemars::JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Kind {
     /// As they arrive
@@ -57,10 +60,32 @@ pub struct Filter {
     pub max_bytes: u16,
 }
 
+/// One in the syntax of pcap-filter(7), which libpcap has compiled.
+pub struct Expression(pcap::BpfProgram);
+
+impl Expression {
+    /// A worker runs it on each frame, so its length is bounded.
+    const MAX_BYTES: usize = 2048;
+
+    pub fn compile(text: &str) -> crate::error::Result<Self> {
+        if text.len() > Self::MAX_BYTES {
+            return Err(usage!("the filter is over the limit of {} bytes", Self::MAX_BYTES));
+        }
+        let program = pcap::Capture::dead(pcap::Linktype::ETHERNET)
+            .and_then(|capture| capture.compile(text, true));
+        program.map(Self).map_err(|error| {
+            let error =
+                if let pcap::Error::PcapError(text) = error { text } else { error.to_string() };
+            usage!("cannot use the filter: {error}. `man pcap-filter` has the syntax")
+        })
+    }
+}
+
 /// A worker's end.
 pub struct CaptureWriter {
     pub id: u64,
     pub filter: Filter,
+    expression: Option<Expression>,
     /// Frames that found the ring full.
     pub missed: u64,
     ring: HeapProd<u8>,
@@ -71,17 +96,20 @@ pub struct CaptureWriter {
 pub struct CaptureReader(HeapCons<u8>);
 
 impl CaptureWriter {
-    pub fn new(id: u64, filter: Filter) -> (Self, CaptureReader) {
+    pub fn new(id: u64, filter: Filter, expression: Option<Expression>) -> (Self, CaptureReader) {
         let (mut ring, mut reader) = HeapRb::new(RING_BYTES).split();
         // So that the worker meets no page fault.
         reader.skip(ring.push_slice(&vec![0; RING_BYTES]));
         let record = Vec::with_capacity(HEADER + usize::from(filter.max_bytes));
-        (Self { id, filter, missed: 0, ring, record }, CaptureReader(reader))
+        (Self { id, filter, expression, missed: 0, ring, record }, CaptureReader(reader))
     }
 
     pub fn record(&mut self, now: Instant, port: PortId, event: Event, frame: &[u8]) {
         let (kind, code) = event.classify();
-        if !self.filter.ports.contains(port) || !self.filter.kinds.contains(&kind) {
+        if !self.filter.ports.contains(port)
+            || !self.filter.kinds.contains(&kind)
+            || self.expression.as_ref().is_some_and(|it| !it.0.filter(frame))
+        {
             return;
         }
         let kept = &frame[..frame.len().min(self.filter.max_bytes.into())];

@@ -220,10 +220,7 @@ impl CargoStore for Recorder {
         let has_buffers =
             self.pools_for(Some(port)).any(|pool| pool.alloc_burst(burst, frames.len()));
         for (buffer, frame) in burst.iter_mut().zip(frames) {
-            dataplane::frame::copy_short(
-                frame,
-                buffer.resize(frame.len()).expect("a short frame fits"),
-            );
+            buffer.resize(frame.len()).expect("a short frame fits").copy_from_slice(frame);
         }
         has_buffers
     }

@@ -125,7 +125,6 @@ fn mistakes_are_named_with_their_line_and_cure() {
         ("[[port]]\ndevice = 'net_memif0,bsize=2048'\nmtu = 9000".into(), "Make it at least 9022"),
         ("[[port]]\ndevice = '3b:00'".into(), "a PCI address looks like"),
         ("[[port\n".into(), "line 1"),
-        (String::new(), "there are no ports"),
         (many, "33 ports are too many; the limit is 32"),
         (format!("a = {}", "[".repeat(100_000)), "line 1"),
         (format!("{} = 1", "k".repeat(500_000)), "unknown key"),

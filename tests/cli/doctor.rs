@@ -38,10 +38,10 @@ fn every_check_that_is_not_ok_has_a_cure() {
 fn it_fails_for_a_file_that_would_not_start() {
     assert_eq!(examine(Some("[[port]]\ndevice = 'net_null0'")).0, 0);
     let (status, findings) = examine(Some("workers = [1023]\n[[port]]\ndevice = 'nosuchnic0'"));
-    let failed: Vec<_> = findings
-        .iter()
-        .filter(|finding| finding["verdict"] == "failed")
-        .map(|finding| &finding["check"])
-        .collect();
-    assert!(status == 1 && failed == ["CPUs", "port p0 (nosuchnic0)"], "{findings:?}");
+    let judged = |verdict: &str| {
+        let those = findings.iter().filter(|finding| finding["verdict"] == verdict);
+        those.map(|finding| finding["check"].as_str().unwrap()).collect::<Vec<_>>()
+    };
+    assert!(status == 1 && judged("failed") == ["CPUs"], "{findings:?}");
+    assert!(judged("warning").contains(&"port p0 (nosuchnic0)"), "{findings:?}");
 }

@@ -11,10 +11,8 @@ use crate::{OSMOSIS, assert_refused, osmosis};
 fn a_wrong_call_exits_with_2() {
     for (arguments, words) in [
         ("", "there are no ports"),
-        ("nosuchnic0", "port p0 (nosuchnic0): there is no such interface"),
         ("lo", "does not carry Ethernet frames"),
         ("eth1,eth2", "Separate devices with spaces"),
-        ("ffff:ff:1f.7", "there is no such PCI device"),
         ("net_null0 net_nosuch0", "port p1 (net_nosuch0): no driver took it"),
         ("net_memif0,role=nobody", "`role` is `server` or `client`"),
         ("net_vhost0,iface=/a net_vhost1,iface=/a", "are one device"),
@@ -104,7 +102,7 @@ fn a_refusal_leaves_the_interfaces_alone() {
     let before = namespace.run("ip -details link");
     assert_refused(&mut run("-net_raw", "veth1 veth2"), 1, "Run as root, or with CAP_NET_RAW");
     assert_refused(&mut run("-net_admin", "veth1 veth2"), 1, "CAP_NET_ADMIN");
-    assert_refused(&mut run("-mknod", "veth1 vteh2"), 2, "Did you mean veth2?");
+
     assert_refused(&mut run("-mknod", "veth1 left"), 2, "are one interface");
     assert_refused(&mut run("-mknod", "veth1 net_nosuch0"), 2, "no driver took it");
     assert_refused(&mut run("-mknod", "--metrics 10.0.0.1:9464 veth1"), 2, "cannot serve metrics");

@@ -1,18 +1,22 @@
 //! The real binary, on real ports. Each switch that a test stops must exit with 0, a balanced
 //! ledger and every buffer back.
 
+mod api;
 mod bad_frames;
 mod bench;
 mod bridge;
 mod bystanders;
 mod changes;
+mod cni;
 mod congestion;
 mod fabric;
 mod fabric_faults;
 mod fairness;
 mod flow_control;
+mod handover;
 mod interfaces;
 mod large_sends;
+mod lasting_ports;
 mod lifecycle;
 mod lossless;
 mod manual;

@@ -35,6 +35,8 @@ fn it_has_its_parts_and_its_acceptance_script_passes_on_a_cable_and_fails_withou
         ("usr/share/man/man1/osmosis-port-add.1.gz", "KEY=VALUE"),
         ("usr/share/bash-completion/completions/osmosis", "--arbiter-core"),
         ("usr/share/osmosis/switch.toml", "[[port]]"),
+        ("usr/share/osmosis/api.schema.json", "if_exists"),
+        ("usr/lib/cni/osmosis-cni", "CNI_COMMAND"),
     ] {
         assert!(
             run(Command::new("zcat").arg("--force").arg(root.join(file))).contains(words),
@@ -54,7 +56,7 @@ fn it_has_its_parts_and_its_acceptance_script_passes_on_a_cable_and_fails_withou
             .lines()
             .filter(|line| line.starts_with("ok      ") && !line.contains(':'))
             .count(),
-        13
+        14
     );
     assert_eq!(script(["left", "nosuchnic0"]).output().unwrap().status.code(), Some(1));
 }

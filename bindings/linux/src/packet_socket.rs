@@ -20,6 +20,13 @@ const QUEUE_BYTES: c_int = 8 << 20;
 #[derive(Debug)]
 pub struct PacketSocket(OwnedFd);
 
+/// One that another process has made.
+impl From<OwnedFd> for PacketSocket {
+    fn from(socket: OwnedFd) -> Self {
+        Self(socket)
+    }
+}
+
 impl PacketSocket {
     /// A socket that hears nothing until it is bound. Needs `CAP_NET_RAW`.
     pub fn new() -> io::Result<Self> {

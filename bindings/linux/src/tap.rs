@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, IoSliceMut, Read};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 
 use libc::{c_int, c_uint};
@@ -38,19 +38,42 @@ fn request(name: &str, flags: c_int) -> libc::ifreq {
     }
 }
 
+/// The tap that it becomes is in the namespace that this was called in.
+fn open_device() -> io::Result<File> {
+    File::options().read(true).write(true).custom_flags(libc::O_NONBLOCK).open("/dev/net/tun")
+}
+
+fn features(device: &File) -> io::Result<c_int> {
+    let mut features = 0;
+    // SAFETY: the request writes one `int`.
+    check(unsafe { libc::ioctl(device.as_raw_fd(), libc::TUNGETFEATURES, &raw mut features) })
+        .map(|_| features)
+}
+
+/// Runs `act` in a network namespace.
+fn within<T: Send>(namespace: &File, act: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
+    if namespace.metadata()?.ino() == std::fs::metadata("/proc/thread-self/ns/net")?.ino() {
+        return act();
+    }
+    // SAFETY: this changes only the namespace of a thread that is about to end.
+    let visit = || {
+        check(unsafe { libc::setns(namespace.as_raw_fd(), libc::CLONE_NEWNET) }).and_then(|_| act())
+    };
+    std::thread::scope(|scope| {
+        std::thread::Builder::new().spawn_scoped(scope, visit)?.join().expect("it does not panic")
+    })
+}
+
 impl Tap {
     /// Makes the interface, or attaches to it, and lets it leave checksums and TCP segmentation to us.
-    pub fn open(name: &str) -> io::Result<Self> {
-        let file = File::options()
-            .read(true)
-            .write(true)
-            .custom_flags(libc::O_NONBLOCK)
-            .open("/dev/net/tun")?;
-        let (fd, mut features, header_len) =
-            (file.as_raw_fd(), 0, size_of::<VirtioHeader>() as c_int);
+    /// With a `namespace` it does so in there, which needs `CAP_SYS_ADMIN`.
+    pub fn open(name: &str, namespace: Option<&File>) -> io::Result<Self> {
+        let file =
+            namespace.map_or_else(open_device, |namespace| within(namespace, open_device))?;
+        let (fd, features, header_len) =
+            (file.as_raw_fd(), features(&file)?, size_of::<VirtioHeader>() as c_int);
         // SAFETY: each request reads or writes one value of the type that it is given a pointer to.
         unsafe {
-            check(libc::ioctl(fd, libc::TUNGETFEATURES, &raw mut features))?;
             let flags =
                 libc::IFF_TAP | libc::IFF_NO_PI | libc::IFF_VNET_HDR | features & IFF_BACKPRESSURE;
             check(libc::ioctl(fd, libc::TUNSETIFF, &mut request(name, flags)))?;
@@ -58,6 +81,17 @@ impl Tap {
         }
         let tap = Self { file, has_backpressure: features & IFF_BACKPRESSURE != 0 };
         tap.set_offloads(libc::TUN_F_CSUM | libc::TUN_F_TSO4 | libc::TUN_F_TSO6).map(|()| tap)
+    }
+
+    /// One that another process has opened.
+    pub fn inherit(descriptor: OwnedFd) -> io::Result<Self> {
+        let file = File::from(descriptor);
+        Ok(Self { has_backpressure: features(&file)? & IFF_BACKPRESSURE != 0, file })
+    }
+
+    /// Whether taps can be made here, and will have [backpressure](Self::has_backpressure).
+    pub fn offers_backpressure() -> bool {
+        open_device().and_then(|file| features(&file)).is_ok_and(|it| it & IFF_BACKPRESSURE != 0)
     }
 
     fn set_offloads(&self, offloads: c_uint) -> io::Result<()> {
@@ -111,20 +145,7 @@ impl Tap {
         let name =
             answer.ifr_name.iter().map(|&letter| letter as u8).take_while(|&letter| letter != 0);
         let name = String::from_utf8(name.collect()).map_err(io::Error::other)?;
-        if namespace.metadata()?.ino() == std::fs::metadata("/proc/thread-self/ns/net")?.ino() {
-            return Interface::find(&name);
-        }
-        let visit = || {
-            // SAFETY: this changes only the namespace of a thread that is about to end.
-            check(unsafe { libc::setns(namespace.as_raw_fd(), libc::CLONE_NEWNET) })?;
-            Interface::find(&name)
-        };
-        std::thread::scope(|scope| {
-            std::thread::Builder::new()
-                .spawn_scoped(scope, visit)?
-                .join()
-                .expect("it does not panic")
-        })
+        within(&namespace, || Interface::find(&name))
     }
 }
 

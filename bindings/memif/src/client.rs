@@ -8,20 +8,22 @@ use std::time::Duration;
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, ftruncate, memfd_create};
 use rustix::net::{self, SocketFlags};
 
+use crate::Settings;
 use crate::channel::{self, Channel, End, Log};
-use crate::connection::{Connection, new_event};
+use crate::connection::new_event;
 use crate::endpoint::{Claim, Interface, spawn};
 use crate::message::{ETHERNET, Message, RingPlace, VERSION};
-use crate::region::Region;
 use crate::ring::{OwnBuffers, ring_bytes};
-use crate::{Rings, Settings};
+use crate::session::{Layout, Session};
 
 const RECONNECT_PERIOD: Duration = Duration::from_millis(250);
 const CACHE_LINE: u32 = 64;
 
-pub fn start(interface: Arc<Interface>) -> io::Result<()> {
+/// It begins to connect once `first` has returned.
+pub fn start(interface: Arc<Interface>, first: impl FnOnce() + Send + 'static) -> io::Result<()> {
     let log = Log::default();
     let keep_connecting = move || {
+        first();
         while !interface.is_closed() {
             // A server that is not there yet shows as a port without a link.
             if let Ok(channel) = dial(&interface.settings)
@@ -75,26 +77,24 @@ fn connect(channel: &Arc<Channel>, claim: &Claim) -> Result<End, End> {
     let file = memfd_create("memif", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
     ftruncate(&file, size)?;
     fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
-    let connection =
-        Connection::new(channel, vec![Region::map(file.as_fd(), size as usize, channel)?])?;
-    let ring = |nth: u32| {
-        let index = nth.saturating_sub(1) as u16;
-        let place = RingPlace {
-            is_to_server: nth == 0,
-            index,
-            region: 0,
-            offset: nth * ring_len,
-            log2_slots,
-        };
-        new_event().map(|interrupt| (place, interrupt))
+    let place = |nth: u32| RingPlace {
+        is_to_server: nth == 0,
+        index: nth.saturating_sub(1) as u16,
+        region: 0,
+        offset: nth * ring_len,
+        log2_slots,
     };
-    let (transmit, receive) = (ring(0)?, (1..rings).map(ring).collect::<Result<Vec<_>, _>>()?);
-    let copy = |(place, interrupt): &(RingPlace, _)| {
-        rustix::io::fcntl_dupfd_cloexec(interrupt, 0).map(|copy| (*place, copy))
+    let buffers = Some(OwnBuffers { first: rings * ring_len, stride, len: buffer_bytes.into() });
+    let layout = Layout {
+        regions: vec![size],
+        receive: (1..rings).map(place).collect(),
+        transmit: place(0),
+        buffers,
     };
-    let buffers = OwnBuffers { first: rings * ring_len, stride, len: buffer_bytes.into() };
-    let ours = receive.iter().map(copy).collect::<Result<_, _>>()?;
-    let mut ours = Rings::new(&connection, ours, transmit.0, Some(buffers))?;
+    let descriptors =
+        [Ok(file)].into_iter().chain((0..rings).map(|_| new_event())).collect::<Result<_, _>>()?;
+    let session = Session { layout, descriptors };
+    let (connection, mut ours) = session.open(channel, true)?;
 
     ask(
         channel,
@@ -102,13 +102,22 @@ fn connect(channel: &Arc<Channel>, claim: &Claim) -> Result<End, End> {
         None,
         &Message::Ack,
     )?;
-    ask(channel, &Message::AddRegion { index: 0, size }, Some(file.as_fd()), &Message::Ack)?;
-    for (place, interrupt) in std::iter::once(&transmit).chain(&receive) {
+    ask(
+        channel,
+        &Message::AddRegion { index: 0, size },
+        Some(session.descriptors[0].as_fd()),
+        &Message::Ack,
+    )?;
+    let receive = session.layout.receive.iter().zip(&session.descriptors[1..]);
+    for (place, interrupt) in
+        std::iter::once((&session.layout.transmit, session.peer())).chain(receive)
+    {
         ask(channel, &Message::AddRing(*place), Some(interrupt.as_fd()), &Message::Ack)?;
     }
     ask(channel, &Message::Connect, None, &Message::Connected)?;
-    drop((file, receive));
+
     // DPDK's server clears the rings' counters when it connects, so room is offered only now.
     ours.offer_room();
-    Ok(claim.serve(&connection, ours, &transmit.1, || {}))
+    let session = claim.offer(session, ours, false);
+    Ok(claim.serve(&connection, &session, || {}))
 }

@@ -5,9 +5,10 @@ use std::os::fd::OwnedFd;
 use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 
-use crate::channel::{Channel, End};
+use crate::channel::{Channel, End, Log};
 use crate::connection::Connection;
 use crate::server::Listener;
+use crate::session::{Layout, Session};
 use crate::{Rings, Role, Settings, client, lock};
 
 /// These threads only wait for a socket.
@@ -26,6 +27,10 @@ struct State {
     channel: Option<Arc<Channel>>,
     /// What [`Endpoint::take_change`] will return.
     change: Option<Option<Rings>>,
+    /// Whether another process has been using those.
+    is_inherited: bool,
+    /// That of the peer, once it has rings.
+    session: Option<Arc<Session>>,
     /// Whether the latest rings are in use.
     is_welcome: bool,
     is_closed: bool,
@@ -40,6 +45,15 @@ pub struct Interface {
 }
 
 impl Interface {
+    fn new(settings: Settings, on_change: impl Fn() + Send + Sync + 'static) -> Arc<Self> {
+        Arc::new(Self {
+            settings,
+            state: Mutex::default(),
+            welcomed: Condvar::new(),
+            on_change: Box::new(on_change),
+        })
+    }
+
     pub fn is_closed(&self) -> bool {
         lock(&self.state).is_closed
     }
@@ -53,9 +67,10 @@ impl Interface {
         })
     }
 
-    fn change(&self, rings: Option<Rings>) {
-        let mut state = lock(&self.state);
-        (state.change, state.is_welcome) = (Some(rings), false);
+    fn change(&self, rings: Option<(Arc<Session>, Rings)>, is_inherited: bool) {
+        let (mut state, (session, rings)) = (lock(&self.state), rings.unzip());
+        (state.change, state.session) = (Some(rings), session);
+        (state.is_welcome, state.is_inherited) = (false, is_inherited);
         drop(state);
         (self.on_change)();
     }
@@ -65,16 +80,20 @@ impl Interface {
 pub struct Claim(pub Arc<Interface>);
 
 impl Claim {
-    /// Offers `rings` for as long as their connection lasts. `peer` interrupts the other end, and
-    /// `greet` is called once the rings are in use.
-    pub fn serve(
+    /// Gives the endpoint's user the rings of `session`.
+    pub(crate) fn offer(&self, session: Session, rings: Rings, is_inherited: bool) -> Arc<Session> {
+        let session = Arc::new(session);
+        self.0.change(Some((session.clone(), rings)), is_inherited);
+        session
+    }
+
+    /// Returns when the connection ends, and takes its rings back. `greet` is called once they are in use.
+    pub(crate) fn serve(
         &self,
         connection: &Connection,
-        rings: Rings,
-        peer: &OwnedFd,
+        session: &Session,
         greet: impl FnOnce(),
     ) -> End {
-        self.0.change(Some(rings));
         if self.0.settings.role == Role::Server {
             drop(self.0.welcomed.wait_timeout_while(
                 lock(&self.0.state),
@@ -83,8 +102,8 @@ impl Claim {
             ));
         }
         greet();
-        let end = connection.serve(peer);
-        self.0.change(None);
+        let end = connection.serve(session.peer());
+        self.0.change(None, false);
         end
     }
 }
@@ -109,22 +128,87 @@ impl Endpoint {
         settings: Settings,
         on_change: impl Fn() + Send + Sync + 'static,
     ) -> io::Result<Self> {
-        let interface = Arc::new(Interface {
-            settings,
-            state: Mutex::default(),
-            welcomed: Condvar::new(),
-            on_change: Box::new(on_change),
-        });
+        Self::start(Interface::new(settings, on_change), None, None::<fn()>)
+    }
+
+    /// `serve` looks after a peer that is there already.
+    fn start(
+        interface: Arc<Interface>,
+        listener: Option<OwnedFd>,
+        serve: Option<impl FnOnce() + Send + 'static>,
+    ) -> io::Result<Self> {
         let listener = match interface.settings.role {
-            Role::Server => Some(Listener::join(&interface)?),
-            Role::Client => client::start(interface.clone()).map(|()| None)?,
+            Role::Server => {
+                serve.map(spawn).transpose()?;
+                Some(Listener::join(&interface, listener)?)
+            }
+            Role::Client => {
+                client::start(interface.clone(), || serve.into_iter().for_each(|serve| serve()))
+                    .map(|()| None)?
+            }
         };
         Ok(Self { interface, listener })
     }
 
+    /// What another process needs to [inherit](Self::inherit) it. This changes nothing.
+    pub fn hand_over(&self) -> io::Result<(Option<Layout>, Vec<OwnedFd>)> {
+        let state = lock(&self.interface.state);
+        let peer = state.channel.iter().zip(&state.session);
+        let of_peer = peer
+            .flat_map(|(channel, session)| [&channel.0].into_iter().chain(&session.descriptors));
+        let descriptors = self
+            .listener
+            .iter()
+            .map(|listener| &*listener.socket)
+            .chain(of_peer)
+            .map(OwnedFd::try_clone);
+        Ok((
+            state.session.as_ref().map(|session| session.layout.clone()),
+            descriptors.collect::<io::Result<_>>()?,
+        ))
+    }
+
+    /// As [`open`](Self::open), on the socket and with the peer that another process has. Neither
+    /// [take](Self::take_change) its rings nor drop it until that process has stopped using them.
+    pub fn inherit(
+        settings: Settings,
+        layout: Option<Layout>,
+        descriptors: Vec<OwnedFd>,
+        on_change: impl Fn() + Send + Sync + 'static,
+    ) -> io::Result<Self> {
+        let (interface, mut descriptors) =
+            (Interface::new(settings, on_change), descriptors.into_iter());
+        let listener =
+            (interface.settings.role == Role::Server).then(|| descriptors.next()).flatten();
+        let peer = layout.zip(descriptors.next());
+        let adopt = |(layout, channel)| {
+            let (channel, session) = (
+                Arc::new(Channel(channel)),
+                Session { layout, descriptors: descriptors.by_ref().collect() },
+            );
+            let (connection, rings) = session
+                .open(&channel, false)
+                .map_err(|end| io::Error::other(format!("{end:?}")))?;
+            let claim = interface.claim(&channel).expect("the interface is new");
+            let session = claim.offer(session, rings, true);
+            io::Result::Ok(move || {
+                channel.finish(
+                    claim.serve(&connection, &session, || {}),
+                    &claim.0.settings.socket,
+                    &Log::default(),
+                )
+            })
+        };
+        let serve = peer.map(adopt).transpose()?;
+        Self::start(interface, listener, serve)
+    }
+
     /// If a peer has come or gone since the last call, the rings that there now are.
     pub fn take_change(&self) -> Option<Option<Rings>> {
-        lock(&self.interface.state).change.take()
+        let mut state = lock(&self.interface.state);
+        let mut change = state.change.take();
+        change.iter_mut().flatten().filter(|_| state.is_inherited).for_each(Rings::resume);
+        change
     }
 
     /// Says that the rings that were last taken are in use. A server tells its client only then that

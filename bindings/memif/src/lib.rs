@@ -16,10 +16,12 @@ mod message;
 mod region;
 mod ring;
 mod server;
+mod session;
 mod settings;
 
 pub use endpoint::Endpoint;
 pub use ring::{Pushed, Rings, RxRing, TxRing};
+pub use session::Layout;
 pub use settings::{Role, Settings};
 
 /// A thread that panics leaves nothing half done under any lock of this crate.

@@ -23,7 +23,7 @@ pub struct Hello {
 }
 
 /// Where a ring is. Its message carries the descriptor that interrupts its reader.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize, serde::Serialize)]
 pub struct RingPlace {
     pub is_to_server: bool,
     pub index: u16,

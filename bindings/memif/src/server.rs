@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::io::{self, ErrorKind};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::Path;
 use std::sync::{Arc, Mutex, Weak};
 use std::thread::{JoinHandle, sleep};
@@ -12,12 +12,11 @@ use rustix::io::Errno;
 use rustix::net::{self, Shutdown, SocketFlags};
 
 use crate::channel::{self, Channel, End, Log};
-use crate::connection::Connection;
 use crate::endpoint::{Claim, Interface, spawn};
 use crate::message::{ETHERNET, Hello, Message, RingPlace, VERSION, unpadded};
-use crate::region::Region;
 use crate::ring::MAX_LOG2_SLOTS;
-use crate::{Rings, Settings, lock};
+use crate::session::{Layout, Session};
+use crate::{Settings, lock};
 
 const BACKLOG: i32 = 256;
 /// Connections that have not named their interface yet, over all sockets. The oldest gives way to a
@@ -52,22 +51,22 @@ struct Directory {
 
 /// A socket, which closes when its last interface has gone.
 pub struct Listener {
-    socket: Arc<OwnedFd>,
+    pub socket: Arc<OwnedFd>,
     is_abstract: bool,
     directory: Arc<Directory>,
     thread: Option<JoinHandle<()>>,
 }
 
 impl Listener {
-    /// Adds `interface` to the listener on its socket, which is made if there is none.
-    pub fn join(interface: &Arc<Interface>) -> io::Result<Arc<Self>> {
+    /// Adds `interface` to the listener on its socket, which is made if there is none and none is `inherited`.
+    pub fn join(interface: &Arc<Interface>, inherited: Option<OwnedFd>) -> io::Result<Arc<Self>> {
         let (settings, mut listeners) = (&interface.settings, lock(&LISTENERS));
         listeners.retain(|listener| listener.strong_count() > 0);
         let is_ours = |it: &Arc<Self>| {
             it.directory.path == settings.socket && it.is_abstract == settings.is_abstract
         };
         let Some(listener) = listeners.iter().filter_map(Weak::upgrade).find(is_ours) else {
-            let listener = Arc::new(Self::bind(interface)?);
+            let listener = Arc::new(Self::bind(interface, inherited)?);
             listeners.push(Arc::downgrade(&listener));
             return Ok(listener);
         };
@@ -84,25 +83,27 @@ impl Listener {
         lock(&self.directory.interfaces).remove(&id);
     }
 
-    fn bind(interface: &Arc<Interface>) -> io::Result<Self> {
-        let (settings, socket) =
-            (&interface.settings, Arc::new(channel::socket(SocketFlags::empty())?));
-        net::bind(&socket, &settings.address()?)?;
+    fn bind(interface: &Arc<Interface>, inherited: Option<OwnedFd>) -> io::Result<Self> {
+        let (settings, is_new) = (&interface.settings, inherited.is_none());
+        let socket = Arc::new(inherited.map_or_else(|| channel::socket(SocketFlags::empty()), Ok)?);
+        if is_new {
+            net::bind(&socket, &settings.address()?)?;
+        }
         let interfaces = Mutex::new(HashMap::from([(settings.id, interface.clone())]));
         let directory =
             Arc::new(Directory { path: settings.socket.clone(), interfaces, log: Log::default() });
-        let is_abstract = settings.is_abstract;
-        let mut listener = Self {
-            socket: socket.clone(),
-            is_abstract,
-            directory: directory.clone(),
-            thread: None,
-        };
+        let (is_abstract, theirs) = (settings.is_abstract, (directory.clone(), socket.clone()));
+        let start = || spawn(move || theirs.0.accept(&theirs.1));
+        // Dropping a listener would shut the other process's socket too.
+        if !is_new {
+            return Ok(Self { thread: Some(start()?), socket, is_abstract, directory });
+        }
+        let mut listener = Self { socket, is_abstract, directory, thread: None };
         if !is_abstract {
             std::os::unix::fs::chown(&settings.socket, settings.owner.0, settings.owner.1)?;
         }
-        net::listen(&socket, BACKLOG)?;
-        listener.thread = Some(spawn(move || directory.accept(&socket))?);
+        net::listen(&listener.socket, BACKLOG)?;
+        listener.thread = Some(start()?);
         Ok(listener)
     }
 }
@@ -210,20 +211,14 @@ fn is_event(descriptor: &OwnedFd) -> bool {
 /// What a client has passed so far.
 #[derive(Default)]
 struct Offer {
-    regions: Vec<Region>,
+    regions: Vec<(u64, OwnedFd)>,
     bytes: u64,
     to_server: Vec<(RingPlace, OwnedFd)>,
     to_client: Vec<(RingPlace, OwnedFd)>,
 }
 
 impl Offer {
-    fn add_region(
-        &mut self,
-        index: u16,
-        size: u64,
-        file: &OwnedFd,
-        channel: &Arc<Channel>,
-    ) -> Result<(), End> {
+    fn add_region(&mut self, index: u16, size: u64, file: OwnedFd) -> Result<(), End> {
         self.bytes = self.bytes.saturating_add(size);
         if usize::from(index) != self.regions.len() || index == MAX_REGIONS {
             return Err(End::refused("Invalid region index"));
@@ -233,7 +228,8 @@ impl Offer {
                 MAX_SHARED_BYTES >> 30
             )));
         }
-        Region::map(file.as_fd(), size as usize, channel).map(|region| self.regions.push(region))
+        self.regions.push((size, file));
+        Ok(())
     }
 
     fn add_ring(
@@ -249,7 +245,7 @@ impl Offer {
         if usize::from(place.index) != rings.len() || place.index >= most {
             return Err(End::refused("Invalid ring index. A port has one queue each way"));
         } else if !is_event(&interrupt) {
-            return Err(End::refused("A ring's interrupt is not an eventfd"));
+            return Err(End::refused("An interrupt is not an eventfd"));
         }
         rings.push((place, interrupt));
         Ok(())
@@ -263,7 +259,7 @@ fn connect(channel: &Arc<Channel>, claim: &Claim) -> Result<End, End> {
         channel.send(&Message::Ack, None)?;
         match channel.receive()? {
             (Message::AddRegion { index, size }, Some(file)) => {
-                offer.add_region(index, size, &file, channel)?
+                offer.add_region(index, size, file)?
             }
             (Message::AddRing(place), Some(interrupt)) => {
                 offer.add_ring(place, interrupt, settings)?
@@ -277,8 +273,13 @@ fn connect(channel: &Arc<Channel>, claim: &Claim) -> Result<End, End> {
     }
     let transmit = offer.to_client.pop().filter(|_| !offer.to_server.is_empty());
     let (transmit, peer) = transmit.ok_or_else(|| End::refused("A ring is missing"))?;
-    let connection = Connection::new(channel, offer.regions)?;
-    let rings = Rings::new(&connection, offer.to_server, transmit, None)?;
+    let ((regions, files), (receive, interrupts)): ((_, Vec<_>), (_, Vec<_>)) =
+        (offer.regions.into_iter().unzip(), offer.to_server.into_iter().unzip());
+    let descriptors = files.into_iter().chain(interrupts).chain([peer]).collect();
+    let session =
+        Session { layout: Layout { regions, receive, transmit, buffers: None }, descriptors };
+    let (connection, rings) = session.open(channel, true)?;
+    let session = claim.offer(session, rings, false);
     // If this cannot be sent, the connection is found closed next.
-    Ok(claim.serve(&connection, rings, &peer, || _ = channel.send(&Message::Connected, None)))
+    Ok(claim.serve(&connection, &session, || _ = channel.send(&Message::Connected, None)))
 }

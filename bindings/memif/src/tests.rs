@@ -102,7 +102,8 @@ impl Rogue {
             log2_slots: 3,
         });
         let buffers = OwnBuffers { first: 4096, stride: 2048, len: 2048 };
-        let mut rings = Rings::new(&connection, vec![(back, new_event()?)], out, Some(buffers))?;
+        let mut rings =
+            Rings::new(&connection, vec![(back, new_event()?)], out, Some(buffers), true)?;
         channel.receive()?;
         for (mut message, mut descriptor) in [
             (Message::Init { version: VERSION, id: 0, mode: ETHERNET, secret: [0; _] }, None),

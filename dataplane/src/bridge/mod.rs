@@ -13,10 +13,12 @@ mod slow_path;
 mod table;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use control::topology::Endpoint;
 use control::{Instant, PerPort, PortId};
+use crossbeam_queue::ArrayQueue;
 
 pub use self::flaps::Flap;
 use self::flaps::Flaps;
@@ -34,6 +36,8 @@ use crate::frame::ethernet::{Address, Header, Vlan};
 use crate::frame::offload::LargeSend;
 use crate::frame::{DropReason, Metadata};
 
+const MAX_MOVES: usize = 256;
+
 /// What the bridges of one switch share. None of it takes a lock.
 pub struct Memory {
     /// Where stations are.
@@ -45,6 +49,9 @@ pub struct Memory {
     /// The source of the frames that the switch itself sends.
     pub(crate) address: Address,
     storm_limits: PerPort<RateLimit>,
+    /// The moves that nobody has taken, and how many more there was no room for.
+    moves: ArrayQueue<Flap>,
+    missed_moves: AtomicU64,
 }
 
 impl Memory {
@@ -60,7 +67,15 @@ impl Memory {
             remote: RemotePorts::new(),
             address: Address::local(rng.u64(..)),
             storm_limits,
+            moves: ArrayQueue::new(MAX_MOVES),
+            missed_moves: 0.into(),
         }
+    }
+
+    /// Hands `report` each address that has moved since the last call. Returns how many it has left out.
+    pub fn take_moves(&self, report: impl FnMut(Flap)) -> u64 {
+        std::iter::from_fn(|| self.moves.pop()).take(MAX_MOVES).for_each(report);
+        self.missed_moves.swap(0, Ordering::Relaxed)
     }
 
     /// Whether the slow path has work for the [protocols](crate::protocols).
@@ -264,7 +279,11 @@ impl Bridge {
         let may_be_looping = match learning {
             Learning::MovedFrom(from) => {
                 store.ledger()[input].address_moves += 1;
-                self.flaps.note_move(Flap { station, from, at: arrival });
+                let moved = Flap { station, from, at: arrival };
+                self.flaps.note_move(moved);
+                if self.memory.moves.push(moved).is_err() {
+                    self.memory.missed_moves.fetch_add(1, Ordering::Relaxed);
+                }
                 true
             }
             // A source that is pinned, or does not fit the table, is never seen to move.

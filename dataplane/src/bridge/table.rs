@@ -265,6 +265,11 @@ impl AddressTable {
         station.address.0 | station.location.bits() | self.stamp.load(Relaxed)
     }
 
+    /// Learns a station that another switch had learnt, unless there is no room for it.
+    pub fn restore(&self, station: Station) {
+        self.learn(station);
+    }
+
     /// Notes that a station has just sent. If a race is lost, its next frame tries again.
     #[inline]
     pub(super) fn learn(&self, station: Station) -> Learning {

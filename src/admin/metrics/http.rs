@@ -4,7 +4,7 @@ use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::time::Instant;
 
-use crate::admin::serve::{Connection, PATIENCE};
+use crate::admin::serve::{Connection, Gate, PATIENCE};
 use crate::error::Result;
 
 const MAX_REQUEST_BYTES: usize = 8192;
@@ -20,13 +20,14 @@ pub enum Page {
 
 pub fn serve(
     listener: TcpListener,
+    gate: Gate,
     render: impl Fn(Page) -> Result<String> + Clone + Send + 'static,
 ) -> io::Result<()> {
     let turn_away =
         |stream: &TcpStream| reply(stream, UNAVAILABLE, Some("Too many connections.\n"));
     crate::admin::serve::serve(
         "metrics",
-        move || Ok(listener.accept()?.0),
+        move || gate.wait(&listener).and_then(|()| Ok(listener.accept()?.0)),
         move |connection| answer(connection, &render),
         turn_away,
     )

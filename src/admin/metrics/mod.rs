@@ -11,11 +11,12 @@ use itertools::Itertools;
 use prometheus::TextEncoder;
 
 use self::http::Page;
+use super::Server;
 use crate::error::{Result, failure, usage};
 use crate::runtime::{Handle, Switch};
 
 /// An address that is ours, and at which nothing answers yet.
-pub struct MetricsServer(TcpListener);
+pub struct MetricsServer(pub TcpListener);
 
 impl MetricsServer {
     pub fn bind(address: SocketAddr) -> Result<Self> {
@@ -30,9 +31,9 @@ impl MetricsServer {
     }
 
     /// Answers in the background for as long as the process lives. Returns the address.
-    pub fn serve(self, switch: Handle) -> Result<SocketAddr> {
-        let address = self.0.local_addr();
-        http::serve(self.0, move |page| render(&switch, page))
+    pub fn serve(self, server: &Server) -> Result<SocketAddr> {
+        let (address, switch) = (self.0.local_addr(), server.manager.switch.clone());
+        http::serve(self.0, server.gate.clone(), move |page| render(&switch, page))
             .and(address)
             .map_err(|error| failure!("cannot serve metrics: {error}"))
     }

@@ -172,7 +172,8 @@ impl Arguments {
         let ports = CheckedPorts::new(&config.ports)?;
         let need =
             footprint(&config, config.ports.len() * Tester::BUFFERS_PER_STATION + Pool::CACHED);
-        let eal = start_dpdk(&config, &need, &config.workers, &self.eal)?;
+        let eal =
+            start_dpdk(&config, &Vec::from_iter(&config.ports), &need, &config.workers, &self.eal)?;
         let pool = Pools::new(eal, &config, need)?.nearest(&config.ports[0]).1;
         pin(config.workers[0])?;
         let (mtu, rx_queues) = (self.mtu() as u16, self.queues.0 as u16);

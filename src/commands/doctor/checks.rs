@@ -9,7 +9,7 @@ use rustix::thread::CapabilitySet;
 use serde::Serialize;
 
 use crate::config::{Config, Device, PortSettings};
-use crate::drivers::CheckedPorts;
+use crate::drivers::{CheckedPorts, absence};
 
 use crate::host::memory::{self, Megabytes, number_in};
 use crate::host::{Cpus, Footprint, NumaNode, has_capability, pci};
@@ -34,13 +34,13 @@ pub struct Finding {
     pub cure: Option<String>,
 }
 
-fn finding(check: impl ToString, detail: impl ToString) -> Finding {
+pub fn finding(check: impl ToString, detail: impl ToString) -> Finding {
     let (check, detail) = (check.to_string(), detail.to_string());
     Finding { check, verdict: Verdict::Ok, detail, cure: None }
 }
 
 impl Finding {
-    fn warn_unless(self, is_well: bool, cure: impl ToString) -> Self {
+    pub fn warn_unless(self, is_well: bool, cure: impl ToString) -> Self {
         self.unless(is_well, Verdict::Warning, cure)
     }
 
@@ -161,7 +161,8 @@ fn port(port: &PortSettings) -> Finding {
     let error = error.to_string();
     let error = error.strip_prefix(&format!("{port}: ")).unwrap_or(&error);
     let (cause, cure) = error.split_once(". ").unwrap_or((error, "Change its `device`"));
-    finding(port, cause).unless(false, Verdict::Failed, cure)
+    let verdict = if absence(&port.device).is_some() { Verdict::Warning } else { Verdict::Failed };
+    finding(port, cause).unless(false, verdict, cure)
 }
 
 fn unchosen_ports() -> Vec<Finding> {

@@ -1,6 +1,7 @@
 //! `osmosis doctor`. It changes nothing.
 
 mod checks;
+mod running;
 
 use std::path::PathBuf;
 
@@ -9,6 +10,7 @@ use serde_json::json;
 
 use self::checks::{Finding, Verdict, examine};
 use super::print;
+use crate::admin::Client;
 use crate::config::Config;
 use crate::error::{Result, failure};
 use crate::output::table::plain;
@@ -24,11 +26,29 @@ pub struct Arguments {
     /// Print one JSON object for each check
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    client: Client,
 }
 
 pub fn doctor(arguments: &Arguments) -> Result<()> {
     let load = |path| Config::load(path)?.for_host(arguments.node.as_deref());
-    let findings = examine(arguments.config.as_deref().map(load).transpose()?.as_ref());
+    let (client, config) = (&arguments.client, arguments.config.as_deref().map(load).transpose()?);
+    // With a socket, only that switch is examined. With a file, only the host is.
+    let mut findings = if client.has_own_socket() && config.is_none() {
+        Vec::new()
+    } else {
+        examine(config.as_ref())
+    };
+    match client.process() {
+        Ok(process) if client.has_own_socket() => {
+            findings.extend(running::examine(client, process)?)
+        }
+        Ok(process) if config.is_none() => {
+            findings.extend(running::examine(client, process).unwrap_or_default())
+        }
+        Err(error) if client.has_own_socket() => return Err(error),
+        _ => {}
+    }
     let mut lines = findings.iter().map(|finding @ Finding { verdict, check, detail, cure }| {
         let cure = cure.as_ref().map_or(String::new(), |cure| format!("\n{:9}{cure}", ""));
         let text = format!("{:8} {check}: {detail}{cure}", plain(&json!(verdict)));

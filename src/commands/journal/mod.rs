@@ -36,6 +36,11 @@ impl Journal {
         Self { before: first.without_peers(), ports, is_table_full, flap }
     }
 
+    /// What it was last shown.
+    pub fn latest(&self) -> &Status {
+        &self.before
+    }
+
     pub fn log(&mut self, now: Status) {
         for line in dpdk::take_log() {
             // The shim's own warnings have DPDK's first type for applications.

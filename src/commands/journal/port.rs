@@ -146,11 +146,18 @@ pub fn log_port(was: Option<&PortStatus>, now: &Status, port: &PortStatus) {
         let speed = port.speed().map_or(String::new(), |speed| format!(" at {speed}"));
         info!("port {name}: link {}{speed}", if port.has_link() { "up" } else { "down" });
     }
+    if let Some(why) =
+        port.trouble.as_ref().filter(|_| port.is_absent && was.is_none_or(|was| !was.is_absent))
+    {
+        warn!("{}: absent, because {why}", port.settings);
+    }
     if was.is_none_or(|was| was.link_changes != port.link_changes) {
         log_link_advice(now, port);
     }
     let holding = |port: &PortStatus| (port.holds_by, port.settings.when_full);
-    if was.is_none_or(|was| holding(was) != holding(port)) {
+    if port.trouble.is_none()
+        && was.is_none_or(|was| holding(was) != holding(port) || was.trouble.is_some())
+    {
         log_holding(port);
     }
     log_mtu(was, port);

@@ -20,6 +20,11 @@ pub trait Reader: Send {
         None
     }
 
+    /// Whether it has taken frames from its device that it has not passed on yet.
+    fn has_leftovers(&self) -> bool {
+        false
+    }
+
     /// Switches its interrupt on or off. Says whether it has nothing left that it would not signal.
     fn arm(&mut self, _is_armed: bool) -> bool {
         true

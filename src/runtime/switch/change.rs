@@ -10,9 +10,9 @@ use itertools::Itertools;
 use super::Switch;
 use super::assemble::Shared;
 use super::port_entry::PortEntry;
-use crate::config::{Config, PortSettings};
+use crate::config::{Config, PortSettings, no_such_port};
 use crate::drivers::Port;
-use crate::error::{Result, nearest, usage};
+use crate::error::{Code, Result, usage};
 use crate::runtime::arbiter::SizedArbiter;
 use crate::runtime::footprint::check_room;
 use crate::runtime::worker::Worker;
@@ -57,7 +57,8 @@ impl Switch {
                     && link.is_some_and(|link| !link.facts().has_own_buffers))
         };
         let sharing = moves.iter().filter(shares_pool).map(|step| step.settings).collect();
-        check_room(&self.pools.size, &wanted, sharing, &self.shared.layout.at_start)?;
+        check_room(&self.pools.size, &wanted, sharing, &self.shared.layout.at_start)
+            .map_err(|error| error.with_code(Code::NeedsRestart))?;
         let those = |device| moves.iter().filter(move |step| step.device == device);
         let new = self.open(those(Device::New).map(|step| step.settings))?;
         let reopened = self.reopen(&those(Device::Reopened).collect::<Vec<_>>())?;
@@ -92,6 +93,11 @@ impl Switch {
         let opened = those(Device::New).zip(new).chain(those(Device::Reopened).zip(reopened));
         let installed =
             opened.map(|(step, device)| (step.port, self.install(step.port, device))).collect();
+        for Move { settings, port, .. } in moves.iter().filter(|step| step.device != Device::Kept) {
+            news.extend(
+                self.entry(*port).absence().map(|why| format!("{settings}: absent, because {why}")),
+            );
+        }
         news.extend(self.config.membership_changes(&wanted));
         self.config = Arc::new(wanted);
         self.publish_membership()?;
@@ -114,8 +120,9 @@ impl Switch {
         let held: Vec<_> =
             wanted.ports.iter().map(|settings| (settings, holder(settings))).collect();
         let place = |(settings, holder): (&'a PortSettings, Option<(PortId, &PortEntry)>)| {
-            let serves =
-                |entry: &PortEntry| entry.link.is_some() && entry.settings.starts_like(settings);
+            let serves = |entry: &PortEntry| {
+                (entry.link.is_some() || entry.is_retried()) && entry.settings.starts_like(settings)
+            };
             let (queues, device) = match holder {
                 Some((port, entry)) => (
                     Some(layout.queues[port]),
@@ -124,7 +131,7 @@ impl Switch {
                 None => (layout.choose(free, settings.queues()), Device::New),
             };
             let queues = queues.filter(|queues| queues.len() == settings.queues()).ok_or_else(|| {
-    usage!("{settings}: the number of its `queues` cannot change. Restart the switch, or remove the port and add it again")
+    usage!("{settings}: the number of its `queues` cannot change. Restart the switch, or remove the port and add it again").with_code(Code::NeedsRestart)
 })?;
             free = free - queues;
             Ok(Move {
@@ -168,9 +175,11 @@ impl Switch {
         let opened = self.open(moves.iter().map(|step| step.settings));
         for port in moves.iter().map(|step| step.port).filter(|_| opened.is_err()) {
             if let Err(error) = self.open_again(port) {
-                let is_retried =
-                    !matches!(self.entry(port).settings.device, crate::config::Device::Virtual(_));
-                let until = if is_retried { "it can be opened" } else { "the next reload" };
+                let until = if self.entry(port).is_retried() {
+                    "it can be opened"
+                } else {
+                    "the next reload"
+                };
                 tracing::error!("{error}. It stays closed until {until}");
             }
         }
@@ -218,10 +227,7 @@ impl Switch {
         let found = self.entries().find(|(_, entry)| entry.settings.name() == name);
         let network = self.config.network_membership.iter().find(|it| it.gateway.name() == name);
         let port = found.map(|(port, _)| port).or(network.map(|_| self.shared.layout.uplink()));
-        port.ok_or_else(|| match nearest(name, names()) {
-            Some(other) => usage!("there is no port {name:?}. Did you mean `{other}`?"),
-            None => usage!("there is no port {name:?}. The ports are {}", names().join(", ")),
-        })
+        port.ok_or_else(|| no_such_port(name, names().collect_vec().into_iter()))
     }
 
     /// A port that is down keeps its link, and drops all that comes from it or for it.

@@ -3,6 +3,7 @@
 mod assemble;
 mod change;
 mod fabric;
+mod handover;
 mod port_entry;
 
 use std::collections::HashSet;
@@ -22,15 +23,16 @@ use rustix::event::{PollFd, PollFlags, poll};
 
 use self::assemble::{Parts, Shared, assemble};
 pub use self::fabric::Disagreements;
+pub use self::handover::{History, Learnt, Offer};
 use self::port_entry::PortEntry;
 use super::threads::Threads;
 use super::worker::Worker;
 use super::{PortStatus, Report, Status};
 use crate::config::{ArbiterCore, Config};
 use crate::drivers::{Link, Pools, Port, link};
-use crate::error::{Result, failure, usage};
+use crate::error::{Code, Error, Result, failure, usage};
 use crate::host::{Placement, spawn};
-use crate::telemetry::capture::{CaptureReader, CaptureWriter, Filter};
+use crate::telemetry::capture::{CaptureReader, CaptureWriter, Expression, Filter};
 
 /// How long a stopping switch goes on sending what it holds.
 const DRAIN_LIMIT: Duration = Duration::from_secs(5);
@@ -101,8 +103,14 @@ impl Switch {
         let installed = config.devices().zip(ports).zip(places).map(entry).collect();
         switch.pin_addresses();
         switch.commission(installed)?;
-        switch.pools.is_shared = false;
         Ok(switch)
+    }
+
+    /// Opens the ports that were [closed](Port::closed) at start and have not been inherited. Later ports get pools of their own.
+    pub fn open_the_rest(&mut self) -> Result<()> {
+        self.reconnect(true)?;
+        self.pools.is_shared = false;
+        Ok(())
     }
 
     /// The settings in force.
@@ -163,7 +171,7 @@ impl Switch {
         self.pools.eal.tend().map_err(|why| failure!("cannot run the drivers' timers: {why}"))?;
         let status = self.status()?;
         self.watch_pauses(&status);
-        self.reconnect().map(|()| status)
+        self.reconnect(false).map(|()| status)
     }
 
     /// Runs `act` on the router, in the worker that has it. There is one only in a network.
@@ -181,8 +189,12 @@ impl Switch {
         SystemTime::now() - Duration::from_nanos(self.shared.clock.now().as_nanos())
     }
 
-    /// Returns the capture's number, and a reader for each worker.
-    pub fn start_capture(&mut self, filter: &Filter) -> Result<(u64, Vec<CaptureReader>)> {
+    /// Returns the capture's number, and a reader for each worker. There is an expression for each, or none.
+    pub fn start_capture(
+        &mut self,
+        filter: &Filter,
+        mut expressions: Vec<Expression>,
+    ) -> Result<(u64, Vec<CaptureReader>)> {
         if self.captures.len() == MAX_CAPTURES {
             return Err(failure!(
                 "{MAX_CAPTURES} captures are running, which is the limit. End one first"
@@ -190,7 +202,7 @@ impl Switch {
         }
         let (id, mut readers) = (fastrand::u64(..), Vec::new());
         self.threads.ask(|_| {
-            let (capture, reader) = CaptureWriter::new(id, filter.clone());
+            let (capture, reader) = CaptureWriter::new(id, filter.clone(), expressions.pop());
             readers.push(reader);
             move |worker: &mut Worker| worker.captures().push(capture)
         })?;
@@ -207,16 +219,18 @@ impl Switch {
         Ok(captures.into_iter().flatten().map(|capture| capture.missed).sum())
     }
 
+    /// Once all inputs are closed, frames only leave, so the workers' reports need not be simultaneous.
+    fn is_drained(&self, report: &Report) -> bool {
+        !report.is_receiving
+            && report.total().balance() + self.removed.balance() == 0
+            && report.landed() == 0
+    }
+
     /// Takes no more frames, sends those that it holds, and closes the ports.
     pub fn drain(mut self) -> Result<Status> {
         self.threads.ask(|_| Worker::close_inputs)?;
         let deadline = Instant::now() + DRAIN_LIMIT;
-        // Once all inputs are closed, frames only leave, so reports need not be simultaneous.
-        let is_empty = |report: Report| {
-            let held = report.total().balance() + self.removed.balance();
-            !report.is_receiving && held == 0 && report.landed() == 0
-        };
-        while !is_empty(self.threads.report()) && Instant::now() < deadline {
+        while !self.is_drained(&self.threads.report()) && Instant::now() < deadline {
             thread::sleep(Duration::from_millis(1));
         }
         thread::sleep(LINGER);
@@ -233,6 +247,11 @@ impl Switch {
     }
 }
 
+fn stopping() -> Error {
+    failure!("the switch is stopping, or another process has just taken it over")
+        .with_code(Code::Busy)
+}
+
 /// A switch that several threads use in turn. No worker ever waits for them.
 #[derive(Clone)]
 pub struct Handle(Arc<Mutex<Option<Switch>>>);
@@ -244,7 +263,7 @@ impl Handle {
 
     pub fn with<T>(&self, act: impl FnOnce(&mut Switch) -> Result<T>) -> Result<T> {
         let mut switch = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        act(switch.as_mut().ok_or_else(|| failure!("the switch is stopping"))?)
+        act(switch.as_mut().ok_or_else(stopping)?)
     }
 
     /// Starts a thread that tells the switch as soon as a Linux interface or a peer has changed.
@@ -264,6 +283,13 @@ impl Handle {
             }
         };
         spawn("links", watch).map(drop)
+    }
+
+    /// Runs `act`. If that succeeds, it takes the switch before any other thread can use it.
+    pub fn take_after<T>(&self, act: impl FnOnce(&mut Switch) -> Result<T>) -> Result<(Switch, T)> {
+        let mut switch = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let outcome = act(switch.as_mut().ok_or_else(stopping)?)?;
+        Ok((switch.take().expect("it has just been used"), outcome))
     }
 
     /// All further uses fail.

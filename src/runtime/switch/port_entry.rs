@@ -9,10 +9,9 @@ use dpdk::Losses;
 
 use super::Switch;
 use crate::config::{Device, Idle, PortSettings};
-use crate::drivers::interface::is_missing;
 use crate::drivers::link::{Carrier, Condition};
 use crate::drivers::port::Ends;
-use crate::drivers::{CheckedPorts, HoldsBy, Link, Port};
+use crate::drivers::{CheckedPorts, HoldsBy, Link, Port, absence};
 use crate::error::Result;
 use crate::runtime::outlet::{Outlet, SharedQueues};
 use crate::runtime::plan::{OpenPort, plan};
@@ -33,12 +32,14 @@ pub struct PortEntry {
     pub is_enabled: bool,
     condition: Condition,
     overruns: Overruns,
-    link_changes: u64,
+    pub(super) link_changes: u64,
+    /// Why its device could not be opened again, if it could not.
+    trouble: Option<String>,
     /// When to try its device again, while it has no link. This is `None` for a Linux interface
     /// that is missing, until the kernel announces a change.
     reconnect_at: Option<Instant>,
     /// Of the devices that it has had before.
-    past_losses: Losses,
+    pub(super) past_losses: Losses,
 }
 
 /// Since its link last came up.
@@ -52,6 +53,16 @@ struct Overruns {
 impl PortEntry {
     pub fn new(settings: &PortSettings) -> Self {
         Self { settings: Arc::new(settings.clone()), is_enabled: true, ..Self::default() }
+    }
+
+    pub(super) fn absence(&self) -> Option<&str> {
+        self.link.as_ref()?.absence()
+    }
+
+    /// Whether the switch keeps trying to open its device while that is closed. Opening one of DPDK's
+    /// virtual devices can have side effects, such as emptying a capture file.
+    pub(super) fn is_retried(&self) -> bool {
+        !(self.settings.device.is_ethdev() && matches!(self.settings.device, Device::Virtual(_)))
     }
 
     fn ignores_pauses(&self) -> bool {
@@ -108,6 +119,8 @@ impl Switch {
             is_stalled: report.stalled.contains(id),
             blocked_by: self.shared.protocols().loop_through(id),
             losses: entry.losses(),
+            is_absent: entry.absence().is_some(),
+            trouble: entry.absence().or(entry.trouble.as_deref()).map(Into::into),
         }
     }
 
@@ -187,7 +200,8 @@ impl Switch {
         let reconnect_at = self.shared.clock.now() + RECONNECT_PERIOD;
         let max_mtu = self.pools.size.max_mtu;
         let entry = self.entry(port);
-        (entry.link, entry.reconnect_at) = (Some(device.link), Some(reconnect_at));
+        (entry.link, entry.reconnect_at, entry.trouble) =
+            (Some(device.link), Some(reconnect_at), None);
         entry.observe(max_mtu);
         device.ends
     }
@@ -256,20 +270,22 @@ impl Switch {
         }
     }
 
-    /// Opens again each NIC that has been reset, and each interface that has been deleted, as when a
-    /// container restarts.
-    pub(super) fn reconnect(&mut self) -> Result<()> {
+    /// Opens each device that has appeared, each NIC that has been reset, and each interface that has been
+    /// made again, as when a container restarts. With `at_once`, it does not wait for their turns.
+    pub(super) fn reconnect(&mut self, at_once: bool) -> Result<()> {
         let now = self.shared.clock.now();
         let due = self.entries().filter(|(_, entry)| {
             entry.condition.carrier == Carrier::Down
-                && entry.reconnect_at.is_some_and(|at| at <= now)
+                && (at_once || entry.reconnect_at.is_some_and(|at| at <= now))
         });
         for port in due.map(|(port, _)| port).collect::<Vec<_>>() {
             let entry = self.entry(port);
             entry.reconnect_at = Some(now + RECONNECT_PERIOD);
-            let is_closed =
-                entry.link.is_none() && !matches!(entry.settings.device, Device::Virtual(_));
-            if is_closed || entry.link.as_deref().is_some_and(Link::is_gone) {
+            if entry.absence().is_some() && absence(&entry.settings.device).is_some() {
+                entry
+                    .reconnect_at
+                    .take_if(|_| matches!(entry.settings.device, Device::Interface(_)));
+            } else if entry.link.as_deref().map_or(entry.is_retried(), Link::is_gone) {
                 self.revive(port)?;
             }
         }
@@ -278,24 +294,18 @@ impl Switch {
 
     /// Probing a NIC again does what `rte_eth_dev_reset` would, which not every such driver has.
     fn revive(&mut self, port: PortId) -> Result<()> {
-        let entry = self.entry(port);
-        let (settings, is_open) = (entry.settings.clone(), entry.link.is_some());
-        let is_nic = !settings.device.is_linux();
-        if is_open {
-            if is_nic {
+        let PortEntry { settings, link, .. } = self.entry(port);
+        if let Some(link) = link {
+            if settings.device.is_ethdev() && !link.facts().driver.is_empty() {
                 tracing::warn!("{settings}: its device has been reset, and is started again");
             }
             self.close(port)?;
         }
-        match self.open_again(port) {
-            Ok(()) => {
-                let entry = self.entry(port);
-                entry.link_changes += u64::from(entry.condition.carrier != Carrier::Down);
-            }
-            Err(error) if is_nic => tracing::warn!("{error}"),
-            // An interface that is not there yet shows as a port without a link.
-            Err(_) if is_missing(&settings.device) => self.entry(port).reconnect_at = None,
-            Err(_) => {}
+        let (outcome, entry) = (self.open_again(port), self.entry(port));
+        match outcome.map_err(|error| error.to_string()) {
+            Ok(()) => entry.link_changes += u64::from(entry.condition.carrier != Carrier::Down),
+            Err(error) if entry.trouble.as_ref() == Some(&error) => {}
+            Err(error) => tracing::warn!("{}", entry.trouble.insert(error)),
         }
         Ok(())
     }
@@ -304,7 +314,7 @@ impl Switch {
         &self,
         ports: impl IntoIterator<Item = &'a PortSettings>,
     ) -> Result<Vec<Port>> {
-        CheckedPorts::new(ports)?.start(&self.pools, self.config.idle == Idle::Sleep)
+        CheckedPorts::or_absent(ports)?.start(&self.pools, self.config.idle == Idle::Sleep)
     }
 
     /// Opens a closed device with the settings that it had.

@@ -37,7 +37,7 @@ fn forwarding_allocates_nothing() {
     let placement =
         Placement { workers: config.workers.clone(), arbiter: ArbiterCore::Pinned(Bounded(0)) };
     let (need, cpus) = (footprint(&config, 0), Cpus::allowed().unwrap().housekeeping(&placement));
-    let start = || start_dpdk(&config, &need, &cpus, &["--no-huge".into()]).unwrap();
+    let start = || start_dpdk(&config, &[], &need, &cpus, &["--no-huge".into()]).unwrap();
     let eal = thread::scope(|scope| scope.spawn(start).join().unwrap());
     drop(eal.enter().unwrap());
     let poller = &eal.enter().unwrap();
@@ -69,7 +69,7 @@ fn forwarding_allocates_nothing() {
     };
     for worker in &mut workers {
         worker.engine.follow(&plan);
-        worker.captures().push(CaptureWriter::new(0, filter.clone()).0);
+        worker.captures().push(CaptureWriter::new(0, filter.clone(), None).0);
     }
     let mut stations = Vec::new();
     for (port, settings) in ports() {

@@ -90,9 +90,9 @@ impl LiveGateway {
         }
     }
 
-    /// From now on it takes nothing new from the other switches, so that it can empty.
-    pub fn close(&mut self) {
-        either!(&mut self.interconnect, live => live.gateway.carrier.close());
+    /// While it is closed it takes nothing new from the other switches, so that it can empty.
+    pub fn set_closed(&mut self, is_closed: bool) {
+        either!(&mut self.interconnect, live => live.gateway.carrier.set_closed(is_closed));
     }
 
     /// Whether it holds no customer's frame.

@@ -12,7 +12,6 @@ use crate::config::Config;
 use crate::drivers::port::Receiver;
 use crate::runtime::layout::Layout;
 use crate::runtime::outlet::Outlet;
-use crate::runtime::uplink::LiveGateway;
 use crate::telemetry::Recorder;
 use crate::telemetry::capture::CaptureWriter;
 
@@ -168,6 +167,22 @@ impl Worker {
     /// sender by itself.
     pub fn close_inputs(&mut self) {
         self.engine.is_receiving = false;
-        self.gateway().into_iter().for_each(LiveGateway::close);
+        self.gateway().into_iter().for_each(|gateway| gateway.set_closed(true));
+    }
+
+    /// The same, unless a reader has frames that would then be left behind.
+    pub fn pause_inputs(&mut self) {
+        let mut receivers = self.engine.inputs.iter().filter_map(|input| input.receiver.as_ref());
+        if !receivers
+            .any(|receiver| matches!(receiver, Receiver::Own(reader) if reader.has_leftovers()))
+        {
+            self.close_inputs();
+        }
+    }
+
+    pub fn resume_inputs(&mut self) {
+        self.engine.is_receiving = true;
+        self.gateway().into_iter().for_each(|gateway| gateway.set_closed(false));
+        (0..self.engine.inputs.len()).for_each(|place| self.wake(place));
     }
 }

@@ -53,6 +53,11 @@ impl Namespace {
         ));
     }
 
+    /// The file that names it.
+    pub fn path(&self) -> String {
+        format!("/run/netns/{}", self.0)
+    }
+
     /// A command that runs in here.
     pub fn command(&self, program: &str) -> Command {
         let mut command = Command::new("ip");
@@ -68,7 +73,7 @@ impl Namespace {
 
     /// Runs `work` on a thread in here. Sockets that it opens stay in here.
     pub fn enter<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
-        let file = File::open(format!("/run/netns/{}", self.0)).unwrap();
+        let file = File::open(self.path()).unwrap();
         let inside = || {
             move_into_link_name_space(file.as_fd(), Some(LinkNameSpaceType::Network)).unwrap();
             work()

@@ -1,6 +1,9 @@
 //! `osmosis run`, as a process.
 
+use std::ffi::OsString;
+use std::io::{BufRead, BufReader, Write};
 use std::net::SocketAddr;
+use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -16,6 +19,8 @@ pub struct Switch {
     /// Where its metrics are.
     pub address: SocketAddr,
     binary: PathBuf,
+    /// All that follows `run`.
+    arguments: Vec<OsString>,
     directory: TempDir,
 }
 
@@ -25,18 +30,69 @@ impl Switch {
         let directory = tempdir().unwrap();
         let file = directory.path().join("switch.toml");
         std::fs::write(&file, config).unwrap();
-        command
-            .args(["run", "--json", "--metrics", "127.0.0.1:0", "--config"])
-            .arg(file)
-            .arg("--socket")
-            .arg(directory.path().join("socket"))
-            .args(arguments);
-        let mut process = Process::spawn(&mut command);
+        let own =
+            ["--json", "--metrics", "127.0.0.1:0", "--config"].map(OsString::from).into_iter();
+        let paths = [file.into(), "--socket".into(), directory.path().join("socket").into()];
+        let arguments: Vec<_> = own.chain(paths).chain(arguments.iter().map(Into::into)).collect();
+        let (process, address) = Self::launch(command.arg("run").args(&arguments));
+        Self {
+            binary: process.proc("exe").read_link().unwrap(),
+            process,
+            address,
+            arguments,
+            directory,
+        }
+    }
+
+    fn launch(command: &mut Command) -> (Process, SocketAddr) {
+        let mut process = Process::spawn(command);
         process.wait_for_output("INFO ready");
-        let log = process.stderr();
-        let address =
-            log.split_once("http://").unwrap().1.split_once('/').unwrap().0.parse().unwrap();
-        Self { binary: process.proc("exe").read_link().unwrap(), process, address, directory }
+        let address = process
+            .stderr()
+            .split_once("http://")
+            .unwrap()
+            .1
+            .split_once('/')
+            .unwrap()
+            .0
+            .parse()
+            .unwrap();
+        (process, address)
+    }
+
+    /// Kills it, and starts it again as it was started.
+    pub fn restart(&mut self, mut command: Command) {
+        if self.process.exit().is_none() {
+            self.process.signal(Signal::KILL.as_raw());
+        }
+        wait_for("the switch to die", || self.process.exit());
+        (self.process, self.address) = Self::launch(command.arg("run").args(&self.arguments));
+    }
+
+    /// `command`, with what makes it take this switch over.
+    pub fn successor(&self, mut command: Command) -> Command {
+        command.args(["run", "--take-over"]).args(&self.arguments);
+        command
+    }
+
+    /// Has a new process take its place. The old one must exit with 0.
+    pub fn take_over(&mut self, command: Command) {
+        let (process, address) = Self::launch(&mut self.successor(command));
+        assert!(
+            wait_for("the old process to exit", || self.process.exit()).success()
+                && address == self.address
+        );
+        self.process = process;
+    }
+
+    /// Sends a line to its socket, and returns the lines of the reply as far as they come.
+    pub fn ask(&self, request: &Value) -> Vec<Value> {
+        let Ok(mut stream) = UnixStream::connect(self.socket()) else { return Vec::new() };
+        _ = stream.write_all(format!("{request}\n").as_bytes());
+        BufReader::new(stream)
+            .lines()
+            .map_while(|line| serde_json::from_str(&line.ok()?).ok())
+            .collect()
     }
 
     /// As the `nth` of several that share the CPUs, with the arbiter inline.

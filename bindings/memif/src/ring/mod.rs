@@ -50,7 +50,7 @@ pub(crate) fn ring_bytes(log2_slots: u8) -> u32 {
 }
 
 /// Where a client has put a ring's buffers. It does not read that back from the descriptors.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, serde::Deserialize, serde::Serialize)]
 pub(crate) struct OwnBuffers {
     pub first: u32,
     pub stride: u32,
@@ -74,6 +74,7 @@ impl Ring {
         connection: &Arc<Connection>,
         place: RingPlace,
         own: Option<OwnBuffers>,
+        is_new: bool,
     ) -> Result<Self, End> {
         let region = connection.regions.get(usize::from(place.region));
         let header = region
@@ -84,7 +85,7 @@ impl Ring {
             .ok_or_else(|| End::refused("A ring is not within its region"))?;
         let ring =
             Self { header, mask: (1 << place.log2_slots) - 1, own, connection: connection.clone() };
-        if own.is_some() {
+        if own.is_some() && is_new {
             ring.header().cookie.store(COOKIE, Ordering::Relaxed);
             // A server may look at any descriptor as soon as it has the ring.
             (0..=ring.mask).for_each(|slot| {
@@ -186,15 +187,22 @@ impl Rings {
         receive: Vec<(RingPlace, OwnedFd)>,
         transmit: RingPlace,
         buffers: Option<OwnBuffers>,
+        is_new: bool,
     ) -> Result<Self, End> {
         let read = |(place, interrupt): (RingPlace, _)| {
             let earlier = (1 + u32::from(place.index)) << transmit.log2_slots;
             let own =
                 buffers.map(|own| OwnBuffers { first: own.first + earlier * own.stride, ..own });
-            Ok(RxRing::new(Ring::new(connection, place, own)?, interrupt))
+            Ok(RxRing::new(Ring::new(connection, place, own, is_new)?, interrupt))
         };
-        let transmit = TxRing::new(Ring::new(connection, transmit, buffers)?);
+        let transmit = TxRing::new(Ring::new(connection, transmit, buffers, is_new)?);
         Ok(Self { receive: receive.into_iter().map(read).collect::<Result<_, End>>()?, transmit })
+    }
+
+    /// Goes on from where another process has stopped, which its counters in the rings show.
+    pub(crate) fn resume(&mut self) {
+        self.receive.iter_mut().for_each(RxRing::resume);
+        self.transmit.resume();
     }
 
     pub(crate) fn offer_room(&mut self) {

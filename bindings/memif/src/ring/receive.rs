@@ -135,9 +135,18 @@ impl RxRing {
         self.publish();
     }
 
+    /// By how much its counter is ahead of the first slot that has not been released.
+    #[inline]
+    fn lead(&self) -> u16 {
+        if self.ring.own.is_some() { self.ring.slots() } else { 0 }
+    }
+
+    pub(super) fn resume(&mut self) {
+        self.next = self.ring.counters()[0].load(Ordering::Acquire).wrapping_sub(self.lead());
+    }
+
     #[inline]
     pub(super) fn publish(&mut self) {
-        let offered = if self.ring.own.is_some() { self.ring.slots() } else { 0 };
-        self.ring.counters()[0].store(self.next.wrapping_add(offered), Ordering::Release);
+        self.ring.counters()[0].store(self.next.wrapping_add(self.lead()), Ordering::Release);
     }
 }

@@ -30,6 +30,11 @@ impl TxRing {
         Self { ring, next: 0, published: 0, free: 0 }
     }
 
+    pub(super) fn resume(&mut self) {
+        self.next = self.ring.counters()[0].load(Ordering::Acquire);
+        (self.published, self.free) = (self.next, 0);
+    }
+
     /// Whether the peer is still there.
     #[inline]
     pub fn is_open(&self) -> bool {

@@ -46,9 +46,11 @@ pub(super) struct Sender {
     first_timeout: Instant,
     /// Only in a network that others use too.
     congestion: Option<Congestion>,
-    /// Go-back-N wastes all that is in flight at each loss. So a loss halves this, and each cell that
-    /// arrives raises it by one.
+    /// Go-back-N wastes all that is in flight at each loss. So after one, it keeps little more in flight than
+    /// what usually gets through between two. Each cell that arrives raises that by one.
     max_in_flight: Option<usize>,
+    since_loss: usize,
+    between_losses: usize,
     /// Whether the timer has let a datagram go, however full the congestion window is.
     is_overdue: bool,
     /// A bit for each path that is to be probed again.
@@ -66,6 +68,8 @@ impl Sender {
             first_timeout,
             congestion,
             max_in_flight,
+            since_loss,
+            between_losses,
             is_overdue,
             suspects,
         ) = Default::default();
@@ -82,6 +86,8 @@ impl Sender {
             first_timeout,
             congestion,
             max_in_flight,
+            since_loss,
+            between_losses,
             is_overdue,
             suspects,
         };
@@ -93,7 +99,8 @@ impl Sender {
     pub fn reset(&mut self, tuning: &Tuning) {
         self.bytes.clear();
         self.rdq.reset();
-        self.max_in_flight = None;
+        (self.max_in_flight, self.since_loss, self.between_losses) =
+            (None, 0, tuning.window.0 as usize);
         (self.timer, self.timeouts, self.last_echo) = (None, 0, self.last_stamp);
         self.congestion = tuning.is_shared.then(|| Congestion::new(tuning.line.cells_per_frame));
     }
@@ -204,8 +211,11 @@ impl Sender {
         let arrived = in_flight - self.rdq.in_flight();
         let lost_stamp = self.find_losses(ack, echo, tuning);
         self.max_in_flight = self.max_in_flight.map(|cells| cells + arrived);
+        self.since_loss += arrived;
         if tuning.retransmission == Retransmission::GoBackN && lost_stamp > Instant::default() {
-            self.max_in_flight = Some((in_flight / 2).max(LEAST_IN_FLIGHT));
+            self.between_losses =
+                (7 * self.between_losses + std::mem::take(&mut self.since_loss)) / 8;
+            self.max_in_flight = Some(LEAST_IN_FLIGHT + self.between_losses);
         }
         let round_trip = (echo > self.last_echo).then(|| now.since(echo));
         if let Some(sample) = round_trip {

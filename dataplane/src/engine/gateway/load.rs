@@ -1,6 +1,5 @@
 //! From the trains that have left the adapters to the transport's packets.
 
-use arrayvec::ArrayVec;
 use bytes::BufMut;
 use control::topology::Endpoint;
 use control::{Instant, PortId};
@@ -9,7 +8,7 @@ use super::Gateway;
 use crate::bridge::{Bridge, RemotePorts};
 use crate::carrier::Carrier;
 use crate::crossbar::{BURST, CargoStore, Train};
-use crate::frame::{DropReason, copy_short};
+use crate::frame::DropReason;
 use crate::transport::{Contents, Party};
 
 /// Frames of up to this length are packed into one buffer. For them a copy costs less than a packet would.
@@ -23,47 +22,20 @@ fn heading(frame: &[u8]) -> Option<(&[u8; 6], &[u8; 4])> {
     Some((frame.first_chunk()?, frame.get(12..)?.first_chunk()?))
 }
 
-/// The first `frames` that can be one train for `to`, and that train's length.
+/// How many of the first `frames` can be one train for `to`, and that train's length.
 #[inline]
-fn gather_train<'a>(
-    frames: &'a [impl AsRef<[u8]>],
-    to: Endpoint,
-    bridge: &Bridge,
-) -> (ArrayVec<&'a [u8], BURST>, usize) {
-    let (first, mut train, mut bytes) = (heading(frames[0].as_ref()), [&[][..]; BURST], 0);
-    let mut count = 0;
-    for (frame, place) in frames.iter().map(AsRef::as_ref).zip(&mut train) {
+fn measure_train(frames: &[impl AsRef<[u8]>], to: Endpoint, bridge: &Bridge) -> (usize, usize) {
+    let (first, mut bytes) = (heading(frames[0].as_ref()), 0);
+    let fitting = frames.iter().take(BURST).map(AsRef::as_ref).take_while(|frame| {
         let more = Contents::PREFIX + frame.len();
-        if frame.len() > SHORT_FRAME
-            || bytes + more > TRAIN_BYTES
-            || !((first.is_some() && heading(frame) == first)
-                || bridge.endpoint_of(frame) == Some(to))
-        {
-            break;
-        }
-        (*place, bytes, count) = (frame, bytes + more, count + 1);
-    }
-    let mut train = ArrayVec::from(train);
-    train.truncate(count);
-    (train, bytes)
-}
-
-/// Packs as many of the first `frames` as it can into a train, unless that is only one. Returns how many.
-#[inline(never)]
-fn pack_train<S: CargoStore>(
-    frames: &[S::Frame],
-    to: Endpoint,
-    bridge: &Bridge,
-    store: &S,
-) -> Option<(S::Frame, usize)> {
-    let (frames, bytes) = gather_train(frames, to, bridge);
-    let mut train = store.allocate_cargo(None, Some(bytes).filter(|_| frames.len() > 1)?, None)?;
-    let mut out = S::bytes_mut(&mut train);
-    for frame in &frames {
-        out.put_u16(frame.len() as u16);
-        copy_short(frame, out.split_off_mut(..frame.len()).expect("it has been measured"));
-    }
-    Some((train, frames.len()))
+        let joins = frame.len() <= SHORT_FRAME
+            && bytes + more <= TRAIN_BYTES
+            && ((first.is_some() && heading(frame) == first)
+                || bridge.endpoint_of(frame) == Some(to));
+        bytes += if joins { more } else { 0 };
+        joins
+    });
+    (fitting.count(), bytes)
 }
 
 impl<F: AsRef<[u8]>, C: Carrier<F>> Gateway<F, C> {
@@ -93,8 +65,14 @@ impl<F: AsRef<[u8]>, C: Carrier<F>> Gateway<F, C> {
                     .endpoint_of(first.as_ref())
                     .filter(|endpoint| members.contains(endpoint));
                 if let Some(endpoint) = known.filter(|_| C::TAKES_TRAINS)
-                    && let Some((train, count)) = pack_train(waiting, endpoint, bridge, store)
+                    && let (count @ 2.., bytes) = measure_train(waiting, endpoint, bridge)
+                    && let Some(mut train) = store.allocate_cargo(None, bytes, None)
                 {
+                    let mut out = S::bytes_mut(&mut train);
+                    for frame in waiting[..count].iter().map(F::as_ref) {
+                        out.put_u16(frame.len() as u16);
+                        out.put_slice(frame);
+                    }
                     S::free_all(frames.by_ref().take(count));
                     carrier.send(
                         now,

@@ -67,9 +67,9 @@ impl<P> Router<P> {
         self.topology.endpoints_of(self.me).map(Endpoint)
     }
 
-    /// From now on its endpoints take no more cargo, so that it can empty.
-    pub fn close(&mut self) {
-        self.is_closed = true;
+    /// While it is closed its endpoints take no more cargo, so that it can empty.
+    pub fn set_closed(&mut self, is_closed: bool) {
+        self.is_closed = is_closed;
     }
 
     /// How many more packets one of its endpoints may be offered in `lane`.

@@ -185,9 +185,12 @@ impl<F: AsRef<[u8]>> Ports<F> {
 }
 
 impl<S: CargoStore> Node<S> {
-    /// From now on it grants no reservation, so that it can empty.
-    pub fn close(&mut self) {
-        self.ports.terminals.iter_mut().for_each(|terminal| terminal.sink.is_closed = true);
+    /// While it is closed it grants no reservation, so that it can empty.
+    pub fn set_closed(&mut self, is_closed: bool) {
+        for port in PortSet64::first(MAX_NODE_PORTS) {
+            self.ports.terminals[port.index()].sink.is_closed = is_closed;
+            self.ports.wake(port);
+        }
     }
 
     /// Whether it holds no frame, leaving or landed.
