@@ -7,7 +7,7 @@ use tracing::{info, warn};
 use crate::config::{Config, Keys, Overlay, Overlays, PortSettings};
 use crate::error::{Code, Result, failure, usage};
 use crate::host::StateDirectory;
-use crate::runtime::Handle;
+use crate::runtime::{Handle, Switch};
 
 /// Reads the settings again, as they were read at start.
 pub type Reload = Arc<dyn Fn() -> Result<Config> + Send + Sync>;
@@ -69,6 +69,17 @@ impl Manager {
         }
     }
 
+    /// Keeps all other changes away until the result is dropped.
+    pub fn hold_changes(&self) -> Result<impl Sized> {
+        self.turn()
+    }
+
+    /// Removes the ports whose processes have gone, unless another change is under way.
+    pub fn retire_endpoints(&self) -> Result<()> {
+        let turn = self.changes.try_lock().ok().filter(|changes| !changes.is_handing_over);
+        turn.map_or(Ok(()), |_turn| self.switch.with(Switch::retire_endpoints))
+    }
+
     /// For a handover. Returns the changes that are in no file.
     pub fn stop_changes(&self) -> Result<(Moratorium<'_>, Overlay)> {
         let mut changes = self.turn()?;
@@ -105,9 +116,9 @@ impl Manager {
 
     /// Logs what changed, or the refusal.
     pub fn reload(&self) -> Result<Vec<String>> {
-        let outcome = self.change(false, |_, overlays| {
+        let outcome = self.change(false, |running, overlays| {
             overlays.passing = Overlay::default();
-            Ok(combine((self.settings)()?, overlays))
+            combine((self.settings)()?, overlays).with_endpoints_of(running)
         });
         match &outcome {
             Ok(_) => info!("reloaded"),

@@ -5,6 +5,7 @@
 
 mod capture;
 mod client;
+mod endpoints;
 mod events;
 #[cfg(feature = "fuzzing")]
 pub mod fuzz;
@@ -22,6 +23,7 @@ mod upgrade;
 mod views;
 
 pub use self::client::Client;
+pub use self::endpoints::MessageSocket;
 use self::events::Events;
 pub use self::handover::Predecessor;
 pub use self::manager::{Manager, Reload, combine};

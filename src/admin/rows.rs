@@ -144,6 +144,23 @@ pub struct LinkRow<'a> {
     pub trouble: Option<String>,
 }
 
+/// A process that is attached to a port.
+#[derive(Serialize, JsonSchema)]
+pub struct JobRow<'a> {
+    /// The start of a digest of its key, which is the same on all switches.
+    pub job: String,
+    pub port: &'a str,
+    pub user: u32,
+    pub process: i32,
+    pub address: String,
+    /// The most that it can make the switch take.
+    pub megabytes: usize,
+    pub rx_frames: u64,
+    pub tx_frames: u64,
+    pub refusals: u64,
+    pub combined_steps: u64,
+}
+
 /// A row of a jobs file.
 #[derive(Serialize, JsonSchema)]
 pub struct TrafficRow {

@@ -17,7 +17,7 @@ pub fn schema() -> Value {
         Head, Event, AboutRow, ChangeRow, ConfigRow, PortRow, AddressRow, QueueRow, DropRow,
         ArbiterRow
     );
-    define!(NodeRow, LinkRow, TrafficRow, HopRow, CaptureHead);
+    define!(JobRow, NodeRow, LinkRow, TrafficRow, HopRow, CaptureHead);
     json!({
         "$schema": generator.settings().meta_schema,
         "title": format!("The socket of osmosis, protocol version {VERSION}"),

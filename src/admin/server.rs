@@ -168,6 +168,7 @@ impl Server {
             View::Arbiter => reply.with(Ok([views::arbiter(&status, &placement)])),
             View::Fabric => reply.with(views::fabric(&status)),
             View::Links => reply.with(views::links(&status)),
+            View::Jobs => reply.with(views::jobs(&status)),
             View::Traffic => reply.with(switch.with(views::traffic)),
             View::Config => {
                 let settings = toml::Table::try_from(status.config.as_written())

@@ -110,7 +110,7 @@ impl Socket {
 
     fn claim_default(identity: &str) -> Result<Option<Self>> {
         for directory in directories() {
-            _ = DirBuilder::new().mode(0o750).create(&directory);
+            _ = DirBuilder::new().mode(0o751).create(&directory);
             // Whoever owns a directory can put another socket in the place of ours.
             let is_safe = |found: fs::Metadata| {
                 found.is_dir()

@@ -38,6 +38,7 @@ impl Invocation {
     pub(super) fn repeat(&self, has_succeeded: impl Fn() -> bool) -> Result<String> {
         let mut command = Command::new(&self.program);
         command.args(["run", TAKE_OVER]).args(&self.arguments).stdin(Stdio::null());
+        linux::close_other_descriptors(&mut command);
         let started =
             sched_setaffinity(None, &self.cpus).map_err(Into::into).and_then(|()| command.spawn());
         let mut child = started

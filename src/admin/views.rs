@@ -6,13 +6,14 @@ use dataplane::carrier::segment;
 use dataplane::crossbar::Mode;
 use dataplane::frame::DropReason;
 use dataplane::frame::ethernet::Vlan;
-use itertools::iproduct;
+use itertools::{Itertools, iproduct};
 use serde::{Deserialize, Serialize};
 
 use super::rows::*;
 use crate::config::ArbiterCore;
+use crate::drivers::endpoint::{self, Tenant};
 use crate::error::{Result, usage};
-use crate::host::Placement;
+use crate::host::{Megabytes, Placement};
 use crate::runtime::{PortStatus, Status, Switch};
 
 #[derive(
@@ -36,6 +37,8 @@ pub enum View {
     Links,
     /// The bytes that its ports have sent to each other switch, as the rows of a jobs file
     Traffic,
+    /// The processes that are attached for messages, by job
+    Jobs,
     /// The settings in force, as a file that `run` accepts
     Config,
 }
@@ -99,24 +102,27 @@ pub(super) fn addresses<'a>(
     status: &'a Status,
     table: &'a AddressTable,
 ) -> impl Iterator<Item = AddressRow<'a>> {
-    table.stations().map(|(station, silence)| {
-        let (port, node, endpoint) = match station.location {
-            Location::Port(port) => (status.port_name(port), None, None),
-            Location::Endpoint(far) if status.config.is_fabric() => {
-                ("uplink", Some(status.node_name(segment::home(far).0)), None)
+    let is_of_endpoint = |vlan| vlan == Vlan::OF_ENDPOINTS && status.config.messages.is_some();
+    table.stations().filter(move |(station, _)| !is_of_endpoint(station.vlan)).map(
+        |(station, silence)| {
+            let (port, node, endpoint) = match station.location {
+                Location::Port(port) => (status.port_name(port), None, None),
+                Location::Endpoint(far) if status.config.is_fabric() => {
+                    ("uplink", Some(status.node_name(segment::home(far).0)), None)
+                }
+                Location::Endpoint(endpoint) => ("network", None, Some(endpoint.0)),
+            };
+            AddressRow {
+                address: station.address,
+                vlan: (station.vlan != Vlan::NONE).then_some(station.vlan.number()),
+                port,
+                node,
+                endpoint,
+                kind: if silence.is_some() { "learnt" } else { "static" },
+                silent_seconds: silence.map(|silence| silence.as_secs()),
             }
-            Location::Endpoint(endpoint) => ("network", None, Some(endpoint.0)),
-        };
-        AddressRow {
-            address: station.address,
-            vlan: (station.vlan != Vlan::NONE).then_some(station.vlan.number()),
-            port,
-            node,
-            endpoint,
-            kind: if silence.is_some() { "learnt" } else { "static" },
-            silent_seconds: silence.map(|silence| silence.as_secs()),
-        }
-    })
+        },
+    )
 }
 
 /// Why frames in `lanes` wait for `output`.
@@ -238,6 +244,29 @@ pub(super) fn links(status: &Status) -> Result<Vec<LinkRow<'_>>> {
         }
     });
     Ok(rows.collect())
+}
+
+pub(super) fn jobs(status: &Status) -> Result<Vec<JobRow<'_>>> {
+    if status.config.messages.is_none() {
+        return Err(usage!("this switch has no [messages] table"));
+    }
+    let rows = status.ports.iter().filter_map(|port| {
+        let (Tenant { identity, user, process, refusals, combined_steps }, account) =
+            (port.facts.tenant?, status.report.ledger[port.id]);
+        Some(JobRow {
+            job: hex::encode(&identity.job.0[..4]),
+            port: port.name(),
+            user,
+            process,
+            address: identity.terms.name.address.to_string(),
+            megabytes: Megabytes::covering(endpoint::bytes(&identity.terms)).0,
+            rx_frames: account.rx_frames,
+            tx_frames: account.tx_frames,
+            refusals,
+            combined_steps,
+        })
+    });
+    Ok(rows.sorted_by(|a, b| a.job.cmp(&b.job)).collect())
 }
 
 pub(super) fn traffic(switch: &mut Switch) -> Result<Vec<TrafficRow>> {

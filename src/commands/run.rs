@@ -14,7 +14,9 @@ use tracing::{info, warn};
 use super::journal::Journal;
 use super::{print, signals, totals};
 use crate::admin::metrics::MetricsServer;
-use crate::admin::{self, Client, Invocation, Manager, Predecessor, Reload, Server, Socket};
+use crate::admin::{
+    self, Client, Invocation, Manager, MessageSocket, Predecessor, Reload, Server, Socket,
+};
 use crate::config::{
     ArbiterCore, Config, Cpu, Device, Idle, MetricsAddress, Overlays, PortSettings, SocketPath,
 };
@@ -79,7 +81,9 @@ impl Arguments {
         if !self.workers.is_empty() {
             config.workers.clone_from(&self.workers);
         }
-        config.arbiter.core = self.arbiter_core.or(config.arbiter.core);
+        // Any spare CPU is better left to the processes of a job.
+        let usual = config.messages.as_ref().map(|_| ArbiterCore::Inline);
+        config.arbiter.core = self.arbiter_core.or(config.arbiter.core).or(usual);
         config.metrics = self.metrics.unwrap_or(config.metrics);
         config.socket = self.socket.clone().or(config.socket);
         config.for_host(self.node.as_deref())
@@ -132,6 +136,10 @@ impl Beginning {
             }
         };
         state.iter().filter(|_| predecessor.is_none()).try_for_each(StateDirectory::claim)?;
+        file.messages
+            .iter()
+            .filter(|_| predecessor.is_none())
+            .try_for_each(MessageSocket::check)?;
         let kept = state.as_ref().map(StateDirectory::read).transpose()?.unwrap_or_default();
         let overlays = Overlays {
             kept,
@@ -202,6 +210,11 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             info!("metrics at http://{}/metrics", metrics.serve(&server)?);
         }
         socket.iter().for_each(|socket| info!("socket at {}", socket.path.display()));
+        let _messages = config
+            .messages
+            .as_ref()
+            .map(|settings| MessageSocket::serve(settings, &server))
+            .transpose()?;
         warn_of_settings(&config, &placement);
         let journal = Journal::new(switch.with(Switch::tend)?);
         let names = if config.ports.is_empty() && config.is_alone() {
@@ -266,6 +279,7 @@ fn watch(
                 if has_watchdog && status.hung_threads().next().is_none() {
                     _ = notify(&[NotifyState::Watchdog]);
                 }
+                server.manager.retire_endpoints()?;
                 server.events.publish(journal.latest(), &status, &memory);
                 journal.log(status);
                 tend_at = Instant::now() + TENDING_PERIOD;

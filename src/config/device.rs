@@ -43,6 +43,9 @@ pub enum Device {
     /// A tap, which the switch makes unless it is there.
     #[display("tap:{_0}")]
     Tap(String),
+    /// A place for a process that sends messages.
+    #[display("endpoint:{_0}")]
+    Endpoint(String),
     /// The socket of a fabric's uplink, with its name.
     #[display("{_1}")]
     Udp(SocketAddr, String),
@@ -100,7 +103,9 @@ impl Device {
     pub fn name(&self) -> &str {
         match self {
             Self::Pci(device) | Self::Virtual(device) => device.name(),
-            Self::Interface(name) | Self::Tap(name) | Self::Udp(_, name) => name,
+            Self::Interface(name) | Self::Tap(name) | Self::Endpoint(name) | Self::Udp(_, name) => {
+                name
+            }
         }
     }
 
@@ -122,6 +127,10 @@ impl Device {
     pub fn is_ethdev(&self) -> bool {
         matches!(self, Self::Pci(_) | Self::Virtual(_))
             && self.vhost().or(self.of_driver("net_memif")).is_none()
+    }
+
+    pub fn is_endpoint(&self) -> bool {
+        matches!(self, Self::Endpoint(_))
     }
 
     /// Whether it is a network interface of the kernel's.
@@ -206,7 +215,9 @@ impl Device {
 
     /// Refuses what its driver would take and get wrong.
     pub(super) fn check(&self, max_frame: usize, queues: usize) -> crate::error::Result<()> {
-        if queues > 1 && (self.of_driver("net_memif").is_some() || self.is_linux()) {
+        if queues > 1
+            && (self.of_driver("net_memif").is_some() || self.is_linux() || self.is_endpoint())
+        {
             return Err(usage!("this kind of device has one receive queue. Leave `queues` out"));
         }
         if let Some(own) = self.own_queues().filter(|&own| own != queues) {
@@ -299,12 +310,16 @@ impl FromStr for Device {
                 )
             };
             is_valid.then(|| Self::Tap(name.into())).ok_or_else(problem)
+        } else if let Some(name) =
+            text.strip_prefix("endpoint:").filter(|name| !name.is_empty() && arguments.is_empty())
+        {
+            Ok(Self::Endpoint(name.into()))
         } else if let Some(Ok(address)) = text.strip_prefix("udp:").map(str::parse) {
             Ok(Self::udp(address))
         } else if let Some(address) = pci_address(name) {
             Ok(Self::Pci(DeviceString(address + arguments)))
         } else if name.contains(':') {
-            Err("a PCI address looks like 0000:3b:00.0; `lspci -D` lists them. The other devices with a colon are tap:NAME, memif:PATH and vhost:PATH".into())
+            Err("a PCI address looks like 0000:3b:00.0; `lspci -D` lists them. The other devices with a colon are tap:NAME, memif:PATH, vhost:PATH and endpoint:NAME".into())
         } else if name.starts_with("net_") || is_old_driver_name(name, arguments) {
             Ok(Self::Virtual(DeviceString(text.into())))
         } else if !arguments.is_empty() {

@@ -222,7 +222,7 @@ impl Config {
             .other_terms
             .iter()
             .cloned()
-            .chain(self.ports.iter().map(port_terms))
+            .chain(self.ports.iter().filter(|port| !port.is_on_demand()).map(port_terms))
             .sorted()
             .join("\n");
         self.membership = Some(member);

@@ -8,6 +8,7 @@ mod fabric;
 mod file;
 pub mod jobs;
 pub mod key;
+mod messages;
 mod network;
 mod node;
 mod overlay;
@@ -35,6 +36,7 @@ pub use self::device::{Device, DeviceString, tap_and_namespace};
 use self::fabric::FabricSettings;
 pub use self::fabric::Membership;
 pub use self::file::{parse as parse_file, parse_table};
+pub use self::messages::MessageSettings;
 pub use self::network::{
     Arbitration, Buffer, Credits, LinkFlowControl, NetworkMembership, live_obstacle,
 };
@@ -68,6 +70,9 @@ pub struct Config {
     pub workers: Vec<Cpu>,
     pub arbiter: ArbiterSettings,
     pub bridge: BridgeSettings,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub messages: Option<MessageSettings>,
+
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fabric: Option<FabricSettings>,
     #[serde(rename = "node", skip_serializing_if = "Vec::is_empty")]
@@ -169,6 +174,7 @@ impl Config {
             .iter_mut()
             .zip(&self.ports)
             .for_each(|(written, port)| written.node.clone_from(&port.node));
+        file.ports.retain(|port| !port.is_on_demand());
         file.ports.extend(self.other_nodes_ports.iter().cloned());
         let directory = std::path::absolute(self.directory.clone().unwrap_or_default().join("."))
             .unwrap_or_default();
@@ -190,6 +196,7 @@ impl Config {
     fn settle_host(&mut self) -> Result<()> {
         let is_alone = self.is_alone();
         port::settle_host(&mut self.ports, is_alone)?;
+        self.check_messages()?;
         vlan::check_static_addresses(&self.ports)?;
         for port in &self.ports {
             let least = port.cable(None, self.bridge.high()).min_queue_frames();
@@ -210,7 +217,9 @@ impl Config {
     /// Whether `port` has its buffers in the pool that is made at start. DPDK's drivers need that. The
     /// others are a little quicker with it, but a pool for very many ports would be too large.
     pub fn shares_pool(&self, port: &PortSettings) -> bool {
-        port.device.is_ethdev() || self.ports.len() <= dpdk::MAX_PORTS
+        // An endpoint reads into buffers of its own, but in a network it is sent those of the links.
+        let is_apart = port.device.is_endpoint() && !self.is_network();
+        !is_apart && (port.device.is_ethdev() || self.ports.len() <= dpdk::MAX_PORTS)
     }
 
     /// How many of DPDK's devices that pool has buffers for, besides those that are there at start.

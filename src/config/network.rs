@@ -228,6 +228,7 @@ impl Config {
 
     /// Settles the ports together with the links, and returns those.
     fn settle_with_links(&mut self, link_mtu: usize, port_mtu: usize) -> Result<Vec<PortSettings>> {
+        self.ports.iter_mut().try_for_each(|port| port.limit_endpoint(port_mtu))?;
         let (ports, links) = (self.ports.len(), self.links.iter().enumerate());
         self.ports.extend(links.map(|(port, link)| {
             PortSettings::inner(format!("link{port}"), link.device.clone(), link_mtu)

@@ -6,7 +6,7 @@ use std::time::Duration;
 use dataplane::bridge::{Location, PortRules, Station, Tagging};
 use dataplane::crossbar::WhenFull;
 use dataplane::crossbar::flow_control::{Cable, FlowControl};
-use dataplane::frame::ethernet::{self, HEADER, MAX_FRAME, Priorities};
+use dataplane::frame::ethernet::{self, HEADER, MAX_FRAME, Priorities, Vlan};
 use derive_more::Display;
 use itertools::Itertools;
 use linux::Interface;
@@ -64,6 +64,10 @@ pub struct PortSettings {
     /// Whether it is an uplink or a link.
     #[serde(skip)]
     is_inner: bool,
+    /// Whether the switch has made it for a process.
+    #[serde(skip)]
+    is_on_demand: bool,
+
     #[serde(skip_serializing_if = "Option::is_none")]
     vlan: Option<VlanNumber>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -132,7 +136,9 @@ impl PortSettings {
     }
 
     pub(super) fn with_keys(&self, Keys { set, unset }: &Keys) -> Result<Self> {
-        if let Some(key) =
+        if self.is_on_demand {
+            return Err(usage!("it was made for a process, and has no keys to set"));
+        } else if let Some(key) =
             set.keys().chain(unset).find(|key| Self::FIXED_KEYS.contains(&key.as_str()))
         {
             return Err(usage!("its `{key}` cannot be set. Remove the port, and add another"));
@@ -156,6 +162,27 @@ impl PortSettings {
         let (name, flow_control) = (Some(Name(name)), Some(FlowControl::Off));
         let port = Self { name, is_inner: true, flow_control, ..Self::new(device) };
         port.with_sizes(Bounded(mtu), Bounded(1))
+    }
+
+    pub(super) fn on_demand(name: String, device: Device) -> Self {
+        Self { name: Some(Name(name)), is_on_demand: true, ..Self::new(device) }
+    }
+
+    pub fn is_on_demand(&self) -> bool {
+        self.is_on_demand
+    }
+
+    /// An endpoint takes the longest frames that can reach its peers.
+    pub(super) fn limit_endpoint(&mut self, mtu: usize) -> Result<()> {
+        if self.device.is_endpoint() && mtu < messages::MIN_MTU {
+            return Err(usage!(
+                "{self}: it needs an `mtu` of at least {} in [network]",
+                messages::MIN_MTU
+            ));
+        } else if self.device.is_endpoint() && self.mtu.is_none() {
+            (self.mtu, self.follows_mtu) = (Some(Bounded(mtu.min(messages::MAX_MTU))), true);
+        }
+        Ok(())
     }
 
     pub fn name(&self) -> &str {
@@ -219,6 +246,10 @@ impl PortSettings {
     }
 
     pub fn tagging(&self) -> Tagging {
+        if self.device.is_endpoint() {
+            return Tagging::Access(Vlan::OF_ENDPOINTS);
+        }
+
         let untrunked = self.vlan.map_or(Tagging::Transparent, |it| Tagging::Access(vlan(it)));
         let Some(ranges) = &self.trunk else { return untrunked };
         let tagged = ranges.iter().flat_map(VlanRange::vlans).unique();
@@ -229,6 +260,7 @@ impl PortSettings {
     pub fn vlans(&self) -> String {
         let native = self.native.map_or(String::new(), |native| format!(" native {native}"));
         match (&self.trunk, self.vlan) {
+            _ if self.device.is_endpoint() => "none".into(),
             (Some(ranges), _) => format!("trunk {}{native}", ranges.iter().join(",")),
             (None, Some(number)) => format!("access {number}"),
             (None, None) => "all".into(),
@@ -263,6 +295,17 @@ impl PortSettings {
     }
 
     fn settle(&mut self) -> Result<()> {
+        let bare = Self {
+            name: self.name.clone(),
+            is_on_demand: self.is_on_demand,
+            queues: self.queues,
+            ..Self::new(self.device.clone())
+        };
+        if self.device.is_endpoint() && self.as_written() != bare {
+            return Err(usage!("an endpoint takes only `name`, `node` and `device`"));
+        }
+        self.limit_endpoint(MAX_MTU)?;
+
         if self.mtu.is_none() {
             self.follows_mtu = self.device.is_linux();
             let own = match &self.device {

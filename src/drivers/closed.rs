@@ -14,7 +14,7 @@ pub fn absence(device: &Device) -> Option<String> {
         Device::Interface(name) => interface::absence(name),
         Device::Tap(name) => tap::absence(name),
         Device::Pci(address) => pci::absence(address.name()),
-        Device::Virtual(_) | Device::Udp(..) => None,
+        Device::Virtual(_) | Device::Endpoint(_) | Device::Udp(..) => None,
     }
 }
 

@@ -23,7 +23,7 @@ struct Ethdev(Option<dpdk::Device>);
 
 pub fn prepare(port: &PortSettings) -> Result<Box<dyn Prepared>> {
     match &port.device {
-        Device::Interface(_) | Device::Tap(_) | Device::Udp(..) => {
+        Device::Interface(_) | Device::Tap(_) | Device::Endpoint(_) | Device::Udp(..) => {
             unreachable!("these have drivers of their own")
         }
         Device::Pci(device) => check_pci(device.name())?,

@@ -11,6 +11,7 @@ use serde::de::DeserializeOwned;
 
 use super::Pools;
 use super::capabilities::{CAUTIOUS, Capabilities, HoldsBy};
+use super::endpoint::{EndpointPort, Tenant};
 use super::port::Ends;
 use crate::config::{BitRate, PortSettings};
 use crate::error::{Result, failure};
@@ -102,6 +103,8 @@ pub struct Facts {
     pub numa_node: Option<NumaNode>,
     /// Whether it has a pool to itself.
     pub has_own_buffers: bool,
+    /// The process of an endpoint.
+    pub tenant: Option<Tenant>,
 }
 
 impl Facts {
@@ -190,6 +193,11 @@ pub trait Link: Send {
 
     /// If its device does not exist, a cause and a cure.
     fn absence(&self) -> Option<&str> {
+        None
+    }
+
+    /// If processes attach to it, the way to do that.
+    fn endpoint(&self) -> Option<&EndpointPort> {
         None
     }
 

@@ -1,4 +1,4 @@
-//! The devices that ports are made of: DPDK's, Linux interfaces, taps, memif, vhost-user, capture files and UDP sockets.
+//! The devices that ports are made of: DPDK's, Linux interfaces, taps, memif, vhost-user, message endpoints, capture files and UDP sockets.
 //!
 //! To add a driver, write one file in this directory and add its `mod` line below. In that file:
 //!
@@ -11,6 +11,7 @@
 
 mod capabilities;
 mod closed;
+pub mod endpoint;
 mod ethdev;
 mod intake;
 pub mod interface;

@@ -32,7 +32,7 @@ pub struct Pools {
     by_node: Vec<(Option<NumaNode>, Pool)>,
 }
 
-fn on_demand(eal: Eal, buffers: u32, room: u16) -> Result<Buffers> {
+pub(super) fn on_demand(eal: Eal, buffers: u32, room: u16) -> Result<Buffers> {
     Buffers::on_demand(eal, buffers, room)
         .map_err(|error| failure!("cannot reserve {buffers} buffers of {room} bytes. {error}"))
 }
@@ -77,7 +77,10 @@ impl Pools {
             eal,
             size,
             workers: config.workers.len().max(1),
-            is_shared: config.ports.iter().all(|port| config.shares_pool(port)),
+            is_shared: config
+                .ports
+                .iter()
+                .all(|port| config.shares_pool(port) || port.device.is_endpoint()),
             large: on_demand(eal, LARGE_BUFFERS, Pool::MAX_ROOM)?,
             restored: on_demand(eal, RESTORED_BUFFERS, size.room)?,
             carries_large_sends: !config.is_network(),

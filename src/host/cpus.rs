@@ -123,6 +123,22 @@ pub fn spawn<T: Send + 'static>(
     thread.map_err(|error| failure!("cannot start a thread: {error}"))
 }
 
+thread_local! {
+    static IS_CPU_WANTED: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
+}
+
+/// Notes that this thread has given work to a process that needs the same CPU for it.
+#[inline]
+pub fn offer_cpu() {
+    IS_CPU_WANTED.set(true);
+}
+
+/// Whether it has, since the last call.
+#[inline]
+pub fn take_cpu_offer() -> bool {
+    IS_CPU_WANTED.take()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -11,7 +11,7 @@ mod socket_file;
 mod state;
 
 pub use self::capability::has_capability;
-pub use self::cpus::{Cpus, Placement, pin, spawn};
+pub use self::cpus::{Cpus, Placement, offer_cpu, pin, spawn, take_cpu_offer};
 pub use self::eal::start_dpdk;
 pub use self::memory::{Footprint, Megabytes, available as available_memory};
 pub use self::numa::NumaNode;

@@ -49,8 +49,12 @@ fn device_buffers(port: &PortSettings, adapters: &AdapterConfig, workers: usize)
     (port.queues() + tx_queues) * port.descriptors() + for_pauses + replayed_frames(port)
 }
 
-/// Drivers count the check sequence too.
+/// Drivers count the check sequence too. An endpoint has buffers of its own.
 fn room_for(port: &PortSettings) -> u16 {
+    if port.device.is_endpoint() {
+        return MIN_ROOM as u16;
+    }
+
     (port.max_frame() + CHECK_SEQUENCE).next_multiple_of(ROOM_UNIT).max(MIN_ROOM) as u16
 }
 

@@ -12,8 +12,12 @@ use control::{Instant, PortId};
 use crossbeam::utils::CachePadded;
 use rustix::event::{EventfdFlags, Timespec, epoll, eventfd};
 
+use crate::host::take_cpu_offer;
+
 /// Longer than the gaps in steady traffic, and far shorter than the kernel's time slice.
 const SPIN: Duration = Duration::from_micros(20);
+/// The same beside the processes of a job, which may be on any CPU. It is a few times what one takes to answer.
+const SPIN_BESIDE_JOBS: Duration = Duration::from_micros(5);
 /// All threads stay awake for between half of this and all of it after any has had work.
 const LINGER: Duration = Duration::from_millis(10);
 
@@ -62,8 +66,12 @@ pub struct Idler {
 
 impl Idler {
     /// On a shared CPU, the thread that would end the wait cannot run while this one spins.
-    pub fn new(shares_cpu: bool, wakeup: Option<&Arc<Wakeup>>) -> io::Result<Self> {
-        let spin = if shares_cpu { Duration::ZERO } else { SPIN };
+    pub fn new(shares_cpu: bool, has_jobs: bool, wakeup: Option<&Arc<Wakeup>>) -> io::Result<Self> {
+        let spin = match (shares_cpu, has_jobs) {
+            (true, _) => Duration::ZERO,
+            (false, true) => SPIN_BESIDE_JOBS,
+            (false, false) => SPIN,
+        };
         let interrupts = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         let idler =
             Self { spin, last_busy: Instant::default(), wakeup: wakeup.cloned(), interrupts };
@@ -95,7 +103,7 @@ impl Idler {
             self.wakeup.iter().for_each(|wakeup| wakeup.ring(now));
         } else if self.wakeup.as_ref().is_some_and(|wakeup| wakeup.awake_until() <= now) {
             return true;
-        } else if now.since(self.last_busy) >= self.spin {
+        } else if take_cpu_offer() || now.since(self.last_busy) >= self.spin {
             std::thread::yield_now();
         }
         false

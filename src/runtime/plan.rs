@@ -54,6 +54,8 @@ pub fn plan<'a>(
     ports: impl Iterator<Item = OpenPort<'a>>,
 ) -> Plan {
     let (mut policy, mut plans) = (config.bridge.policy(layout.uplink()), PerPort::default());
+    // Another switch may have endpoints even if this one has none.
+    policy.has_endpoints = config.messages.is_some() || !config.is_alone();
     let mut lossy = PortSet::EMPTY;
     for port in ports {
         policy.add(port.id, &port.settings.tagging(), port.settings.rules());

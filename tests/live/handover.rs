@@ -1,7 +1,7 @@
 //! A new process takes a running switch over.
 
 use std::io::{BufRead, BufReader, Read, Write};
-use std::os::unix::net::{UnixDatagram, UnixStream};
+use std::os::unix::net::{UnixDatagram, UnixListener, UnixStream};
 use std::process::Command;
 
 use osmosis::traffic::{Load, Pace};
@@ -198,7 +198,14 @@ fn upgrade_starts_the_installed_program_and_tells_systemd_of_it() {
     systemd.set_read_timeout(Some(PATIENCE)).unwrap();
     let mut command = Command::new(&program);
     command.env("NOTIFY_SOCKET", &notices);
-    let mut switch = Switch::start(command, &threads(1, true), &["net_null0,no-rx=1"]);
+    let socket = directory.path().join("vhost");
+    let (qemu, vhost) = (
+        UnixListener::bind(&socket).unwrap(),
+        format!("net_vhost0,iface={},client=1", socket.display()),
+    );
+    let mut switch = Switch::start(command, &threads(1, true), &["net_null0,no-rx=1", &vhost]);
+    let mut guest = qemu.accept().unwrap().0;
+    guest.set_read_timeout(Some(PATIENCE)).unwrap();
     let upgrade = |switch: &Switch| {
         let mut command = Command::new(OSMOSIS);
         command.args(["upgrade", "--socket"]).arg(switch.socket());
@@ -212,7 +219,13 @@ fn upgrade_starts_the_installed_program_and_tells_systemd_of_it() {
     let process: Value =
         switch.ask(&json!({"version": 2, "request": "about"}))[1]["process"].take();
     let state = switch.show("ports")[0]["state"].take();
+    let from_switch = guest.read(&mut [0]).ok();
     run(Command::new("kill").arg(process.to_string()));
+    assert_eq!(
+        from_switch,
+        Some(0),
+        "QEMU takes a new connection only once the old one has closed"
+    );
     assert_eq!(
         (said.stdout(), state),
         (format!("process {process} has taken over\n"), json!("up"))

@@ -22,6 +22,7 @@ mod lossless;
 mod manual;
 mod many_ports;
 mod membership;
+mod messages;
 mod metrics;
 mod monitoring;
 mod network;

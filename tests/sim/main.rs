@@ -1,5 +1,6 @@
 //! `osmosis sim`, against published figures and as a command. Every run has seed 1 unless it says.
 
+mod collective;
 mod command;
 mod control_path;
 mod fabric;

@@ -6,12 +6,14 @@
 mod interface;
 mod memory;
 mod packet_socket;
+mod process;
 mod tap;
 mod udp;
 
 pub use interface::{Change, Interface, Monitor, Qdisc, State};
 pub use memory::{map_large_allocations, prefer_hugepages, trim_heap};
 pub use packet_socket::PacketSocket;
+pub use process::close_other_descriptors;
 pub use tap::{Tap, TapState};
 pub use udp::{Datagrams, UdpSocket};
 

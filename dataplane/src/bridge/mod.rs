@@ -268,7 +268,11 @@ impl Bridge {
         let learning = self.memory.table.learn(station);
         let route = match self.locate(destination, vlan) {
             None if destination.is_link_local() => Err(DropReason::LinkLocal),
-            Some(Location::Port(output)) if output == input => Err(DropReason::SamePort),
+            Some(Location::Port(output))
+                if output == input && !self.policy.is_of_endpoints(vlan) =>
+            {
+                Err(DropReason::SamePort)
+            }
             Some(Location::Port(output)) if !self.policy.ports.contains(output) => {
                 Err(DropReason::PortDown)
             }

@@ -73,6 +73,9 @@ pub struct Policy {
     pub ecn: bool,
     /// Whether a port that an address moves to is probed for a loop.
     pub loop_detection: bool,
+    /// Whether [`Vlan::OF_ENDPOINTS`] is kept for them. No transparent port is then in it, none of its frames is
+    /// flooded, and one may leave by the port that it came by. Set it before ports are added.
+    pub has_endpoints: bool,
     /// Stands for all other nodes, in the ledger too.
     pub(super) uplink: PortId,
     pub(super) rules: PerPort<PortRules>,
@@ -91,6 +94,7 @@ impl Policy {
             high: Priorities(0xf0),
             ecn: true,
             loop_detection: true,
+            has_endpoints: false,
             uplink,
             rules: PerPort::default(),
             fits_all: MAX_FRAME,
@@ -117,7 +121,9 @@ impl Policy {
             *if is_tagged { &mut members.has_tagged } else { &mut members.has_untagged } = true;
         };
         match tagging {
-            Tagging::Transparent => (0..Vlan::COUNT as u16).map(Vlan::new).for_each(join),
+            Tagging::Transparent => (0..Vlan::COUNT as u16 - u16::from(self.has_endpoints))
+                .map(Vlan::new)
+                .for_each(join),
             Tagging::Access(vlan) => join(*vlan),
             Tagging::Trunk(tagged, native) => tagged.iter().chain(native).copied().for_each(join),
         }
@@ -126,6 +132,11 @@ impl Policy {
     /// The one VLAN that `port` is in, or [`Vlan::NONE`] if it may be in several.
     pub fn only_vlan(&self, port: PortId) -> Vlan {
         if self.trunks.contains(port) { Vlan::NONE } else { self.untagged[port] }
+    }
+
+    #[inline]
+    pub(super) fn is_of_endpoints(&self, vlan: Vlan) -> bool {
+        self.has_endpoints && vlan == Vlan::OF_ENDPOINTS
     }
 
     #[inline]

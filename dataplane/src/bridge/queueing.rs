@@ -144,6 +144,9 @@ impl Bridge {
         store: &mut D,
     ) {
         let (Metadata { arrival, input, vlan, .. }, uplink) = (parsed.metadata, self.policy.uplink);
+        if self.policy.is_of_endpoints(vlan) {
+            return store.discard(input, DropReason::Unreachable, frame.as_ref());
+        }
         let ports = parsed.members.all.without(input).without(uplink);
         let audience = |_| self.memory.remote.audience(vlan, parsed.header.destination.is_group());
         let far = remote.as_ref().map_or(PortSet::EMPTY, audience);

@@ -54,7 +54,9 @@ impl DropReason {
         match self {
             Self::Runt => "shorter than an Ethernet header",
             Self::Oversized => "longer than this port's `mtu` allows",
-            Self::Malformed => "a tag cut short, a zero source, or offloads that do not fit",
+            Self::Malformed => {
+                "a tag cut short, a zero source, unfit offloads, or no valid message"
+            }
             Self::GroupSource => "its source is a multicast or broadcast address",
             Self::LinkLocal => "for 01:80:C2:00:00:01 to 0F, which stop at a bridge",
             Self::SamePort => "no port for it but the one that it came from",
@@ -67,7 +69,9 @@ impl DropReason {
             Self::Stalled => "this port's reader took nothing, or paused, for `stall_timeout`",
             Self::PortDown => "this port had no link, or was taken down",
             Self::Refused => "this port's device would never send it",
-            Self::Unreachable => "for a node that had no session, or a switch with no route",
+            Self::Unreachable => {
+                "for a node with no session, a switch with no route, or no endpoint"
+            }
             Self::Shutdown => "still queued when the switch stopped",
             Self::SlowReader => "this port's reader was behind, and it has `when_slow = \"drop\"`",
         }

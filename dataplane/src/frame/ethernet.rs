@@ -50,7 +50,13 @@ impl Address {
         Self(noise & Self::MASK & !0xff | 2)
     }
 
-    pub(crate) fn octets(self) -> [u8; 6] {
+    /// The one that is written this way in a frame.
+    pub fn from_octets([a, b, c, d, e, f]: [u8; 6]) -> Self {
+        Self(u64::from_le_bytes([a, b, c, d, e, f, 0, 0]))
+    }
+
+    /// As it is written in a frame.
+    pub fn octets(self) -> [u8; 6] {
         *self.0.to_le_bytes().first_chunk().expect("a word is longer")
     }
 
@@ -96,7 +102,7 @@ impl FromStr for Address {
         let Some(&[a, b, c, d, e, f]) = octets.collect::<Option<Vec<_>>>().as_deref() else {
             return Err("a MAC address looks like 02:00:00:00:00:01");
         };
-        Some(Self(u64::from_le_bytes([a, b, c, d, e, f, 0, 0])))
+        Some(Self::from_octets([a, b, c, d, e, f]))
             .filter(|address| address.is_individual())
             .ok_or("a station's address is not zero, multicast or broadcast")
     }
@@ -122,6 +128,8 @@ pub struct Vlan(u16);
 impl Vlan {
     /// Where untagged frames are, at ports that leave tags alone.
     pub const NONE: Self = Self(0);
+    /// The one that 802.1Q keeps off every wire. Message endpoints are in it.
+    pub const OF_ENDPOINTS: Self = Self(4095);
     pub(crate) const COUNT: usize = 4096;
 
     /// The one in the low twelve bits.

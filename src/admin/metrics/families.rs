@@ -20,9 +20,10 @@ pub fn of(status: &Status) -> Vec<MetricFamily> {
     let fabric = status.report.fabric.iter().flat_map(|counters| of_fabric(status, counters));
     let network =
         status.report.network.iter().flat_map(|report| super::network::of(status, report));
+    let messages = status.config.messages.iter().flat_map(|_| super::messages::of(status));
     let help = "Time from a frame's arrival until its output accepts it.";
     let latency = histogram("latency_seconds", help, &status.report.latency);
-    let all = chain!(of_ports(status), of_switch(status), [latency], fabric, network);
+    let all = chain!(of_ports(status), of_switch(status), [latency], fabric, network, messages);
     // The encoder refuses a family without series.
     all.filter(|family| !family.get_metric().is_empty()).collect()
 }

@@ -3,6 +3,7 @@
 mod families;
 mod family;
 mod http;
+mod messages;
 mod network;
 
 use std::net::{SocketAddr, TcpListener};

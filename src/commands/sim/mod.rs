@@ -1,9 +1,11 @@
 //! `osmosis sim`. It needs no root and does not start DPDK.
 
+mod collective;
 mod commands;
 mod crossbar;
 mod fabric;
 mod link;
+mod link_flags;
 mod network;
 mod network_flags;
 mod results;
@@ -20,6 +22,8 @@ pub enum Model {
     Fabric(Box<fabric::Arguments>),
     /// Many switches in a topology: throughput and wait for a routing at a load
     Network(Box<network::Arguments>),
+    /// A barrier and an allreduce on such a network, in its switches and by recursive doubling
+    Collective(Box<collective::Arguments>),
     /// One link with real line codes: goodput, buffer and residual errors at a distance and error rate
     Link(Box<link::Arguments>),
 }
@@ -30,6 +34,7 @@ impl Model {
             Self::Crossbar(arguments) => crossbar::simulate(arguments),
             Self::Fabric(arguments) => fabric::simulate(arguments),
             Self::Network(arguments) => network::simulate(arguments),
+            Self::Collective(arguments) => collective::simulate(arguments),
             Self::Link(arguments) => link::simulate(arguments),
         }
     }

@@ -11,7 +11,7 @@ use crate::commands::forms::{Forms, name, row};
 use crate::error::{Result, failure};
 use crate::output::plot::Plot;
 use crate::output::table::{Table, plain};
-use crate::sim::network::{Outcome, Pattern, SLOT, Scenario};
+use crate::sim::network::{Cabling, Outcome, Pattern, SLOT, Scenario};
 
 #[derive(clap::Args)]
 #[command(allow_negative_numbers = true, after_help = LISTS_HELP)]
@@ -62,7 +62,7 @@ fn label(variant: &Variant, all: &[Variant]) -> String {
 }
 
 fn title(runs: &[Run], variants: &[Variant]) -> String {
-    let Scenario { topology, slots, .. } = runs[0].scenario;
+    let Scenario { cabling: Cabling { topology, .. }, slots, .. } = runs[0].scenario;
     let (endpoints, circuits) =
         (counted(topology.endpoints(), "endpoint"), topology.circuits().len());
     let size = format!("{}, {endpoints}, {slots} slots", topology.shape());
@@ -71,13 +71,15 @@ fn title(runs: &[Run], variants: &[Variant]) -> String {
 }
 
 fn fields(Run { variant, scenario, outcome }: &Run, flags: &Flags) -> Map<String, Value> {
-    let (Scenario { topology, config, traffic, .. }, Outcome { measured, counters, hotspot, .. }) =
-        (scenario, outcome);
+    let (
+        Scenario { cabling: Cabling { topology, config, .. }, traffic, .. },
+        Outcome { measured, counters, hotspot, .. },
+    ) = (scenario, outcome);
     let only_for = |pattern, value: Value| (traffic.pattern == pattern).then_some(value);
     let hops: u64 = counters.hops.iter().sum();
     let share = |course: Course| counters.hops[course as usize] as f64 / hops.max(1) as f64;
     let settings = json!({
-        "topology": flags.topology,
+        "topology": flags.links.topology,
         "endpoints": topology.endpoints(),
         "switches": topology.switches().len(),
         "routing": variant.routing.to_string(),

@@ -1,42 +1,33 @@
 //! The flags of `osmosis sim network`, and the scenarios that they stand for.
 
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use clap::builder::ArgPredicate;
 use control::routing::Routing;
-use control::topology::{Shape, SwitchId, Topology};
-use dataplane::carrier::routed::{LinkConfig, NetworkConfig};
+use control::topology::{Shape, Topology};
+use dataplane::carrier::routed::NetworkConfig;
 use itertools::{Itertools, iproduct};
 
+use super::link_flags::LinkFlags;
 use super::scenarios::Toggle;
-use super::sweep::{Loads, fraction, rising, seed, within_limit};
+use super::sweep::{Loads, fraction, rising, within_limit};
 use crate::config::jobs::Jobs;
 use crate::config::topology::Design;
-use crate::config::{Arbitration, Bounded, Buffer, Credits, LinkFlowControl, Period};
+use crate::config::{Arbitration, Bounded, Period};
 use crate::error::{Result, usage};
 use crate::host::{Megabytes, available_memory};
-use crate::sim::network::{
-    self, BITS_PER_SECOND, Failure, JobMix, PACKET_BYTES, Pattern, SLOT, Scenario, Traffic,
-};
+use crate::sim::network::{self, JobMix, Pattern, SLOT, Scenario, Traffic};
 
 const DEFAULT_SLOTS: u32 = 4000;
 const MAX_SWITCH_TIME: Duration = Duration::from_secs(10);
 const MAX_SLOTS: usize = 100_000_000;
-/// In one grant, as in the authors' model of SRP.
-const CHUNK_PACKETS: usize = 16;
-/// Links that take this many round trips to be heard again are down.
-const DEAD_ROUND_TRIPS: u32 = 32;
-/// With nothing failing, nothing is lost, so no source ever sends again unasked.
-const NEVER: u32 = u32::MAX;
 
 #[derive(clap::Args)]
 pub struct Flags {
-    /// fat-tree:RADIX,LEVELS[,PODS], dragonfly:P,A,H[,GROUPS], torus:X,Y,...[:ENDPOINTS] or a file
-    #[arg(long, value_name = "SHAPE|FILE")]
-    pub topology: String,
+    #[command(flatten)]
+    pub links: LinkFlags,
     /// source, min, adaptive, val, ugal or par [default: the most adaptive that the topology has]
     #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
     routing: Vec<Routing>,
@@ -50,35 +41,9 @@ pub struct Flags {
     #[arg(long, value_name = "SLOTS")]
     time_to_wait: Option<Bounded<0, 1_000_000>>,
     /// Packets that an endpoint keeps until they are acknowledged, and promises room for
-    #[arg(long, value_name = "N", default_value = "256")]
+    #[arg(long, value_name = "N", default_value_t = Bounded(LinkFlags::ENDPOINT_PACKETS))]
     endpoint_packets: Bounded<4, 65_536>,
 
-    /// How a link's receiver holds its sender
-    #[arg(long, value_name = "NAME", default_value = "auto", help_heading = "Links")]
-    flow_control: LinkFlowControl,
-    /// Packets that a virtual channel holds under credits
-    #[arg(long, value_name = "N", default_value = "32", help_heading = "Links")]
-    credits: Credits,
-    /// The most that it holds under XON and XOFF
-    #[arg(long, value_name = "N", default_value = "128", help_heading = "Links")]
-    buffer: Buffer,
-    /// What a link takes
-    #[arg(long, value_name = "SLOTS", default_value = "1", help_heading = "Links")]
-    link_delay: Bounded<1, 10_000>,
-    /// What one between the groups of a dragonfly takes
-    #[arg(long, value_name = "SLOTS", default_value = "10", help_heading = "Links")]
-    global_delay: Bounded<1, 10_000>,
-    /// The share of frames that links lose, with their credits, XONs and XOFFs
-    #[arg(long, value_name = "FRACTION", default_value = "0", value_parser = fraction, help_heading = "Links")]
-    loss: f64,
-    /// Stop a switch or cut the link between two, as in 5@1000 or 3-7@1000:4000
-    #[arg(
-        long,
-        value_name = "A[-B][@FROM[:UNTIL]],...",
-        value_delimiter = ',',
-        help_heading = "Links"
-    )]
-    fail: Vec<Failure>,
     /// What the circuit switch takes to make the circuits that a plan has marked as new
     #[arg(long, value_name = "DURATION", default_value = "20ms", help_heading = "Links")]
     switch_time: Period<0>,
@@ -127,9 +92,6 @@ pub struct Flags {
     /// Go on with no new traffic until all is delivered, and say whether it was
     #[arg(long, help_heading = "Traffic")]
     drain: bool,
-    /// The same seed gives the same result
-    #[arg(long, value_name = "N", default_value = "1", value_parser = seed, help_heading = "Traffic")]
-    seed: u64,
 }
 
 /// One curve of a plot.
@@ -141,59 +103,17 @@ pub struct Variant {
     pub traffic: Pattern,
 }
 
-impl FromStr for Failure {
-    type Err = String;
-
-    fn from_str(text: &str) -> std::result::Result<Self, String> {
-        let halves = |text: &str, mark| -> Option<(u32, Option<u32>)> {
-            match text.split_once(mark) {
-                Some((a, b)) => Some((a.trim().parse().ok()?, Some(b.trim().parse().ok()?))),
-                None => Some((text.trim().parse().ok()?, None)),
-            }
-        };
-        let (what, when) = text.split_once('@').unwrap_or((text, "0"));
-        let failure =
-            halves(what, '-').zip(halves(when, ':')).map(|((a, b), (from, until))| Self {
-                switch: SwitchId(a),
-                neighbour: b.map(SwitchId),
-                slots: from..until.unwrap_or(u32::MAX),
-            });
-        failure.filter(|failure| !failure.slots.is_empty()).ok_or_else(|| {
-            "expected a switch or two, and perhaps the slots from and until, as in 5@1000 or 3-7@1000:4000".into()
-        })
-    }
-}
-
 impl Flags {
-    fn delays(&self, shape: &Shape) -> [u32; 2] {
-        let long =
-            if let Shape::Dragonfly(_) = shape { self.global_delay } else { self.link_delay };
-        [self.link_delay.0 as u32, long.0 as u32]
-    }
-
     fn config(&self, variant: Variant, shape: &Shape, switch_time: u32) -> NetworkConfig {
-        let round_trip = 2 * self.delays(shape).into_iter().fold(0, u32::max);
-        let dead_after = DEAD_ROUND_TRIPS * round_trip.max(8);
-        let may_fail = !self.fail.is_empty() || self.loss > 0.0 || switch_time > 0;
+        let usual = self.links.config(variant.routing, shape, switch_time > 0);
         NetworkConfig {
-            routing: variant.routing,
             arbitration: variant.arbitration.into(),
-            link: LinkConfig {
-                flow_control: self.flow_control.into(),
-                credits: self.credits.0 as u8,
-                buffer: self.buffer.0.max(self.credits.0) as u16,
-                // Control packets are short, and about as many as the rest.
-                packet_time: SLOT / 2,
-                dead_after: SLOT * dead_after,
-            },
             srp: variant.srp == Toggle::On,
-            time_to_wait: SLOT
-                * self.time_to_wait.map_or(2 * round_trip.max(10), |slots| slots.0 as u32),
-            resend_after: SLOT * if may_fail { 2 * dead_after } else { NEVER },
-            flood_patience: SLOT * NEVER,
-            bits_per_second: BITS_PER_SECOND,
-            chunk_bytes: CHUNK_PACKETS * usize::from(PACKET_BYTES),
+            time_to_wait: self
+                .time_to_wait
+                .map_or(usual.time_to_wait, |slots| SLOT * slots.0 as u32),
             endpoint_packets: self.endpoint_packets.0,
+            ..usual
         }
     }
 
@@ -211,7 +131,7 @@ impl Flags {
     }
 
     fn check(&self, topology: &Topology) -> Result<()> {
-        let (endpoints, switches) = (topology.endpoints(), topology.switches().len());
+        let endpoints = topology.endpoints();
         let room = self.endpoint_packets.0
             / if self.traffic.contains(&Pattern::Broadcast) { 4 } else { 1 };
         if self.message.0 > room {
@@ -224,19 +144,7 @@ impl Flags {
         } else if self.fanout.is_some_and(|fanout| fanout.0 > endpoints) {
             return Err(usage!("--fanout: there are only {endpoints} endpoints"));
         }
-        for &Failure { switch, neighbour, .. } in &self.fail {
-            if switch.max(neighbour.unwrap_or(switch)).index() >= switches {
-                return Err(usage!("--fail: the switches are 0 to {}", switches - 1));
-            }
-            let neighbours = || topology.links(switch).iter().map(|far| far.switch);
-            if let Some(other) = neighbour.filter(|other| !neighbours().contains(other)) {
-                let list = neighbours().unique().join(", ");
-                return Err(usage!(
-                    "--fail: switch {switch} has no link to {other}. It has links to {list}"
-                ));
-            }
-        }
-        Ok(())
+        self.links.check(topology)
     }
 
     /// In slots, and zero if no circuit is new.
@@ -260,7 +168,7 @@ impl Flags {
 
     /// Every combination, curve by curve, and how many of them fit in memory at once.
     pub fn scenarios(&self) -> Result<(Vec<(Variant, Scenario)>, usize)> {
-        let design = Design::read(&self.topology, Path::new(""))?;
+        let design = Design::read(&self.links.topology, Path::new(""))?;
         let (switch_time, is_planned) =
             (self.switch_time(&design)?, !design.circuits().is_empty() || !self.jobs.is_empty());
         let wanted = self.routing.iter().copied().map(Some).pad_using(1, |_| None);
@@ -281,7 +189,7 @@ impl Flags {
         let need = |shape: &Shape| {
             let traffic = self.traffic(Pattern::Uniform, loads[loads.len() - 1], shape);
             let config = self.config(runs[0].0, shape, switch_time);
-            network::memory(shape, &config, &traffic, slots, self.delays(shape))
+            network::memory(shape, &config, &traffic, slots, self.links.delays(shape))
         };
         let topology = Arc::new(design.build(|shape| {
             let need = Some(need(shape)).filter(|&need| need > available)?;
@@ -297,17 +205,15 @@ impl Flags {
             );
         }
         let scenario = |variant: Variant, load| Scenario {
-            topology: topology.clone(),
-            config: self.config(variant, shape, switch_time),
+            cabling: self.links.cabling(
+                &topology,
+                self.config(variant, shape, switch_time),
+                switch_time,
+            ),
             traffic: self.traffic(variant.traffic, load, shape),
             jobs: jobs.clone(),
-            switch_time,
-            delays: self.delays(shape),
-            loss: self.loss,
-            failures: self.fail.clone(),
             slots,
             drains: self.drain,
-            seed: self.seed,
         };
         let scenarios = runs.iter().map(|&(variant, &load)| (variant, scenario(variant, load)));
         Ok((scenarios.collect(), available.0 / need(shape).0))

@@ -65,7 +65,11 @@ pub fn assemble(config: &Config, placement: &Placement, pools: &Pools) -> io::Re
     };
     let Shared { layout, wakeup, memory, slots, successor, refusals, .. } = &shared;
     let idler = |cpu| {
-        Idler::new(placement.is_shared(cpu), Some(wakeup).filter(|_| config.idle == Idle::Sleep))
+        Idler::new(
+            placement.is_shared(cpu),
+            config.messages.is_some(),
+            Some(wakeup).filter(|_| config.idle == Idle::Sleep),
+        )
     };
 
     let mut live = LiveArbiter::new(&config.arbiter, layout, successor.clone(), slots.clone());

@@ -212,8 +212,10 @@ impl Switch {
             .flat_map(|(port, entry)| entry.settings.static_stations(Location::Port(port)));
         let remote =
             self.config.membership.iter().flat_map(|member| member.stations.iter().copied());
-        let (pinned, table): (HashSet<Station>, _) =
-            (local.chain(remote).collect(), &self.shared.memory.table);
+        let (pinned, table): (HashSet<Station>, _) = (
+            local.chain(remote).chain(self.endpoint_stations()).collect(),
+            &self.shared.memory.table,
+        );
         pinned.iter().for_each(|&station| table.pin(station));
         if !self.pinned.is_subset(&pinned) {
             table.forget(|station, is_pinned| is_pinned && !pinned.contains(&station));

@@ -2,6 +2,7 @@
 
 mod assemble;
 mod change;
+mod endpoints;
 mod fabric;
 mod handover;
 mod port_entry;

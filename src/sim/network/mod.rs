@@ -1,6 +1,8 @@
 //! A network of the product's own routers, slot by slot. A slot is what a packet takes on a link.
 
 mod checker;
+mod collective;
+
 mod host;
 mod jobs;
 mod outcome;
@@ -17,6 +19,7 @@ use control::{Cells, Instant, Slots};
 use dataplane::carrier::routed::{NetworkConfig, Router};
 
 use self::checker::OrderChecker;
+pub use self::collective::{Method, Operation};
 pub use self::jobs::JobMix;
 pub use self::outcome::Outcome;
 use self::outcome::Tally;
@@ -63,13 +66,11 @@ pub struct Failure {
     pub slots: Range<u32>,
 }
 
+/// The switches and their cables, without any traffic.
 #[derive(Clone)]
-pub struct Scenario {
+pub struct Cabling {
     pub topology: Arc<Topology>,
     pub config: NetworkConfig,
-    pub traffic: Traffic,
-    /// For [`Pattern::Jobs`].
-    pub jobs: Arc<JobMix>,
     /// The slots for which new circuits are dark.
     pub switch_time: u32,
     /// The slots that a link takes, and that one between a dragonfly's groups does.
@@ -77,10 +78,19 @@ pub struct Scenario {
     /// The share of frames that links lose.
     pub loss: f64,
     pub failures: Vec<Failure>,
+    pub seed: u64,
+}
+
+#[derive(Clone, derive_more::Deref)]
+pub struct Scenario {
+    #[deref]
+    pub cabling: Cabling,
+    pub traffic: Traffic,
+    /// For [`Pattern::Jobs`].
+    pub jobs: Arc<JobMix>,
     pub slots: u32,
     /// Whether to go on afterwards, with no new traffic, until all has been delivered.
     pub drains: bool,
-    pub seed: u64,
 }
 
 /// The most memory that a run takes, with every endpoint full.

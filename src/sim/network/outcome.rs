@@ -65,7 +65,8 @@ pub(super) struct Tally {
 }
 
 impl Tally {
-    pub fn new(&Scenario { slots, switch_time, .. }: &Scenario, workload: &Workload) -> Self {
+    pub fn new(scenario: &Scenario, workload: &Workload) -> Self {
+        let (slots, switch_time) = (scenario.slots, scenario.switch_time);
         Self {
             sent: 0,
             disordered: 0,

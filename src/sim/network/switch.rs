@@ -10,7 +10,7 @@ use super::host::Host;
 
 use super::traffic::Workload;
 use super::wire::{Plug, Wires};
-use super::{Failure, Payload, Scenario, Slot, start_of};
+use super::{Cabling, Failure, Payload, Scenario, Slot, start_of};
 
 pub(super) struct Switch {
     pub router: Router<Payload>,
@@ -22,7 +22,7 @@ pub(super) struct Switch {
 
 impl Switch {
     pub fn new(scenario: &Scenario, id: SwitchId, workload: &Workload, rng: &mut Rng) -> Self {
-        let Scenario { topology, config, failures, .. } = scenario;
+        let Cabling { topology, config, failures, .. } = &scenario.cabling;
         let is_mine = |failure: &&Failure| failure.switch == id && failure.neighbour.is_none();
         let router = Router::new(topology.clone(), id, *config, start_of(0), rng.u64(..), |it| *it);
         let host = |number| Host::new(Endpoint(number), workload, rng);
@@ -46,13 +46,13 @@ impl Switch {
     #[inline]
     pub fn turn(&mut self, slot: &mut Slot, wires: &mut Wires) {
         if self.is_stopped(slot.number) {
-            return self.plugs.iter().for_each(|plug| wires.receive(slot, plug, None));
+            return self.plugs.iter().for_each(|plug| wires.receive(slot.number, plug, None));
         }
         let router = &mut self.router;
-        self.plugs.iter().for_each(|plug| wires.receive(slot, plug, Some(router)));
+        self.plugs.iter().for_each(|plug| wires.receive(slot.number, plug, Some(router)));
         router.handle_time(slot.now);
         self.hosts.iter_mut().for_each(|host| host.send(slot, router));
         self.hosts.iter_mut().for_each(|host| host.receive(slot, router));
-        self.plugs.iter_mut().for_each(|plug| wires.transmit(slot, plug, router));
+        self.plugs.iter_mut().for_each(|plug| wires.transmit(slot.number, plug, router));
     }
 }

@@ -87,7 +87,7 @@ impl Arrivals {
 
 impl Workload {
     pub fn new(
-        Scenario { topology, traffic, slots, jobs, .. }: &Scenario,
+        Scenario { cabling: super::Cabling { topology, .. }, traffic, slots, jobs, .. }: &Scenario,
         rng: &mut fastrand::Rng,
     ) -> Self {
         let mut listed: Vec<_> = (0..topology.endpoints() as u32).map(Endpoint).collect();

@@ -7,7 +7,7 @@ use control::PortId;
 use control::topology::{Shape, SwitchId};
 use dataplane::carrier::routed::{Packet, Router, Status};
 
-use super::{Failure, PACKET_BYTES, Payload, Scenario, Slot};
+use super::{Cabling, Failure, PACKET_BYTES, Payload, start_of};
 
 /// What a reservation, a grant or an acknowledgement takes. A link's status takes nothing.
 const CONTROL_BYTES: i32 = PACKET_BYTES as i32 / 16;
@@ -57,8 +57,8 @@ pub(super) struct Wires {
 }
 
 impl Plug {
-    pub fn all_of(switch: SwitchId, scenario: &Scenario) -> Vec<Self> {
-        let Scenario { topology, delays, failures, switch_time, .. } = scenario;
+    pub fn all_of(switch: SwitchId, cabling: &Cabling) -> Vec<Self> {
+        let Cabling { topology, delays, failures, switch_time, .. } = cabling;
         let plug = |(port, far): (usize, &control::topology::FarEnd)| {
             let port = PortId::new(port);
             let is_long = matches!(topology.shape(), Shape::Dragonfly(dragonfly) if dragonfly.group_of(switch) != dragonfly.group_of(far.switch));
@@ -82,40 +82,39 @@ impl Plug {
 }
 
 impl Wires {
-    pub fn new(scenario: &Scenario, rng: fastrand::Rng) -> Self {
-        let wires = (0..2 * scenario.topology.cables().count()).map(|_| Wire::default());
-        Self { all: wires.collect(), loss: scenario.loss, rng }
+    pub fn new(cabling: &Cabling, rng: fastrand::Rng) -> Self {
+        let wires = (0..2 * cabling.topology.cables().count()).map(|_| Wire::default());
+        Self { all: wires.collect(), loss: cabling.loss, rng }
     }
 
     /// Gives the frame that arrives in this slot to `router`, if that is alive.
     #[inline]
-    pub fn receive(&mut self, slot: &Slot, plug: &Plug, router: Option<&mut Router<Payload>>) {
+    pub fn receive(&mut self, slot: u32, plug: &Plug, router: Option<&mut Router<Payload>>) {
         let Wire { frames, packets } = &mut self.all[plug.places[0]];
-        let Some((_, status)) = frames.front().filter(|(arrival, _)| *arrival <= slot.number)
-        else {
+        let Some((_, status)) = frames.front().filter(|(arrival, _)| *arrival <= slot) else {
             return;
         };
         if let Some(router) = router {
-            router.handle_frame(slot.now, plug.port, status, packets.iter().copied());
+            router.handle_frame(start_of(slot), plug.port, status, packets.iter().copied());
         }
         packets.drain(..status.packets());
         frames.pop_front();
     }
 
     #[inline]
-    pub fn transmit(&mut self, slot: &Slot, plug: &mut Plug, router: &mut Router<Payload>) {
+    pub fn transmit(&mut self, slot: u32, plug: &mut Plug, router: &mut Router<Payload>) {
         let Wire { frames, packets } = &mut self.all[plug.places[1]];
         plug.allowance.spend(|| {
-            let packet = router.poll_packet(slot.now, plug.port, usize::MAX)?;
+            let packet = router.poll_packet(start_of(slot), plug.port, usize::MAX)?;
             packets.push_back(*packet);
             Some(packet.cargo_len())
         });
-        let Some(status) = router.poll_status(slot.now, plug.port) else { return };
+        let Some(status) = router.poll_status(start_of(slot), plug.port) else { return };
         let is_lost = self.loss > 0.0 && self.rng.f64() < self.loss;
-        if is_lost || plug.cuts.iter().any(|cut| cut.contains(&slot.number)) {
+        if is_lost || plug.cuts.iter().any(|cut| cut.contains(&slot)) {
             packets.truncate(packets.len() - status.packets());
         } else {
-            frames.push_back((slot.number + plug.delay, status));
+            frames.push_back((slot + plug.delay, status));
         }
     }
 }

@@ -22,9 +22,6 @@ const RETRY_LIMIT: u32 = 32;
 /// A path is in doubt once it has lost a cell that had been sent this many times before.
 const SUSPECT_REPEATS: u8 = 3;
 
-/// Enough cells for a later datagram to reveal the loss of an earlier one.
-const LEAST_IN_FLIGHT: usize = 32;
-
 /// How a cell last left.
 #[derive(Clone, Copy, Debug)]
 struct Departure {
@@ -46,11 +43,6 @@ pub(super) struct Sender {
     first_timeout: Instant,
     /// Only in a network that others use too.
     congestion: Option<Congestion>,
-    /// Go-back-N wastes all that is in flight at each loss. So after one, it keeps little more in flight than
-    /// what usually gets through between two. Each cell that arrives raises that by one.
-    max_in_flight: Option<usize>,
-    since_loss: usize,
-    between_losses: usize,
     /// Whether the timer has let a datagram go, however full the congestion window is.
     is_overdue: bool,
     /// A bit for each path that is to be probed again.
@@ -67,9 +59,6 @@ impl Sender {
             timeouts,
             first_timeout,
             congestion,
-            max_in_flight,
-            since_loss,
-            between_losses,
             is_overdue,
             suspects,
         ) = Default::default();
@@ -85,9 +74,7 @@ impl Sender {
             timeouts,
             first_timeout,
             congestion,
-            max_in_flight,
-            since_loss,
-            between_losses,
+
             is_overdue,
             suspects,
         };
@@ -99,8 +86,7 @@ impl Sender {
     pub fn reset(&mut self, tuning: &Tuning) {
         self.bytes.clear();
         self.rdq.reset();
-        (self.max_in_flight, self.since_loss, self.between_losses) =
-            (None, 0, tuning.window.0 as usize);
+
         (self.timer, self.timeouts, self.last_echo) = (None, 0, self.last_stamp);
         self.congestion = tuning.is_shared.then(|| Congestion::new(tuning.line.cells_per_frame));
     }
@@ -122,8 +108,7 @@ impl Sender {
 
     #[inline]
     fn congestion_room(&self) -> Option<usize> {
-        let windows = self.congestion.iter().map(Congestion::window).chain(self.max_in_flight);
-        Some(windows.min()?.saturating_sub(self.rdq.in_flight()))
+        Some(self.congestion.as_ref()?.window().saturating_sub(self.rdq.in_flight()))
     }
 
     /// Whether the congestion window lets a datagram go.
@@ -210,13 +195,6 @@ impl Sender {
         self.bytes.drain(..self.rdq.first().since(first) * CELL);
         let arrived = in_flight - self.rdq.in_flight();
         let lost_stamp = self.find_losses(ack, echo, tuning);
-        self.max_in_flight = self.max_in_flight.map(|cells| cells + arrived);
-        self.since_loss += arrived;
-        if tuning.retransmission == Retransmission::GoBackN && lost_stamp > Instant::default() {
-            self.between_losses =
-                (7 * self.between_losses + std::mem::take(&mut self.since_loss)) / 8;
-            self.max_in_flight = Some(LEAST_IN_FLIGHT + self.between_losses);
-        }
         let round_trip = (echo > self.last_echo).then(|| now.since(echo));
         if let Some(sample) = round_trip {
             self.last_echo = echo;
