@@ -26,12 +26,12 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "Port {{ $labels.port }} is set to pause its sender, and cannot. The switch's log says why."}
       - alert: OsmosisLinkDown
-        expr: osmosis_port_up == 0 and osmosis_port_enabled == 1
+        expr: osmosis_port_up == 0 and osmosis_port_enabled == 1 unless osmosis_message_port
         for: 1m
         labels: {severity: warning}
         annotations: {summary: "Port {{ $labels.port }} has no link."}
       - alert: OsmosisLinkFlapping
-        expr: increase(osmosis_port_link_changes_total[10m]) > 6
+        expr: increase(osmosis_port_link_changes_total[10m]) > 6 unless osmosis_message_port
         labels: {severity: warning}
         annotations: {summary: "The link of port {{ $labels.port }} keeps going down."}
       - alert: OsmosisPortStalled

@@ -14,7 +14,8 @@ const SLOT_BYTES: usize = MAX_CHILDREN * STEP_BYTES;
 
 /// A bit for each child, or for each slot.
 type Bits = u128;
-const _: () = assert!(SLOTS <= Bits::BITS as usize && MAX_CHILDREN <= Bits::BITS as usize);
+const _: () = assert!(SLOTS <= Bits::BITS as usize);
+const _: () = assert!(MAX_CHILDREN <= Bits::BITS as usize);
 
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Stage {

@@ -18,10 +18,12 @@ struct Process {
     accesses: Vec<Access>,
 }
 
+type Frames = VecDeque<Vec<u8>>;
+
 struct World {
     processes: Vec<Process>,
     /// By sender and receiver.
-    wires: Vec<((usize, usize), VecDeque<Vec<u8>>)>,
+    wires: Vec<((usize, usize), Frames)>,
     now: Duration,
     loss: f64,
     refusals: Vec<Failure>,

@@ -150,6 +150,7 @@ pub(super) fn hand_over(stream: &UnixStream, server: &Server, passing: Overlay) 
     let (switch, frozen) = switch
         .take_after(|switch| converse(switch).or_else(|error| switch.resume().and(Err(error))))?;
     std::mem::forget(gate);
+    tracing::info!("handed over");
     if let Ok(successor) = net::sockopt::socket_peercred(stream) {
         _ = notify(&[NotifyState::MainPid(successor.pid.as_raw_pid() as u32)]);
     }

@@ -230,7 +230,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let Some(switch) = switch.take() else {
         socket.iter_mut().for_each(|socket| socket.is_shared = true);
         _ = has_handed_over.recv();
-        info!("handed over");
+
         return Ok(());
     };
     outcome?;

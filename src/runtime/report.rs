@@ -151,7 +151,9 @@ impl ReportExchange {
     #[cold]
     #[inline(never)]
     fn write_answer(&self, report: impl FnOnce(Vec<VoqDepth>) -> Report) {
-        _ = self.question.pop().map(|voqs| self.answer.push(report(voqs)));
+        if let Some(voqs) = self.question.pop() {
+            _ = self.answer.push(report(voqs));
+        }
     }
 }
 

@@ -27,7 +27,7 @@ impl<T> Outbox<T> {
     #[inline]
     pub fn send(&mut self, message: T) {
         self.unsent.push_back(message);
-        if self.unsent.len() % BATCH == 0 {
+        if self.unsent.len().is_multiple_of(BATCH) {
             self.flush();
         }
     }

@@ -6,7 +6,17 @@ use testbed::{Exclusive, has, run, tempdir};
 
 use crate::OSMOSIS;
 
-const NEEDS: [&str; 7] = ["root", "ip", "ping", "jq", "curl", "iperf3", "unshare"];
+const NEEDS: [&str; 9] = [
+    "root",
+    "ip",
+    "ping",
+    "jq",
+    "curl",
+    "iperf3",
+    "unshare",
+    "mpirun",
+    "/usr/lib/python3/dist-packages/mpi4py",
+];
 
 fn try_manual() -> Command {
     let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/try-manual"));

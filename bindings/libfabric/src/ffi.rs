@@ -133,7 +133,7 @@ impl Span {
     pub fn of_vector(vector: &Items<iovec>, count: usize) -> Result<Self> {
         match vector.slice(count)? {
             [] => Ok(Self::EMPTY),
-            [only] => Bytes::within(only.iov_base).span(only.iov_len as usize),
+            [only] => Bytes::within(only.iov_base).span(only.iov_len),
             _ => Err(FI_EINVAL),
         }
     }

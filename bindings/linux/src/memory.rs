@@ -7,8 +7,8 @@ use crate::check;
 /// Asks for `memory`, which begins at a page, to be moved into transparent hugepages. Linux does
 /// that at once from 6.1 on, and before that in its own time.
 pub fn prefer_hugepages<T>(memory: &[T]) -> io::Result<()> {
-    // SAFETY: neither advice changes what the memory holds.
     let advise = |advice| {
+        // SAFETY: neither advice changes what the memory holds.
         check(unsafe {
             libc::madvise(memory.as_ptr().cast_mut().cast(), size_of_val(memory), advice)
         })

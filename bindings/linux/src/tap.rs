@@ -55,8 +55,8 @@ fn within<T: Send>(namespace: &File, act: impl FnOnce() -> io::Result<T> + Send)
     if namespace.metadata()?.ino() == std::fs::metadata("/proc/thread-self/ns/net")?.ino() {
         return act();
     }
-    // SAFETY: this changes only the namespace of a thread that is about to end.
     let visit = || {
+        // SAFETY: this changes only the namespace of a thread that is about to end.
         check(unsafe { libc::setns(namespace.as_raw_fd(), libc::CLONE_NEWNET) }).and_then(|_| act())
     };
     std::thread::scope(|scope| {

@@ -144,9 +144,8 @@ impl Drop for Region {
     fn drop(&mut self) {
         self.entry.start.store(0, SeqCst);
         // SAFETY: this is the whole mapping, and every ring in it has gone.
-        if let Err(error) =
-            unsafe { munmap(self.start.as_ptr().cast(), self.entry.len.load(SeqCst)) }
-        {
+        let outcome = unsafe { munmap(self.start.as_ptr().cast(), self.entry.len.load(SeqCst)) };
+        if let Err(error) = outcome {
             tracing::warn!("cannot unmap a memif region: {error}");
         }
         self.entry.is_taken.store(false, SeqCst);

@@ -154,13 +154,16 @@ fn a_handshake_that_lies_is_refused_with_the_reason() {
         "Missing file descriptor",
     );
     let pipe = || Some(std::io::pipe().unwrap().1.into());
-    assert_told(Rogue::connect(|_, descriptor| *descriptor = pipe()).err(), "not shared memory");
-    let piped = |message: &mut _, descriptor: &mut _| {
-        if let Message::AddRing(_) = message {
-            *descriptor = pipe()
-        }
+    let with_pipe = |is_changed: fn(&Message) -> bool| {
+        Rogue::connect(|message, descriptor| {
+            if is_changed(message) {
+                *descriptor = pipe()
+            }
+        })
+        .err()
     };
-    assert_told(Rogue::connect(piped).err(), "not an eventfd");
+    assert_told(with_pipe(|it| matches!(it, Message::AddRegion { .. })), "not shared memory");
+    assert_told(with_pipe(|it| matches!(it, Message::AddRing(_))), "not an eventfd");
     assert!(Rogue::connect(|_, _| {}).is_ok());
 }
 

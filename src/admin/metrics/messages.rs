@@ -13,7 +13,10 @@ pub fn of(status: &Status) -> Vec<MetricFamily> {
     let identities = || status.ports.iter().filter_map(|port| Some(port.facts.tenant?.identity));
     let refusals =
         REFUSALS.iter().zip(&TOTALS.refusals).map(|(why, count)| (why.into(), count.load(Relaxed)));
+    let ports = status.ports.iter().filter(|port| port.settings.device.is_endpoint());
     families! {
+        /// 1 for each port that is for processes. It has a link only while one is attached.
+        message_port: by("port", ports.map(|port| (port.name(), 1))),
         /// Ports that a process is attached to.
         message_endpoints: single(identities().count() as u64),
         /// The jobs that those are in.

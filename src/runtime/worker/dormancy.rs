@@ -42,9 +42,13 @@ impl Worker {
         }
         dormancy.listen_at = now + LISTENING_GAP;
         // A worker that is about to sleep hears its interrupts then.
-        if !dormancy.armed.is_empty()
-            && !(self.is_armed && self.may_sleep && !self.engine.was_busy() && self.is_empty())
-        {
+        let has_armed = !dormancy.armed.is_empty();
+        let will_sleep = has_armed
+            && self.is_armed
+            && self.may_sleep
+            && !self.engine.was_busy()
+            && self.is_empty();
+        if has_armed && !will_sleep {
             self.listen(Duration::ZERO);
         }
         now >= self.dormancy.sweep_at && self.sweep(poller, now)

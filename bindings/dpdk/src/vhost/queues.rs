@@ -155,9 +155,10 @@ impl GuestWriter {
 
     /// Whether the guest has a buffer that one frame must fit. If it then refuses one, that is too long.
     pub fn has_whole_buffer(&self) -> bool {
-        // SAFETY: the guest cannot stop meanwhile, and its rings are split.
         let ask = |Guest { vid, features }, ring| {
             features & (MERGEABLE | PACKED) == 0
+            // SAFETY: the guest cannot stop meanwhile, and its rings are split.
+
                 && unsafe { sys::shim_vhost_offered(vid, ring) } > 0
         };
         self.with(ask).unwrap_or(false)

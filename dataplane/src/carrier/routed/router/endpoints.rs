@@ -226,8 +226,9 @@ impl<P> Router<P> {
             packet.cargo.take().filter(|_| !self.is_closed).map(|cargo| (cargo, packet.len));
         match packet.body {
             Body::Transport(Signal::Data(data)) => {
-                if cargo.is_some_and(|it| !sink.handle_data(now, from, data, it, config, counters))
-                {
+                let is_refused = cargo
+                    .is_some_and(|it| !sink.handle_data(now, from, data, it, config, counters));
+                if is_refused {
                     self.refuse(now, ticket, port);
                     return Some(len);
                 }
