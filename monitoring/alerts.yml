@@ -48,6 +48,29 @@ groups:
         expr: osmosis_port_blocked == 1
         labels: {severity: critical}
         annotations: {summary: "Port {{ $labels.port }} is blocked because of a loop."}
+      - alert: OsmosisBondDegraded
+        expr: osmosis_bond_member_ready == 0
+        for: 1m
+        labels: {severity: warning}
+        annotations: {summary: "Port {{ $labels.port }} of bond {{ $labels.bond }} cannot carry frames. `osmosis show bonds` says why."}
+      - alert: OsmosisBpduGuard
+        expr: osmosis_spanning_tree_guarded == 1
+        labels: {severity: warning}
+        annotations: {summary: "Port {{ $labels.port }} is shut, because a bridge was heard there."}
+      - alert: OsmosisSpanningTreeUnstable
+        expr: increase(osmosis_spanning_tree_changes_total[10m]) > 50
+        labels: {severity: warning}
+        annotations: {summary: "The spanning tree at {{ $labels.instance }} keeps changing."}
+      - alert: OsmosisNeighbourDiffers
+        expr: osmosis_lldp_mismatch == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "The neighbour on port {{ $labels.port }} has another MTU or other PFC priorities."}
+      - alert: OsmosisGroupTableFull
+        expr: osmosis_multicast_table_full == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} floods the multicast groups that it has no room for."}
       - alert: OsmosisAddressTableFull
         expr: osmosis_learnt_addresses / osmosis_address_capacity > 0.95
         for: 5m

@@ -97,7 +97,7 @@ impl Running {
     /// Returns the memory that it had. osmosis must have dropped nothing.
     pub fn stop(self) -> u64 {
         match self {
-            Self::OpenVswitch(switch) => switch.daemon.megabytes(),
+            Self::OpenVswitch(switch) => switch.0.daemon.megabytes(),
             Self::Testpmd(testpmd) => testpmd.0.megabytes(),
             Self::Vpp(vpp) => vpp.process.megabytes(),
             Self::Osmosis(switch) => {

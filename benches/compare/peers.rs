@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use testbed::{Namespace, Process, TempDir, cpus, run, tempdir, wait_for};
+use testbed::{Namespace, Ovs, Process, TempDir, cpus, run, tempdir, wait_for};
 
 const DEBIAN_OVS: &str = "/usr/lib/openvswitch-switch-dpdk/ovs-vswitchd-dpdk";
 const VPP_PREFIX: &str = "osmosis-bench";
@@ -16,22 +16,8 @@ fn sum_after(label: &str, text: &str) -> u64 {
     text.split(label).skip(1).filter_map(number).sum()
 }
 
-/// A bridge with the `NORMAL` action. It makes tap devices, so it has a namespace of its own.
-pub struct OpenVswitch {
-    pub daemon: Process,
-    _database: Process,
-    namespace: Namespace,
-    directory: TempDir,
-}
-
-fn command(namespace: &Namespace, directory: &TempDir, program: &str) -> Command {
-    let mut command = namespace.command(program);
-    command.current_dir(directory);
-    for variable in ["OVS_RUNDIR", "OVS_DBDIR", "OVS_LOGDIR", "OVS_SYSCONFDIR"] {
-        command.env(variable, directory.path());
-    }
-    command
-}
+/// A bridge with the `NORMAL` action.
+pub struct OpenVswitch(pub Ovs);
 
 impl OpenVswitch {
     pub fn start(devices: &[String]) -> Self {
@@ -51,23 +37,16 @@ impl OpenVswitch {
     /// Each port has a type and an option.
     fn with(ports: impl Iterator<Item = (&'static str, String)>, has_tso: bool) -> Self {
         let binary = std::env::var("OVS_VSWITCHD").unwrap_or(DEBIAN_OVS.into());
-        let (namespace, directory) = (Namespace::create(), tempdir().unwrap());
-        let command = |program| command(&namespace, &directory, program);
-        run(command("ovsdb-tool").arg("create"));
-        let database = Process::spawn(command("ovsdb-server").arg("--remote=punix:db.sock"));
-        wait_for("the database", || directory.path().join("db.sock").exists().then_some(()));
-
         let [spare, polling] = cpus();
         let mask = format!("{:x}{}", 1 << (polling % 4), "0".repeat(polling / 4));
-        run(command("ovs-vsctl").args(["--no-wait", "set", "Open_vSwitch", "."]).args([
-            "other_config:dpdk-init=true".into(),
-            format!("other_config:userspace-tso-enable={has_tso}"),
-            format!("other_config:pmd-cpu-mask={mask}"),
-            format!("other_config:dpdk-extra=-l {spare} --in-memory --no-pci --no-telemetry"),
-        ]));
-        let daemon = Process::spawn(&mut command(&binary));
-
-        let mut add = command("ovs-vsctl");
+        let settings = [
+            "dpdk-init=true".into(),
+            format!("userspace-tso-enable={has_tso}"),
+            format!("pmd-cpu-mask={mask}"),
+            format!("dpdk-extra=-l {spare} --in-memory --no-pci --no-telemetry"),
+        ];
+        let ovs = Ovs::start(Namespace::create(), &binary, &settings);
+        let mut add = ovs.command("ovs-vsctl");
         add.args("--timeout=60 add-br br0 -- set bridge br0 datapath_type=netdev".split(' '));
         for (port, (kind, option)) in ports.enumerate() {
             add.args(
@@ -76,11 +55,11 @@ impl OpenVswitch {
             add.arg(format!("options:{option}"));
         }
         run(&mut add);
-        Self { daemon, _database: database, namespace, directory }
+        Self(ovs)
     }
 
     pub fn sent(&self) -> u64 {
-        let mut dump = command(&self.namespace, &self.directory, "ovs-ofctl");
+        let mut dump = self.0.command("ovs-ofctl");
         let ports = run(dump.args(["dump-ports", "br0"]));
         let numbered = ports.split("  port ").filter(|port| !port.starts_with("LOCAL"));
         numbered.map(|port| sum_after("tx pkts=", port)).sum()

@@ -42,7 +42,9 @@ fn ratios<const N: usize>(base: Variant, others: [(&str, Variant); N]) -> [f64; 
                 case.devices(directory.path()).into_iter().enumerate().map(table).collect();
             let switch = Switch::start(
                 Command::new(binary),
-                &(placement(threads, speculation) + &ports),
+                &(placement(threads, speculation)
+                    + &ports
+                    + if case.mix == Mix::Bonded { Replay::BOND } else { "" }),
                 &[],
             );
             sleep(TURN);
@@ -61,7 +63,15 @@ fn ratios<const N: usize>(base: Variant, others: [(&str, Variant); N]) -> [f64; 
         turns.extend((0..TURNS).map(|_| switches.iter().map(turn).collect()));
         for switch in switches {
             switch.process.signal(libc::SIGCONT);
-            assert_eq!(switch.stop().drops(), []);
+            // A member's frames are dropped until its partner has been heard.
+            assert!(switch.show("ports").iter().all(|port| port["state"] != "discarding"));
+            assert!(
+                switch
+                    .stop()
+                    .drops()
+                    .iter()
+                    .all(|(_, reason, _)| ["discarding", "port_down"].contains(reason))
+            );
         }
     }
     println!("| {} | {} | |", base.case, spread(turns.iter().map(|turn| turn[0]), 1));
@@ -79,20 +89,21 @@ fn heading() {
     println!("| osmosis | Mpps | to the first |\n|---|---|---|");
 }
 
-/// Tags, both versions of IP, no speculation, and the build that `BASELINE` names, if it names one.
+/// Tags, both versions of IP, a bond, no speculation, and the build that `BASELINE` names, if it names one.
 pub fn traffic() -> Vec<Target> {
     heading();
     let mixed = |mix| Variant { case: Replay { mix, ..MANY }, ..PLAIN };
     let others = [
         ("access to trunk and back", mixed(Mix::AccessAndTrunks)),
         ("IPv4 and IPv6 mixed", mixed(Mix::BothVersions)),
+        ("two of the ports in a bond", mixed(Mix::Bonded)),
         ("speculation off", Variant { speculation: false, ..PLAIN }),
     ];
     let target =
         |((what, _), (ratio, least))| Target::new(format!("{what}, to plain replay"), ratio, least);
     let mut targets: Vec<_> = others
         .into_iter()
-        .zip(ratios(PLAIN, others).into_iter().zip([0.8, 0.8, 0.85]))
+        .zip(ratios(PLAIN, others).into_iter().zip([0.8, 0.8, 0.85, 0.85]))
         .map(target)
         .collect();
     for (binary, case) in std::env::var("BASELINE")

@@ -1,6 +1,7 @@
 //! What changes in a switch, for the clients that have asked to hear of it.
 
-use std::sync::{Mutex, PoisonError};
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::SystemTime;
 
 use crossbeam::channel::{self, Receiver, Sender};
@@ -10,6 +11,9 @@ use dataplane::frame::ethernet::Vlan;
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use super::protocols::{
+    BondRow, GroupRow, NeighbourRow, TreeRow, bonds, changed, groups, neighbours, tree,
+};
 use crate::error::{Code, Result, failure};
 use crate::runtime::{PortStatus, Status};
 
@@ -44,6 +48,18 @@ enum Change {
     Node { node: String, up: bool },
     /// A link of a network has come up or gone down.
     NetworkLink { link: String, up: bool },
+    /// A member of a bond has another state.
+    Bond(BondRow),
+    /// A port has another role or state in the spanning tree.
+    SpanningTree(TreeRow),
+    /// LLDP has heard a neighbour, or one that it knew now differs from its port or no longer does.
+    Neighbour(NeighbourRow),
+    /// A neighbour has left, or has not been heard for too long.
+    NeighbourGone(NeighbourRow),
+    /// A port has begun to get a group.
+    GroupJoined(GroupRow),
+    /// A port no longer gets a group.
+    GroupLeft(GroupRow),
     /// This many events were left out here, because they came too fast or were not read.
     Missed { events: u64 },
 }
@@ -105,8 +121,9 @@ impl Events {
     pub fn publish(&self, before: &Status, now: &Status, memory: &Memory) {
         let mut changes = port_changes(before, now);
         changes.extend(peer_changes(before, now));
+        changes.extend(protocol_changes(before, now));
         let name = |location| match location {
-            Location::Port(port) => now.port_name(port).to_owned(),
+            Location::Port(port) => now.logical_name(port).to_owned(),
             Location::Endpoint(_) => {
                 if now.config.is_fabric() { "uplink" } else { "network" }.into()
             }
@@ -157,6 +174,24 @@ fn port_changes(before: &Status, now: &Status) -> Vec<Change> {
         }
     }
     changes
+}
+
+fn protocol_changes(before: &Status, now: &Status) -> impl Iterator<Item = Change> {
+    // The table can be long, and is replaced whenever it changes.
+    let is_same = Arc::ptr_eq(&before.protocols.groups, &now.protocols.groups);
+    let [old, new] = [before, now].map(|status| {
+        if is_same { HashSet::new() } else { HashSet::<_>::from_iter(groups(status)) }
+    });
+    itertools::chain!(
+        changed(before, now, bonds, BondRow::key).into_iter().map(Change::Bond),
+        changed(before, now, tree, TreeRow::key).into_iter().map(Change::SpanningTree),
+        changed(now, before, neighbours, NeighbourRow::key).into_iter().map(Change::NeighbourGone),
+        changed(before, now, neighbours, |row| (row.key(), row.mismatch.clone()))
+            .into_iter()
+            .map(Change::Neighbour),
+        (&old - &new).into_iter().map(Change::GroupLeft),
+        (&new - &old).into_iter().map(Change::GroupJoined),
+    )
 }
 
 /// A session or a link that has ended and begun again between the two looks is told as both.

@@ -12,6 +12,7 @@ pub mod fuzz;
 mod handover;
 mod manager;
 pub mod metrics;
+pub mod protocols;
 mod request;
 pub mod rows;
 mod schema;

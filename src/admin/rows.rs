@@ -19,6 +19,8 @@ pub enum PortState {
     #[serde(rename = "no link")]
     NoLink,
     Loop,
+    Discarding,
+
     Stalled,
     Holding,
 }

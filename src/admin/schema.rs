@@ -4,6 +4,7 @@ use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
 use super::events::Event;
+use super::protocols::{BondRow, GroupRow, MirrorRow, NeighbourRow, TreeRow};
 use super::request::{Call, Head, Request, VERSION};
 use super::rows::*;
 
@@ -17,6 +18,7 @@ pub fn schema() -> Value {
         Head, Event, AboutRow, ChangeRow, ConfigRow, PortRow, AddressRow, QueueRow, DropRow,
         ArbiterRow
     );
+    define!(BondRow, TreeRow, NeighbourRow, GroupRow, MirrorRow);
     define!(JobRow, NodeRow, LinkRow, TrafficRow, HopRow, CaptureHead);
     json!({
         "$schema": generator.settings().meta_schema,

@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 
 use super::capture::capture;
 use super::handover::hand_over;
+use super::protocols;
 use super::request::{Call, Head, VERSION};
 use super::rows::{AboutRow, ChangeRow, ConfigRow};
 use super::serve::{Connection, Gate, PATIENCE};
@@ -160,12 +161,30 @@ impl Server {
             Ok(seen) => seen,
             Err(error) => return reply.refuse(error),
         };
+        let bridge = &status.config.bridge;
+        let need = |is_on: bool, key| {
+            is_on
+                .then_some(())
+                .ok_or_else(|| usage!("this switch does not have `{key}` in [bridge]"))
+        };
         match view {
             View::Addresses => reply.with(Ok(views::addresses(&status, &memory.table))),
             View::Ports => reply.with(Ok(views::ports(&status))),
             View::Queues => reply.with(Ok(views::queues(&status))),
             View::Drops => reply.with(Ok(views::drops(&status))),
             View::Arbiter => reply.with(Ok([views::arbiter(&status, &placement)])),
+            View::Bonds => reply.with(Ok(protocols::bonds(&status))),
+            View::SpanningTree => reply.with(
+                need(bridge.has_spanning_tree(), "spanning_tree = \"rstp\"")
+                    .map(|()| protocols::tree(&status)),
+            ),
+            View::Neighbours => reply
+                .with(need(bridge.lldp, "lldp = true").map(|()| protocols::neighbours(&status))),
+            View::Groups => reply.with(
+                need(bridge.multicast_snooping, "multicast_snooping = true")
+                    .map(|()| protocols::groups(&status)),
+            ),
+            View::Mirrors => reply.with(Ok(protocols::mirrors(&status))),
             View::Fabric => reply.with(views::fabric(&status)),
             View::Links => reply.with(views::links(&status)),
             View::Jobs => reply.with(views::jobs(&status)),

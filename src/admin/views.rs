@@ -19,7 +19,7 @@ use crate::runtime::{PortStatus, Status, Switch};
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, clap::ValueEnum, schemars::JsonSchema,
 )]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "kebab-case")]
 pub enum View {
     /// Each port's state, settings and counters
     Ports,
@@ -31,6 +31,16 @@ pub enum View {
     Drops,
     /// The arbiter's settings and work
     Arbiter,
+    /// The members of each bond, and their partners
+    Bonds,
+    /// Each port's role and state in the spanning tree
+    SpanningTree,
+    /// What LLDP hears on each port
+    Neighbours,
+    /// The ports that get each multicast group
+    Groups,
+    /// What each analyser is sent
+    Mirrors,
     /// The nodes of a fabric
     Fabric,
     /// The links of a switch in a network
@@ -49,6 +59,7 @@ fn state(status: &Status, port: &PortStatus) -> PortState {
         (port.is_absent, PortState::Absent),
         (!port.has_link(), PortState::NoLink),
         (port.blocked_by.is_some(), PortState::Loop),
+        (status.protocols.closed.contains(port.id), PortState::Discarding),
         (port.is_stalled, PortState::Stalled),
         (status.report.paused.contains(port.id), PortState::Holding),
     ];
@@ -91,7 +102,7 @@ pub(super) fn ports(status: &Status) -> impl Iterator<Item = PortRow> {
             held_seconds: status.held_for(port.id).as_secs_f64(),
             holds_by: port.holds_by,
             held_by: status.held_by(port.id).into_iter().map(Into::into).collect(),
-            when_slow: settings.when_slow,
+            when_slow: settings.when_slow(),
             window_bytes: (!is_uplink).then(|| output.window.bytes()),
             trouble: port.trouble.clone(),
         }
@@ -106,7 +117,7 @@ pub(super) fn addresses<'a>(
     table.stations().filter(move |(station, _)| !is_of_endpoint(station.vlan)).map(
         |(station, silence)| {
             let (port, node, endpoint) = match station.location {
-                Location::Port(port) => (status.port_name(port), None, None),
+                Location::Port(port) => (status.logical_name(port), None, None),
                 Location::Endpoint(far) if status.config.is_fabric() => {
                     ("uplink", Some(status.node_name(segment::home(far).0)), None)
                 }

@@ -71,6 +71,7 @@ pub fn show(&Arguments { view, json, csv, ref client }: &Arguments) -> Result<()
         View::Drops if rows.is_empty() => print("No frame has been lost."),
         View::Queues if rows.is_empty() => print("No frame is waiting."),
         View::Traffic if rows.is_empty() => print("No frame has been sent to another switch."),
+        View::SpanningTree if rows.is_empty() => print("There are no ports."),
         _ if rows.is_empty() => {
             print(format_args!("There are no {}.", plain(&serde_json::json!(view))))
         }
@@ -84,7 +85,10 @@ pub fn show(&Arguments { view, json, csv, ref client }: &Arguments) -> Result<()
             if view == View::Addresses {
                 rows.sort_by_cached_key(|row| (row["vlan"].as_u64(), plain(&row["address"])));
             }
-            let is_used = |key: &&str| rows.iter().any(|row| !row[*key].is_null());
+            // What a neighbour says of itself can fill a line alone.
+            let is_used = |key: &&str| {
+                !key.ends_with("_description") && rows.iter().any(|row| !row[*key].is_null())
+            };
             let columns = columns.iter().map(String::as_str).filter(is_used);
             print(Table::of_objects(&columns.collect_vec(), &rows))
         }

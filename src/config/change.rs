@@ -7,8 +7,10 @@ use crate::error::{Code, Result, nearest, usage};
 use itertools::Itertools;
 
 /// As JSON pointers.
-const LIVE_KEYS: [&str; 10] = [
+const LIVE_KEYS: [&str; 19] = [
     "/port",
+    "/bond",
+    "/mirror",
     "/node",
     "/fabric/arbiter",
     "/fabric/key_file",
@@ -18,6 +20,13 @@ const LIVE_KEYS: [&str; 10] = [
     "/bridge/high_priorities",
     "/bridge/ecn",
     "/bridge/loop_detection",
+    "/bridge/spanning_tree",
+    "/bridge/priority",
+    "/bridge/max_age",
+    "/bridge/forward_delay",
+    "/bridge/lldp",
+    "/bridge/multicast_snooping",
+    "/bridge/multicast_querier",
 ];
 
 /// The first key under `path` that differs and may not.
@@ -123,8 +132,17 @@ impl Config {
     pub fn without_port(&self, name: &str) -> Result<Self> {
         let mut wanted = self.clone();
         wanted.ports.retain(|port| port.name() != name);
+        let bond = self
+            .bonds()
+            .find(|bond| bond.ports.iter().any(|port| port.0 == name))
+            .map(ToString::to_string);
+        let mirror = self
+            .mirrors()
+            .find(|mirror| mirror.from.iter().chain([&mirror.to]).any(|port| port.0 == name));
         if self.is_network() {
             Err(fixed_ports())
+        } else if let Some(table) = bond.or(mirror.map(ToString::to_string)) {
+            Err(usage!("port {name} is part of {table}. Change that in the file, and reload"))
         } else {
             wanted.settle_own_ports().map(|()| wanted)
         }

@@ -86,7 +86,7 @@ impl Membership {
 }
 
 impl Config {
-    fn find_node(&self, name: &str) -> Result<NodeId> {
+    pub(super) fn find_node(&self, name: &str) -> Result<NodeId> {
         let names = || self.nodes.iter().map(|node| &*node.name.0);
         names().position(|other| other == name).map(NodeId::new).ok_or_else(|| {
             match nearest(name, names()) {
@@ -177,7 +177,11 @@ impl Config {
         let me = self.find_node(name)?;
         let settings = self.fabric.as_ref().expect("a settled file with nodes has a fabric");
         let node = &self.nodes[me.index()];
-        let mut host = Self { ports: self.ports_of(node).cloned().collect(), ..self.clone() };
+        let mut host = Self {
+            ports: self.ports_of(node).cloned().collect(),
+            node: Some(node.name.clone()),
+            ..self.clone()
+        };
         let others = self.nodes.iter().enumerate().filter(|(index, _)| *index != me.index());
         let stations = others.flat_map(|(place, other)| {
             self.ports_of(other).enumerate().flat_map(move |(number, port)| {
@@ -198,7 +202,14 @@ impl Config {
             uplinks: node.uplinks(settings.mtu.0).collect(),
             stations: stations.collect(),
             other_terms: other_terms
-                .chain([format!("slot_cells = {}", self.arbiter.slot_cells)])
+                .chain([
+                    format!("slot_cells = {}", self.arbiter.slot_cells),
+                    format!(
+                        "spanning_tree = {}",
+                        if self.bridge.has_spanning_tree() { "rstp" } else { "off" }
+                    ),
+                    format!("multicast_snooping = {}", self.bridge.multicast_snooping),
+                ])
                 .collect(),
         });
         host.settle_own_ports().map_err(|error| error.about(format!("node {name}")))?;

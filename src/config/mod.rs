@@ -1,6 +1,7 @@
 //! The switch's settings: what a file may say, the defaults, and the limits.
 
 mod arbiter;
+mod bond;
 mod bridge;
 mod change;
 mod device;
@@ -9,6 +10,7 @@ mod file;
 pub mod jobs;
 pub mod key;
 mod messages;
+mod mirror;
 mod network;
 mod node;
 mod overlay;
@@ -30,6 +32,7 @@ pub use self::arbiter::{
     AgeLimit, Algorithm, ArbiterCore, ArbiterSettings, Iterations, StageAlgorithm, StageFilter,
     Stages,
 };
+pub use self::bond::BondSettings;
 use self::bridge::BridgeSettings;
 pub use self::change::no_such_port;
 pub use self::device::{Device, DeviceString, tap_and_namespace};
@@ -37,12 +40,14 @@ use self::fabric::FabricSettings;
 pub use self::fabric::Membership;
 pub use self::file::{parse as parse_file, parse_table};
 pub use self::messages::MessageSettings;
+pub use self::mirror::{Direction, MirrorSettings};
 pub use self::network::{
     Arbitration, Buffer, Credits, LinkFlowControl, NetworkMembership, live_obstacle,
 };
 use self::network::{LinkSettings, NetworkSettings};
 use self::node::NodeSettings;
 pub use self::overlay::{Keys, Overlay, Overlays};
+use self::port::Name;
 pub use self::port::{DEFAULT_MTU, MAX_MTU, PortSettings, WhenSlow};
 pub use self::values::{BitRate, Bounded, Cpu, MetricsAddress, Period, SocketPath};
 use crate::error::{Result, usage};
@@ -83,6 +88,13 @@ pub struct Config {
     links: Vec<LinkSettings>,
     #[serde(rename = "port")]
     pub ports: Vec<PortSettings>,
+    #[serde(rename = "bond", skip_serializing_if = "Vec::is_empty")]
+    bonds: Vec<BondSettings>,
+    #[serde(rename = "mirror", skip_serializing_if = "Vec::is_empty")]
+    mirrors: Vec<MirrorSettings>,
+    /// The name of the node, once one has been chosen.
+    #[serde(skip)]
+    node: Option<Name>,
     /// Once a node has been chosen. The ports are then that node's.
     #[serde(skip)]
     pub membership: Option<Membership>,
@@ -120,6 +132,7 @@ impl Config {
     /// Gives each port its name and MTU, and checks the values against each other.
     pub fn settle(&mut self) -> Result<()> {
         port::name(&mut self.ports);
+        self.check_protocols()?;
         let (workers, most) = (self.workers.len(), dpdk::MAX_PORTS);
         if workers > most {
             Err(usage!("{workers} workers are too many; the limit is {most}"))
@@ -197,6 +210,12 @@ impl Config {
         let is_alone = self.is_alone();
         port::settle_host(&mut self.ports, is_alone)?;
         self.check_messages()?;
+        let Self { bonds, mirrors, node, ports, .. } = self;
+        bond::settle(&bonds.iter().filter(|bond| bond.node == *node).collect::<Vec<_>>(), ports)?;
+        mirror::settle(
+            &mirrors.iter().filter(|mirror| mirror.node == *node).collect::<Vec<_>>(),
+            ports,
+        )?;
         vlan::check_static_addresses(&self.ports)?;
         for port in &self.ports {
             let least = port.cable(None, self.bridge.high()).min_queue_frames();
@@ -207,6 +226,24 @@ impl Config {
             }
         }
         Ok(())
+    }
+
+    /// This switch's own.
+    pub fn bonds(&self) -> impl Iterator<Item = &BondSettings> {
+        self.bonds.iter().filter(|bond| bond.node == self.node)
+    }
+
+    /// This switch's own.
+    pub fn mirrors(&self) -> impl Iterator<Item = &MirrorSettings> {
+        self.mirrors.iter().filter(|mirror| mirror.node == self.node)
+    }
+
+    /// Whether it has bonds, a spanning tree, LLDP or snooping.
+    pub fn has_protocols(&self) -> bool {
+        self.bridge.has_spanning_tree()
+            || self.bridge.lldp
+            || self.bridge.multicast_snooping
+            || self.bonds().next().is_some()
     }
 
     /// Whether it is in no fabric and no network.

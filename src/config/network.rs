@@ -1,7 +1,6 @@
 //! The `[network]` and `[[link]]` tables.
 
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 

@@ -1,21 +1,24 @@
 //! A `[[port]]` table.
 
 use std::str::FromStr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use dataplane::bridge::{Location, PortRules, Station, Tagging};
 use dataplane::crossbar::WhenFull;
 use dataplane::crossbar::flow_control::{Cable, FlowControl};
 use dataplane::frame::ethernet::{self, HEADER, MAX_FRAME, Priorities, Vlan};
+use dataplane::protocols::rstp;
 use derive_more::Display;
 use itertools::Itertools;
 use linux::Interface;
 use serde::{Deserialize, Serialize};
 use smart_default::SmartDefault;
 
+use super::bridge::{PathCost, PortPriority};
 use super::values::{BitRate, Bounded, as_text};
 use super::vlan::{StaticAddress, VlanNumber, VlanRange, vlan};
-use super::{Device, Keys};
+use super::{Device, Keys, no_such_port};
 use crate::error::{Result, usage};
 
 pub(super) const MIN_MTU: usize = 68;
@@ -26,6 +29,8 @@ const DEFAULT_DESCRIPTORS: usize = 1024;
 const DEFAULT_METRES: usize = 100;
 /// For a link that does not say.
 const DEFAULT_SPEED: BitRate = BitRate(10_000_000_000);
+/// A port's path cost is this over its speed, as IEEE 802.1D recommends.
+const COST_OF_ONE_BIT_PER_SECOND: u64 = 20_000_000_000_000;
 const MAX_QUEUES: usize = 16;
 const MAX_PORTS: usize = 256;
 /// Beyond the first of each port. With the ports, they leave the crossbar an input for remote ports.
@@ -45,7 +50,7 @@ pub enum WhenSlow {
 #[display("port {} ({})", self.name(), device.name())]
 #[serde(deny_unknown_fields, expecting = "a [[port]] table")]
 pub struct PortSettings {
-    name: Option<Name>,
+    pub(super) name: Option<Name>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) node: Option<Name>,
     #[default(Device::Interface(String::new()))]
@@ -53,7 +58,7 @@ pub struct PortSettings {
     #[serde(default)]
     pub when_full: WhenFull,
     #[serde(default)]
-    pub when_slow: WhenSlow,
+    when_slow: WhenSlow,
     mtu: Option<Bounded<MIN_MTU, MAX_MTU>>,
     /// Whether `mtu` is that of its Linux interface, and was not asked for.
     #[serde(skip)]
@@ -67,13 +72,30 @@ pub struct PortSettings {
     /// Whether the switch has made it for a process.
     #[serde(skip)]
     is_on_demand: bool,
+    /// If it is a member of a bond, the port that the bond is to the bridge.
+    #[serde(skip)]
+    pub(super) bond: Option<Arc<PortSettings>>,
+    /// Whether a mirror sends it copies.
+    #[serde(skip)]
+    pub(super) is_analyser: bool,
 
     #[serde(skip_serializing_if = "Option::is_none")]
-    vlan: Option<VlanNumber>,
+    pub(super) vlan: Option<VlanNumber>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    trunk: Option<Vec<VlanRange>>,
+    pub(super) trunk: Option<Vec<VlanRange>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    native: Option<VlanNumber>,
+    pub(super) native: Option<VlanNumber>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) path_cost: Option<PathCost>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) port_priority: Option<PortPriority>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) edge: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) bpdu_guard: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) multicast_router: Option<bool>,
+
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     static_addresses: Vec<StaticAddress>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -131,6 +153,8 @@ impl PortSettings {
             node: None,
             follows_mtu: false,
             has_usual_flow_control: false,
+            bond: None,
+            is_analyser: false,
             ..self.clone()
         }
     }
@@ -245,9 +269,69 @@ impl PortSettings {
         }
     }
 
+    /// An analyser never holds what it watches.
+    pub fn when_slow(&self) -> WhenSlow {
+        if self.is_analyser { WhenSlow::Drop } else { self.when_slow }
+    }
+
+    /// Its bond if it has one, and else itself.
+    pub fn logical(&self) -> &Self {
+        self.bond.as_deref().unwrap_or(self)
+    }
+
+    pub fn is_bonded(&self) -> bool {
+        self.bond.is_some()
+    }
+
+    /// Whether it leads to stations or to bridges, and so takes part in their protocols.
+    pub fn is_bridged(&self) -> bool {
+        !(self.is_inner || self.is_analyser || self.device.is_endpoint())
+    }
+
+    /// A key that it has, of those that say how it is bridged.
+    pub(super) fn bridging_key(&self) -> Option<&'static str> {
+        let keys = [
+            ("vlan", self.vlan.is_some()),
+            ("trunk", self.trunk.is_some()),
+            ("path_cost", self.path_cost.is_some()),
+            ("port_priority", self.port_priority.is_some()),
+            ("edge", self.edge.is_some()),
+            ("bpdu_guard", self.bpdu_guard.is_some()),
+            ("multicast_router", self.multicast_router.is_some()),
+            ("static_addresses", !self.static_addresses.is_empty()),
+        ];
+        keys.into_iter().find_map(|(key, is_given)| is_given.then_some(key))
+    }
+
+    /// What it is in the spanning tree, while it has this `speed`.
+    pub fn in_tree(&self, speed: Option<BitRate>) -> rstp::PortSettings {
+        let Self { path_cost, port_priority, edge, .. } = *self.logical();
+        let usual =
+            (COST_OF_ONE_BIT_PER_SECOND / speed.unwrap_or(DEFAULT_SPEED).0.max(100_000)).max(1);
+        rstp::PortSettings {
+            cost: path_cost.map_or(usual as u32, |cost| cost.0 as u32),
+            priority: port_priority.map_or(128, |priority| priority.0 as u8),
+            // A port that allows no bridge is an edge.
+            is_edge: edge.or(self.has_bpdu_guard().then_some(true)),
+            ..Default::default()
+        }
+    }
+
+    pub fn has_bpdu_guard(&self) -> bool {
+        self.logical().bpdu_guard == Some(true)
+    }
+
+    pub fn has_multicast_router(&self) -> bool {
+        self.logical().multicast_router == Some(true)
+    }
+
     pub fn tagging(&self) -> Tagging {
         if self.device.is_endpoint() {
             return Tagging::Access(Vlan::OF_ENDPOINTS);
+        } else if self.is_analyser {
+            return Tagging::Trunk(Vec::new(), None);
+        } else if let Some(bond) = &self.bond {
+            return bond.tagging();
         }
 
         let untrunked = self.vlan.map_or(Tagging::Transparent, |it| Tagging::Access(vlan(it)));
@@ -260,7 +344,8 @@ impl PortSettings {
     pub fn vlans(&self) -> String {
         let native = self.native.map_or(String::new(), |native| format!(" native {native}"));
         match (&self.trunk, self.vlan) {
-            _ if self.device.is_endpoint() => "none".into(),
+            _ if self.device.is_endpoint() || self.is_analyser => "none".into(),
+            _ if self.is_bonded() => self.logical().vlans(),
             (Some(ranges), _) => format!("trunk {}{native}", ranges.iter().join(",")),
             (None, Some(number)) => format!("access {number}"),
             (None, None) => "all".into(),
@@ -319,10 +404,17 @@ impl PortSettings {
         self.has_usual_flow_control |= self.flow_control.is_none();
         (self.flow_control, self.queues) =
             (Some(self.flow_control()), Some(Bounded(self.queues())));
-        match (self.vlan, &self.trunk, self.native) {
-            _ if matches!(self.device, Device::Udp(..)) && !self.is_inner => Err(usage!(
+        if matches!(self.device, Device::Udp(..)) && !self.is_inner {
+            return Err(usage!(
                 "only a fabric's uplink can be a UDP socket. Give its [[node]] an `address`"
-            )),
+            ));
+        }
+        self.check_vlans()?;
+        self.device.check(self.max_frame(), self.queues())
+    }
+
+    pub(super) fn check_vlans(&self) -> Result<()> {
+        match (self.vlan, &self.trunk, self.native) {
             (Some(_), Some(_), _) => {
                 Err(usage!("it has both `vlan` and `trunk`. A trunk's untagged VLAN is `native`"))
             }
@@ -332,13 +424,26 @@ impl PortSettings {
             (_, Some(ranges), None) if ranges.is_empty() => {
                 Err(usage!("its `trunk` is empty. List its VLANs"))
             }
-            (_, Some(ranges), _)
-                if ranges.iter().map(|range| range.vlans().count()).sum::<usize>() > 4094 =>
-            {
-                Err(usage!("its `trunk` lists more than all 4094 VLANs. List each once"))
-            }
-            _ => self.device.check(self.max_frame(), self.queues()),
+            (_, ranges, _) => VlanRange::check_list("trunk", ranges.as_deref().unwrap_or_default()),
         }
+    }
+}
+
+/// The port that a bond or a mirror names.
+pub(super) fn find_named<'a>(
+    ports: &'a mut [PortSettings],
+    Name(name): &Name,
+) -> Result<&'a mut PortSettings> {
+    let is_eligible = |port: &PortSettings| !port.is_inner && !port.device.is_endpoint();
+    match ports.iter().position(|port| port.name() == name) {
+        Some(place) if is_eligible(&ports[place]) => Ok(&mut ports[place]),
+        Some(place) => {
+            Err(usage!("{} carries no Ethernet frames of its own. Name another port", ports[place]))
+        }
+        None => Err(no_such_port(
+            name,
+            ports.iter().filter(|port| is_eligible(port)).map(PortSettings::name),
+        )),
     }
 }
 

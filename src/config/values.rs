@@ -15,7 +15,7 @@ macro_rules! as_text {
     ($type:ty, $expecting:literal $(, const $parameter:ident: $kind:ty)?) => {
         impl<'de $(, const $parameter: $kind)?> serde::Deserialize<'de> for $type {
             fn deserialize<D: serde::Deserializer<'de>>(from: D) -> std::result::Result<Self, D::Error> {
-                from.deserialize_str($crate::config::values::Text($expecting, Self::from_str))
+                from.deserialize_str($crate::config::values::Text($expecting, str::parse))
             }
         }
 
@@ -93,6 +93,22 @@ impl<const MIN: usize, const MAX: usize> Visitor<'_> for Bounded<MIN, MAX> {
 impl<'de, const MIN: usize, const MAX: usize> Deserialize<'de> for Bounded<MIN, MAX> {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         from.deserialize_i64(Self(MIN))
+    }
+}
+
+/// A multiple of `STEP`, from 0 to `MAX`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(try_from = "i64")]
+pub(super) struct Multiple<const STEP: usize, const MAX: usize>(pub usize);
+
+impl<const STEP: usize, const MAX: usize> TryFrom<i64> for Multiple<STEP, MAX> {
+    type Error = String;
+
+    fn try_from(number: i64) -> Result<Self, String> {
+        let number = usize::try_from(number)
+            .ok()
+            .filter(|&number| number <= MAX && number.is_multiple_of(STEP));
+        number.map(Self).ok_or_else(|| format!("expected a multiple of {STEP} from 0 to {MAX}"))
     }
 }
 

@@ -30,6 +30,14 @@ impl VlanRange {
     pub fn vlans(&self) -> impl Iterator<Item = Vlan> + use<> {
         self.0.clone().map(Bounded).map(vlan)
     }
+
+    /// `key` is what the file calls the list.
+    pub fn check_list(key: &str, ranges: &[Self]) -> Result<()> {
+        match ranges.iter().map(|range| range.vlans().count()).sum::<usize>() {
+            ..=4094 => Ok(()),
+            _ => Err(usage!("its `{key}` lists more than all 4094 VLANs. List each once")),
+        }
+    }
 }
 
 impl Serialize for VlanRange {

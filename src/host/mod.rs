@@ -3,6 +3,7 @@
 mod capability;
 mod cpus;
 mod eal;
+mod identity;
 pub mod memory;
 mod numa;
 pub mod pci;
@@ -13,6 +14,7 @@ mod state;
 pub use self::capability::has_capability;
 pub use self::cpus::{Cpus, Placement, offer_cpu, pin, spawn, take_cpu_offer};
 pub use self::eal::start_dpdk;
+pub use self::identity::Identity;
 pub use self::memory::{Footprint, Megabytes, available as available_memory};
 pub use self::numa::NumaNode;
 pub use self::pci::{check_pci, has_several_interrupts, is_virtual_function};

@@ -69,9 +69,18 @@ impl Layout {
             }
             (false, false) => at_start,
         };
-        let firsts = (0..config.ports.len()).map(|port| (Some(port), port));
+        // One worker has all members of a bond, because any of their queues may leave by any of them.
+        let turn = |port: usize| {
+            config
+                .ports
+                .iter()
+                .position(|first| first.logical().name() == config.ports[port].logical().name())
+                .filter(|_| config.ports[port].is_bonded())
+                .unwrap_or(port)
+        };
+        let firsts = (0..config.ports.len()).map(|port| (Some(port), turn(port)));
         let further = config.ports.iter().enumerate().flat_map(|(port, settings)| {
-            (1..settings.queues()).map(move |queue| (Some(port), port + queue))
+            (1..settings.queues()).map(move |queue| (Some(port), turn(port) + queue))
         });
         let local = adapters.ports - adapters.remote_inputs;
         let rest =

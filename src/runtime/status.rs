@@ -8,7 +8,7 @@ use control::{PortId, Slots};
 use dataplane::bridge::Location;
 use dataplane::carrier::segment::{self, NodeId, Objection, PeerStatus};
 use dataplane::crossbar::{Account, WhenFull};
-use dataplane::protocols::Loop;
+use dataplane::protocols::{Loop, StackStatus};
 use dpdk::Losses;
 
 use super::Report;
@@ -32,6 +32,8 @@ pub struct Status {
     pub(super) uplink: PortId,
     pub(super) disagreements: Disagreements,
     pub report: Report,
+    pub protocols: StackStatus,
+
     /// Of all ports that have been removed.
     pub removed: Account,
     pub slots: Slots,
@@ -149,13 +151,13 @@ impl Status {
         Some(self.config.membership.as_ref()?.fabric.me)
     }
 
-    /// As it was before any other switch had joined, however soon one did.
+    /// As it was before any other switch had joined or been heard, however soon one was.
     #[must_use]
     pub fn without_peers(mut self) -> Self {
         if let (Some(me), Some(fabric)) = (self.me(), &mut self.report.fabric) {
             (fabric.peers, fabric.arbiter) = (Default::default(), me);
         }
-        self.disagreements = Disagreements::default();
+        (self.disagreements, self.protocols) = Default::default();
         self.report.network.iter_mut().for_each(|network| *network = Default::default());
         self
     }
@@ -216,6 +218,14 @@ impl Status {
         self.ports.iter().find(|other| other.id == port).map_or(REMOVED, PortStatus::name)
     }
 
+    /// That of the port's bond, if it has one.
+    pub fn logical_name(&self, port: PortId) -> &str {
+        self.ports
+            .iter()
+            .find(|other| other.id == port)
+            .map_or(REMOVED, |port| port.settings.logical().name())
+    }
+
     /// For how long in all the port's sender has been held.
     pub fn held_for(&self, port: PortId) -> Duration {
         let [_, sent] = self.report.outputs[port].pauses;
@@ -227,7 +237,7 @@ impl Status {
     pub fn backlogged_outputs(&self, input: PortId) -> Vec<&str> {
         let frames = |output: &PortStatus| self.report.voq(input, output.id).iter().sum::<usize>();
         let outputs =
-            || self.ports.iter().filter(|output| output.settings.when_slow == WhenSlow::Hold);
+            || self.ports.iter().filter(|output| output.settings.when_slow() == WhenSlow::Hold);
         let least = outputs().map(frames).max().unwrap_or(0).div_ceil(2).max(1);
         outputs().filter(|output| frames(output) >= least).map(PortStatus::name).collect()
     }
@@ -239,7 +249,7 @@ impl Status {
 
     pub fn describe(&self, location: Location) -> String {
         match location {
-            Location::Port(port) => format!("port {}", self.port_name(port)),
+            Location::Port(port) => format!("port {}", self.logical_name(port)),
             Location::Endpoint(endpoint) if self.me().is_some() => {
                 format!("node {}", self.node_name(segment::home(endpoint).0))
             }

@@ -35,6 +35,10 @@ fn everything_but_the_device_has_a_default() {
     );
 }
 
+const THREE_PORTS: &str =
+    "[[port]]\ndevice = 'eth0'\n[[port]]\ndevice = 'eth1'\n[[port]]\ndevice = 'eth2'\n";
+const BOND: &str = "[[bond]]\nname = 'b'\nports = ['p0', 'p1']\n";
+
 #[test]
 fn what_it_prints_is_a_file_that_means_the_same() {
     let examples =
@@ -42,6 +46,9 @@ fn what_it_prints_is_a_file_that_means_the_same() {
     let mut files = Vec::from(examples.map(String::from));
     files.push(format!(
         "workers = [1, 2]\nstall_timeout = '1.5s'\narbiter.core = 3\n{PORT}name = 'a\"\\ ü'"
+    ));
+    files.push(format!(
+        "[bridge]\nspanning_tree = 'rstp'\naddress = '02:00:00:00:00:01'\nlldp = true\n{THREE_PORTS}{BOND}trunk = ['5-9']\npath_cost = 7\n[[mirror]]\nfrom = ['b']\nvlans = [5]\nto = 'p2'"
     ));
     for file in files {
         assert_eq!(json(run(&mut check(&file).0)), json(&file));
@@ -66,6 +73,28 @@ fn memory_follows_the_queues_and_the_mtu() {
         megabytes(format!("{PORT}mtu = 9000")) > plain
             && megabytes(format!("queue_frames = 8192\n{PORT}")) > plain
     );
+}
+
+#[test]
+fn mistakes_in_bonds_mirrors_and_the_spanning_tree_are_named() {
+    let mirror = |keys: &str| format!("[[mirror]]\n{keys}");
+    for (keys, words) in [
+        (BOND.replace("p1", "p9"), "p9"),
+        (BOND.replace("p1", "p0"), "is in bond b already"),
+        (BOND.replace("'p0', 'p1'", ""), "a bond has from 1 to 8"),
+        (BOND.replace("'b'", "'p2'"), "a port has the same name"),
+        (format!("vlan = 5\n{}", BOND.replace("p1", "p2")), "Move it to the bond"),
+        (format!("{BOND}mode = 'active-backup'\nlacp_rate = 'fast'"), "are for `mode"),
+        (mirror("to = 'p2'"), "Give it `from` or `vlans`"),
+        (mirror("to = 'p2'\nfrom = ['p2']"), "cannot be in a `from`"),
+        (format!("{BOND}{}", mirror("to = 'p1'\nfrom = ['p2']")), "a port of its own"),
+        (mirror("to = 'p2'\nvlans = [1]\n").repeat(9), "the limit is 8"),
+        ("[bridge]\npriority = 100".into(), "4096"),
+        ("[bridge]\nspanning_tree = 'rstp'\nmax_age = '40s'".into(), "forward_delay"),
+        ("[bridge]\nmulticast_querier = true".into(), "multicast_snooping"),
+    ] {
+        assert_refused(&mut check(format!("{THREE_PORTS}{keys}")).0, 2, words);
+    }
 }
 
 #[test]

@@ -4,8 +4,10 @@
 mod api;
 mod bad_frames;
 mod bench;
+mod bonds;
 mod bridge;
 mod bystanders;
+mod captures;
 mod changes;
 mod cni;
 mod congestion;
@@ -18,13 +20,16 @@ mod interfaces;
 mod large_sends;
 mod lasting_ports;
 mod lifecycle;
+mod lldp;
 mod lossless;
 mod manual;
 mod many_ports;
 mod membership;
 mod messages;
 mod metrics;
+mod mirrors;
 mod monitoring;
+mod multicast;
 mod network;
 mod network_faults;
 mod nics;
@@ -33,6 +38,7 @@ mod package;
 mod pci;
 mod peers;
 mod rings;
+mod spanning_tree;
 mod taps;
 mod tools;
 mod underlay;
@@ -59,5 +65,6 @@ fn rig(config: &str, ports: usize) -> MemifRig {
 /// Patient memif ports with these keys, on one worker.
 fn raw_rig(config: &str, ports: &[&str]) -> RawRig {
     let ports: Vec<_> = ports.iter().map(|&keys| (keys, "")).collect();
-    RawRig::start(OSMOSIS, &format!("{PATIENT}{config}\n{}", threads(1, true)), &ports)
+    let threads = threads(1, true).replace("[arbiter]", &format!("{config}\n[arbiter]"));
+    RawRig::start(OSMOSIS, &format!("{PATIENT}{threads}"), &ports)
 }

@@ -228,7 +228,7 @@ fn collectives_in_a_network_survive_loss_and_the_death_of_a_spine() {
             .then_some(())
     });
     for &spine in &spines {
-        let rule = "table netdev t { chain c { type filter hook egress devices = { link0, link1 } priority 0; numgen random mod 100 < 5 drop; }; }";
+        let rule = "table netdev t { chain c { type filter hook ingress devices = { link0, link1 } priority 0; numgen random mod 100 < 5 drop; }; }";
         run(network.namespaces[spine].command("nft").arg(rule));
     }
     let mut job = Process::spawn(&mut parallel.ranks("collectives", 0, &homes));

@@ -38,11 +38,17 @@ fn every_query_has_an_answer_and_an_alert_follows_a_fault() {
         threads(1, true)
     );
     let lone = Switch::start(fabric.nodes[0].command(OSMOSIS), &lone, &[]);
+    let bridged = format!(
+        "{}[bridge]\nspanning_tree = 'rstp'\nlldp = true\nmulticast_snooping = true\n[[bond]]\nname = 'b'\nports = ['p0']\n[[port]]\ndevice = 'net_ring0'",
+        threads(1, true)
+    );
+    let bridged = Switch::start(fabric.nodes[0].command(OSMOSIS), &bridged, &[]);
     let settings = format!(
         "global: {{scrape_interval: 1s, evaluation_interval: 1s}}\nrule_files: ['{MONITORING}/alerts.yml']\n\
-         scrape_configs: [{{job_name: osmosis, static_configs: [targets: ['{}', '{}']]}}]",
+         scrape_configs: [{{job_name: osmosis, static_configs: [targets: ['{}', '{}', '{}']]}}]",
         fabric.switch(0).address,
-        lone.address
+        lone.address,
+        bridged.address
     );
     std::fs::write(directory.path().join("prometheus.yml"), settings).unwrap();
     let mut server: Command = fabric.nodes[0].command("prometheus");
@@ -81,7 +87,13 @@ fn every_query_has_an_answer_and_an_alert_follows_a_fault() {
                 .replace(" > ", " > bool ");
             wait_for(&query, || first_result(&query));
         }
-        assert_eq!(first_result(&format!("ALERTS{{instance!='{}'}}", lone.address)), None);
+        assert_eq!(
+            first_result(&format!(
+                "ALERTS{{instance!='{}', instance!='{}'}}",
+                lone.address, bridged.address
+            )),
+            None
+        );
         fabric.hosts[1].run("ip link set eth0 down");
         wait_for("the alert", || first_result("ALERTS{alertname='OsmosisLinkDown', port='p1'}"));
     });

@@ -43,6 +43,8 @@ pub(super) struct Scratch {
 #[derive(Clone, Copy)]
 struct Entrance {
     input: PortId,
+    /// The port that is not sent the frames again, which for a member is its bond.
+    logical: PortId,
     location: Location,
     /// Whether its frames may go on to other switches.
     has_uplink: bool,
@@ -93,9 +95,10 @@ impl Bridge {
         mut obey: impl FnMut(PauseFrame),
     ) {
         let uplink = self.policy.uplink;
-        let (input, location) = origin.entrance(uplink);
+        let (input, location) = origin.entrance(&self.policy);
         let entrance = Entrance {
             input,
+            logical: self.policy.logical(input),
             location,
             has_uplink: matches!(origin, Origin::Port(_, Some(_))),
             is_copy: matches!(origin, Origin::Endpoint(_, Some(_))),
@@ -169,11 +172,18 @@ impl FastPath<'_> {
     #[inline(never)]
     fn find_run<D: FrameStore>(&self, frames: &mut [D::Frame], store: &D, scratch: &mut Scratch) {
         (scratch.run.frames, scratch.run.received) = (0, 0);
-        let (policy, input, blocked) = (self.policy, self.entrance.input, &self.memory.blocked);
-        if self.entrance.is_copy || blocked.contains(input) {
+        let (policy, input) = (self.policy, self.entrance.input);
+        let closed = self.memory.closed(policy);
+        if self.entrance.is_copy
+            || closed.contains(input)
+            || policy.mirrored_inputs.contains(input)
+            || self.memory.deaf.contains(input)
+        {
             return;
         }
-        let (has_blocked, most) = (!blocked.get().is_empty(), frames.len().min(BURST));
+        let avoided = closed | policy.mirrored_outputs;
+        let (has_avoided, has_bonds, most) =
+            (!avoided.is_empty(), !policy.spreading.is_empty(), frames.len().min(BURST));
         while let rest = &mut frames[scratch.run.frames..most]
             && let Some(tag) =
                 rest.first().and_then(|next| next.as_ref().first_chunk()).map(OuterTag::of)
@@ -201,11 +211,14 @@ impl FastPath<'_> {
             let known = self.check_sources(read, vlan, scratch);
             let mut count = self.find_targets(known, vlan, scratch);
             let run = &mut scratch.run;
-            if has_blocked {
+            if has_avoided {
                 count = run.ports[first..][..count]
                     .iter()
-                    .take_while(|&&port| !blocked.contains(port))
+                    .take_while(|&&port| !avoided.contains(port))
                     .count();
+            }
+            if has_bonds {
+                self.choose_members(&rest[..count], run);
             }
             let bytes = |lens: &[u16]| lens.iter().map(|&len| u32::from(len)).sum::<u32>();
             let (ports, lens) = (&run.ports[first..][..count], &mut run.lens[first..][..count]);
@@ -226,6 +239,18 @@ impl FastPath<'_> {
             (run.frames, run.lane) = (first + count, lane);
             if count < read.max(1) {
                 return;
+            }
+        }
+    }
+
+    /// Gives each of the next frames of `run` that is for a bond the member of its flow.
+    #[inline(never)]
+    fn choose_members(&self, frames: &[impl AsRef<[u8]>], run: &mut Run) {
+        let targets = run.ports[run.frames..].iter_mut().zip(&mut run.outputs[run.frames..]);
+        for (frame, (port, output)) in frames.iter().zip(targets) {
+            if self.policy.spreading.contains(*port) {
+                *port = self.policy.queue_for(*port, frame.as_ref());
+                *output = *port;
             }
         }
     }
@@ -279,7 +304,7 @@ impl FastPath<'_> {
     fn find_targets(&self, count: usize, vlan: Vlan, scratch: &mut Scratch) -> usize {
         let Scratch { run, destinations, probes, .. } = scratch;
         let (destinations, members, input) =
-            (&destinations[..count], &self.policy.members(vlan).all, self.entrance.input);
+            (&destinations[..count], &self.policy.members(vlan).all, self.entrance.logical);
         self.memory.table.reader().probe(destinations, vlan, probes);
         let targets = run.ports[run.frames..].iter_mut().zip(&mut run.outputs[run.frames..]);
         let frames = destinations.iter().zip(&*probes).zip(targets);
@@ -309,7 +334,7 @@ impl FastPath<'_> {
     #[cold]
     #[inline(never)]
     fn search(&self, destination: Address, vlan: Vlan) -> Option<Target> {
-        let (table, input) = (self.memory.table.reader(), self.entrance.input);
+        let (table, input) = (self.memory.table.reader(), self.entrance.logical);
         let target =
             match table.locate(destination, vlan).filter(|_| destination.is_individual())? {
                 Location::Port(port) => Target::port(port),

@@ -1,27 +1,37 @@
 //! The learning bridge, which decides from a frame's Ethernet header which ports it is for.
 
+mod bonding;
 mod burst;
 mod flaps;
+mod groups;
+mod mail;
 mod marking;
+mod mirroring;
 mod policy;
 mod queueing;
 mod rate_limit;
 mod remote;
 mod rewrite;
 mod slow_path;
-
 mod table;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use arc_swap::ArcSwap;
 use control::topology::Endpoint;
-use control::{Instant, PerPort, PortId};
+use control::{Instant, PerPort, PortId, PortSet};
 use crossbeam_queue::ArrayQueue;
 
+pub use self::bonding::MAX_MEMBERS;
 pub use self::flaps::Flap;
 use self::flaps::Flaps;
+pub use self::groups::{GroupTable, Listeners};
+pub(crate) use self::mail::{
+    BPDUS, Inbox, Letter, Mail, NEAREST_BRIDGE, OUTBOX_FRAMES, Refused, SLOW_PROTOCOLS,
+};
+pub use self::mirroring::Mirror;
 use self::policy::Members;
 pub use self::policy::{Policy, PortRules, Tagging};
 use self::queueing::Target;
@@ -44,6 +54,13 @@ pub struct Memory {
     pub table: AddressTable,
     /// The ports that carry only the slow path's frames, because they are part of a loop.
     pub blocked: SharedPorts,
+    /// The ports that the spanning tree has closed, and those of them that learn addresses.
+    pub(crate) discarding: SharedPorts,
+    learning: SharedPorts,
+    /// The members of bonds whose frames are not taken.
+    pub(crate) deaf: SharedPorts,
+    pub(crate) groups: ArcSwap<GroupTable>,
+    pub(crate) mail: Mail,
     pub(crate) slow_path: SlowPath,
     pub(crate) remote: RemotePorts,
     /// The source of the frames that the switch itself sends.
@@ -59,10 +76,15 @@ impl Memory {
     pub fn new(addresses: usize, ageing: Duration, seed: u64) -> Self {
         let mut rng = fastrand::Rng::with_seed(seed);
         let table = AddressTable::new(addresses, ageing, rng.u64(..));
-        let (blocked, storm_limits) = Default::default();
+        let (blocked, discarding, learning, deaf, groups, mail, storm_limits) = Default::default();
         Self {
             table,
             blocked,
+            discarding,
+            learning,
+            deaf,
+            groups,
+            mail,
             slow_path: SlowPath::new(),
             remote: RemotePorts::new(),
             address: Address::local(rng.u64(..)),
@@ -82,6 +104,27 @@ impl Memory {
     #[inline]
     pub fn has_punts(&self) -> bool {
         !self.slow_path.punts.is_empty()
+    }
+
+    /// Whether frames have come for the [`Stack`](crate::protocols::Stack) since the last call.
+    #[inline]
+    pub fn take_mail_notice(&self) -> bool {
+        let flag = &self.mail.is_unannounced;
+        flag.load(Ordering::Relaxed) && flag.swap(false, Ordering::Relaxed)
+    }
+
+    /// No port is opened before all that are to close have closed.
+    pub(crate) fn set_tree(&self, discarding: PortSet, learning: PortSet) {
+        self.discarding.replace(self.discarding.get() | discarding);
+        self.discarding.replace(discarding);
+        self.learning.replace(learning);
+    }
+
+    /// The ports that neither forward frames nor are sent any.
+    #[inline]
+    fn closed(&self, policy: &Policy) -> PortSet {
+        let closed = self.blocked.get() | self.discarding.get();
+        if closed.is_empty() { closed } else { policy.with_whole_bonds(closed) }
     }
 }
 
@@ -106,11 +149,10 @@ pub enum Origin<'a, F> {
 impl<F> Origin<'_, F> {
     /// The port that its frames are counted under, and where their senders are.
     #[inline]
-    fn entrance(&self, uplink: PortId) -> (PortId, Location) {
+    fn entrance(&self, policy: &Policy) -> (PortId, Location) {
         match *self {
-            Self::Port(port, _) => (port, Location::Port(port)),
-
-            Self::Endpoint(from, _) => (uplink, Location::Endpoint(from)),
+            Self::Port(port, _) => (port, Location::Port(policy.logical(port))),
+            Self::Endpoint(from, _) => (policy.uplink, Location::Endpoint(from)),
         }
     }
 
@@ -124,7 +166,7 @@ impl<F> Origin<'_, F> {
     }
 }
 
-/// A frame's header and metadata, with the ports of its VLAN that are not blocked.
+/// A frame's header and metadata, with the ports of its VLAN that are not closed.
 #[derive(Clone, Copy)]
 struct Parsed {
     metadata: Metadata,
@@ -183,7 +225,7 @@ impl Bridge {
         store: &mut D,
     ) -> Option<PauseFrame> {
         let uplink = self.policy.uplink;
-        let (input, location) = origin.entrance(uplink);
+        let (input, location) = origin.entrance(&self.policy);
         let (remote, only) = match origin {
             Origin::Port(_, remote) => (remote, None),
 
@@ -194,12 +236,18 @@ impl Bridge {
             true => Err(DropReason::Oversized),
             false => self.parse(now, input, bytes),
         };
+        if self.policy.mirrored_inputs.contains(input) {
+            parsed.iter().for_each(|parsed| self.mirror_received(&frame, parsed, ingress, store));
+        }
         if !parsed.is_ok_and(|parsed| !parsed.header.destination.is_group()) {
             let pause = PauseFrame::parse(bytes).filter(|_| self.policy.rules[input].obeys_pauses);
             // A blocked port still hears probes. One that is down, or not in the VLAN, closes no loop.
-            let is_punted = |Parsed { metadata, .. }| {
-                self.policy.members(metadata.vlan).all.contains(input)
-                    && self.memory.slow_path.offer(&metadata, bytes)
+            let is_punted = |parsed @ Parsed { metadata, .. }| {
+                let hears_probes = (self.policy.members(metadata.vlan).all
+                    - self.memory.deaf.get())
+                .contains(input);
+                self.deliver_to_protocols(&parsed, bytes)
+                    || (hears_probes && self.memory.slow_path.offer(&metadata, bytes))
             };
             if pause.is_some() || parsed.is_ok_and(is_punted) {
                 return pause;
@@ -210,11 +258,13 @@ impl Bridge {
         match (routed, only, remote) {
             (Err(reason), ..) => store.discard(input, reason, bytes),
             (Ok((_, parsed)), Some(port), _) if parsed.members.all.contains(port) => {
-                self.send(frame, &parsed, Target::port(port), ingress, store)
+                let target = Target::port(self.policy.queue_for(port, bytes));
+                self.send(frame, &parsed, target, ingress, store)
             }
             (Ok(_), Some(_), _) => store.discard(input, DropReason::SamePort, bytes),
             (Ok((Some(Location::Port(port)), parsed)), None, _) => {
-                self.send(frame, &parsed, Target::port(port), ingress, store)
+                let target = Target::port(self.policy.queue_for(port, bytes));
+                self.send(frame, &parsed, target, ingress, store)
             }
             (Ok((Some(Location::Endpoint(_)), _)), None, None) => {
                 store.discard(input, DropReason::SamePort, bytes)
@@ -242,7 +292,7 @@ impl Bridge {
         let metadata =
             Metadata { arrival, input, vlan, lane: self.policy.high.lane(header.priority) };
         let mut members = *self.policy.members(vlan);
-        members.all = members.all - self.memory.blocked.get();
+        members.all = members.all - self.memory.closed(&self.policy) - self.policy.followers;
         Ok(Parsed { metadata, header, members })
     }
 
@@ -256,20 +306,31 @@ impl Bridge {
     ) -> Result<Option<Location>, DropReason> {
         let Parsed { metadata, header: Header { source, destination, .. }, members } = *parsed;
         let Metadata { arrival, input, vlan, .. } = metadata;
-        if !members.all.contains(input) {
+        let (station, logical) =
+            (Station { address: source, vlan, location }, self.policy.logical(input));
+        let is_deaf = self.memory.deaf.contains(input);
+        if is_deaf || !members.all.contains(logical) {
             return Err(match () {
                 () if !self.policy.ports.contains(input) => DropReason::PortDown,
                 () if destination.is_link_local() => DropReason::LinkLocal,
-                () if self.policy.members(vlan).all.contains(input) => DropReason::Loop,
-                () => DropReason::Vlan,
+                () if !self.policy.members(vlan).all.contains(input) => DropReason::Vlan,
+                () if is_deaf => DropReason::Discarding,
+                () if !self.memory.discarding.contains(input) => DropReason::Loop,
+                () => {
+                    _ = self
+                        .memory
+                        .learning
+                        .contains(input)
+                        .then(|| self.memory.table.learn(station));
+                    DropReason::Discarding
+                }
             });
         }
-        let station = Station { address: source, vlan, location };
         let learning = self.memory.table.learn(station);
         let route = match self.locate(destination, vlan) {
             None if destination.is_link_local() => Err(DropReason::LinkLocal),
             Some(Location::Port(output))
-                if output == input && !self.policy.is_of_endpoints(vlan) =>
+                if output == logical && !self.policy.is_of_endpoints(vlan) =>
             {
                 Err(DropReason::SamePort)
             }

@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
+use arrayvec::ArrayVec;
 use control::{PerPort, PortId, PortSet};
 
+use super::{MAX_MEMBERS, Mirror};
 use crate::frame::ethernet::{MAX_FRAME, Priorities, Vlan};
 
 /// The VLANs that a port carries.
@@ -24,6 +26,17 @@ impl Tagging {
             Self::Access(vlan) | Self::Trunk(_, Some(vlan)) => vlan,
             Self::Transparent | Self::Trunk(_, None) => Vlan::NONE,
         }
+    }
+
+    /// All that it carries.
+    pub fn vlans(&self) -> impl Iterator<Item = Vlan> + '_ {
+        let (all, tagged, untagged) = match self {
+            Self::Transparent => (Vlan::OF_ENDPOINTS.number(), &[][..], None),
+            Self::Access(vlan) => (0, &[][..], Some(*vlan)),
+            Self::Trunk(tagged, native) => (0, &tagged[..], *native),
+        };
+        let tagged = tagged.iter().copied().filter(move |&vlan| Some(vlan) != untagged);
+        (0..all).map(Vlan::new).chain(untagged).chain(tagged)
     }
 
     /// Whether the port is in `vlan`.
@@ -76,6 +89,12 @@ pub struct Policy {
     /// Whether [`Vlan::OF_ENDPOINTS`] is kept for them. No transparent port is then in it, none of its frames is
     /// flooded, and one may leave by the port that it came by. Set it before ports are added.
     pub has_endpoints: bool,
+    /// Whether BPDUs are for this switch. If not, they are flooded.
+    pub has_spanning_tree: bool,
+    /// Whether LLDP's frames are read.
+    pub has_lldp: bool,
+    /// Whether frames for groups go only to their members.
+    pub has_snooping: bool,
     /// Stands for all other nodes, in the ledger too.
     pub(super) uplink: PortId,
     pub(super) rules: PerPort<PortRules>,
@@ -85,6 +104,19 @@ pub struct Policy {
     pub(super) ports: PortSet,
     pub(super) trunks: PortSet,
     vlans: Box<[Members; Vlan::COUNT]>,
+    /// For a member of a bond, the first member. Any other port is its own.
+    pub(super) logical: PerPort<PortId>,
+    /// By logical port. It is empty for one that is no bond.
+    pub(super) bonds: PerPort<ArrayVec<PortId, MAX_MEMBERS>>,
+    pub(super) members_of_bonds: PortSet,
+    /// The members that are not the first of their bond.
+    pub(super) followers: PortSet,
+    /// The bonds whose flows are hashed over their members.
+    pub(super) spreading: PortSet,
+    pub(super) mirrors: Vec<Mirror>,
+    /// The ports whose frames may be mirrored, and so cannot take the fast path.
+    pub(super) mirrored_inputs: PortSet,
+    pub(super) mirrored_outputs: PortSet,
 }
 
 impl Policy {
@@ -95,6 +127,17 @@ impl Policy {
             ecn: true,
             loop_detection: true,
             has_endpoints: false,
+            has_spanning_tree: false,
+            has_lldp: false,
+            has_snooping: false,
+            logical: PerPort::from_fn(|port| port),
+            bonds: PerPort::default(),
+            members_of_bonds: PortSet::EMPTY,
+            followers: PortSet::EMPTY,
+            spreading: PortSet::EMPTY,
+            mirrors: Vec::new(),
+            mirrored_inputs: PortSet::EMPTY,
+            mirrored_outputs: PortSet::EMPTY,
             uplink,
             rules: PerPort::default(),
             fits_all: MAX_FRAME,
@@ -129,9 +172,12 @@ impl Policy {
         }
     }
 
-    /// The one VLAN that `port` is in, or [`Vlan::NONE`] if it may be in several.
-    pub fn only_vlan(&self, port: PortId) -> Vlan {
-        if self.trunks.contains(port) { Vlan::NONE } else { self.untagged[port] }
+    /// What other switches are told of `port`: the one VLAN that it is in, or [`Vlan::NONE`] if it may be in
+    /// several. It is `None` if they are to send it nothing.
+    pub fn announced_vlan(&self, port: PortId) -> Option<Vlan> {
+        let is_open = (self.ports - self.followers).contains(port)
+            && self.mirrors.iter().all(|mirror| mirror.to != port);
+        is_open.then(|| if self.trunks.contains(port) { Vlan::NONE } else { self.untagged[port] })
     }
 
     #[inline]

@@ -72,6 +72,9 @@ impl Bridge {
         if rewrite::retag(store, &mut frame, header, metadata.vlan, is_tagged)
             && self.fits::<D>(&frame, port)
         {
+            if self.policy.mirrored_outputs.contains(port) {
+                self.mirror_sent(&frame, parsed, port, adapter, store);
+            }
             self.admit(frame, metadata, target, adapter, store)
         } else {
             store.discard(port, DropReason::OutputMtu, frame.as_ref())
@@ -147,8 +150,18 @@ impl Bridge {
         if self.policy.is_of_endpoints(vlan) {
             return store.discard(input, DropReason::Unreachable, frame.as_ref());
         }
-        let ports = parsed.members.all.without(input).without(uplink);
-        let audience = |_| self.memory.remote.audience(vlan, parsed.header.destination.is_group());
+        let is_for_group = parsed.header.destination.is_group();
+        let listeners = (self.policy.has_snooping && is_for_group)
+            .then(|| self.listeners(parsed, frame.as_ref()))
+            .flatten();
+        let [near, wanted] = listeners.unwrap_or([PortSet::ALL; 2]);
+        let mut ports =
+            near & parsed.members.all.without(self.policy.logical(input)).without(uplink);
+        for bond in ports & self.policy.spreading {
+            ports.remove(bond);
+            ports.insert(self.policy.queue_for(bond, frame.as_ref()));
+        }
+        let audience = |_| self.memory.remote.audience(vlan, is_for_group) & wanted;
         let far = remote.as_ref().map_or(PortSet::EMPTY, audience);
         let Some(extra) = (ports.len() + far.len()).checked_sub(1) else {
             return store.discard(input, DropReason::SamePort, frame.as_ref());
@@ -173,6 +186,10 @@ impl Bridge {
             match forms[usize::from(is_tagged)].get_or_insert_with(make) {
                 (form, true) if self.fits::<D>(form, port) => {
                     let bytes = form.as_ref();
+                    if self.policy.mirrored_outputs.contains(port) {
+                        self.mirror_sent(form, parsed, port, adapter, store);
+                    }
+
                     match adapter.enqueue_copy(output, lane, store.share(form), bytes.len()) {
                         Ok(()) => {}
                         Err(_) if adapter.is_lossy(output) || adapter.can_overflow() => {

@@ -74,11 +74,15 @@ impl RemotePorts {
 }
 
 impl Memory {
-    /// Forgets the stations that were learnt behind `port`, and has any other switches do so too.
-    pub fn flush_port(&self, port: PortId) {
-        self.table
-            .forget(|station, is_pinned| !is_pinned && station.location == Location::Port(port));
-        self.remote.flushed.post(port);
+    /// Forgets the stations that were learnt behind `ports`, and has any other switches do so too.
+    pub fn flush_ports(&self, ports: PortSet) {
+        if !ports.is_empty() {
+            self.table.forget(|station, is_pinned| {
+                !is_pinned
+                    && matches!(station.location, Location::Port(port) if ports.contains(port))
+            });
+            ports.into_iter().for_each(|port| self.remote.flushed.post(port));
+        }
     }
 
     /// Forgets the stations that other switches have asked it to. This may read the whole table, so

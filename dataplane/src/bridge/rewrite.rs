@@ -5,8 +5,8 @@ use control::PortId;
 use super::FrameStore;
 use crate::frame::ethernet::{ADDRESSES, Header, MIN_FRAME, TAG, Vlan, is_tag, tag};
 
-const IPV4: u16 = 0x0800;
-const IPV6: u16 = 0x86dd;
+use crate::frame::ip::{IPV4, IPV6};
+
 const IPV4_CHECKSUM: usize = 10;
 const MAX_TAGS: usize = 2;
 

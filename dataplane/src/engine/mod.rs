@@ -16,7 +16,7 @@ pub use self::driver::{Driver, RemoteInputs, Uplink, Wiring};
 pub use self::gateway::{Gateway, remote_adapter};
 pub use self::plan::{Plan, PortPlan};
 pub use self::signals::Signals;
-use crate::bridge::Bridge;
+use crate::bridge::{Bridge, Refused};
 use crate::crossbar::flow_control::Pauses;
 use crate::crossbar::{AdapterConfig, BURST, Egress, Ingress, Permit, WhenFull};
 
@@ -80,12 +80,13 @@ pub struct Output<D: Driver> {
     pub queues: PortSet,
     /// Without one, frames for it are dropped.
     plan: Option<PortPlan>,
+    refused: Refused,
 }
 
 impl<D: Driver> Output<D> {
     /// It has no device and no plan yet.
     pub fn new(port: PortId, queues: PortSet) -> Self {
-        Self { port, transmitter: None, pauses: None, queues, plan: None }
+        Self { port, transmitter: None, pauses: None, queues, plan: None, refused: None }
     }
 }
 
@@ -120,6 +121,9 @@ pub struct Engine<D: Driver> {
     output_of: PerPort<Option<u16>>,
     /// The places of the outputs that the last pass left with something to do.
     unfinished: PortSet,
+    /// The place of the output that was served first in the last pass.
+    first_output: PortId,
+
     /// Its ports that are paused, or have paused their sender.
     pausing: PortSet,
     /// Whether any of its inputs has frames in its overflow buffer.
@@ -167,6 +171,7 @@ impl<D: Driver> Engine<D> {
             next_input: 0,
             output_of: PerPort::default(),
             unfinished: PortSet::EMPTY,
+            first_output: PortId::default(),
             pausing: PortSet::EMPTY,
             has_overflowed: false,
             burst: Vec::with_capacity(BURST),

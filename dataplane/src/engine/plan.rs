@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use control::{PerPort, PortSet};
+use control::{PerPort, PortId, PortSet};
 
 use super::{Driver, Engine, Uplink, Wiring};
 use crate::bridge::Policy;
@@ -22,6 +22,8 @@ pub struct PortPlan {
     pub cable: Cable,
     /// Frames that it does not take are dropped as stalled if it has one, and else as for a port that is down.
     pub has_link: bool,
+    /// The port that its egress queue leaves by: itself, or another of its bond on the same engine. Without one, the queue waits.
+    pub way: Option<PortId>,
 }
 
 /// How a switch is to be run.
@@ -62,6 +64,9 @@ impl<D: Driver> Engine<D> {
             let (before, now) = (output.plan, plan.ports[output.port]);
             output.plan = now;
             egress.configure(&plan.adapters);
+            self.signals
+                .diverted
+                .set(output.port, now.is_some_and(|port| port.way != Some(output.port)));
             let [had_link, has_link] = [before, now].map(|plan| plan.map(|port| port.has_link));
             if had_link != has_link && has_link != Some(false) {
                 egress.reset_reader();

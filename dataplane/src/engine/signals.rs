@@ -11,6 +11,8 @@ pub struct Signals {
     pub stalled: SharedPorts,
     pub(super) backlogged: SharedPorts,
     pub(super) paused: SharedPorts,
+    /// The outputs whose queue does not leave by their own port.
+    pub(super) diverted: SharedPorts,
     pressure: [SharedPorts; Lane::COUNT],
 }
 
@@ -19,7 +21,9 @@ impl Signals {
     /// then needs no place in its egress queue.
     #[inline]
     pub fn is_clear(&self, output: PortId) -> bool {
-        [&self.backlogged, &self.paused, &self.stalled].iter().all(|ports| !ports.contains(output))
+        [&self.backlogged, &self.paused, &self.stalled, &self.diverted]
+            .iter()
+            .all(|ports| !ports.contains(output))
     }
 
     /// Whether any output has frames that its port has not taken.

@@ -43,6 +43,8 @@ pub enum DropReason {
     Shutdown,
     /// Its output is behind, and has no right to hold senders.
     SlowReader,
+    /// Its input is closed by the spanning tree, or is not an active member of its bond.
+    Discarding,
 }
 
 impl DropReason {
@@ -72,6 +74,7 @@ impl DropReason {
             Self::Unreachable => {
                 "for a node with no session, a switch with no route, or no endpoint"
             }
+            Self::Discarding => "the spanning tree or its bond has closed this port",
             Self::Shutdown => "still queued when the switch stopped",
             Self::SlowReader => "this port's reader was behind, and it has `when_slow = \"drop\"`",
         }

@@ -122,7 +122,7 @@ impl serde::Serialize for Address {
 }
 
 /// A VLAN's number.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Vlan(u16);
 
 impl Vlan {

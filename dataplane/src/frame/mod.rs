@@ -2,6 +2,7 @@
 
 mod drop_reason;
 pub mod ethernet;
+pub(crate) mod ip;
 mod metadata;
 pub mod offload;
 

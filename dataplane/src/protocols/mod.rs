@@ -1,20 +1,55 @@
 //! The protocols that the switch itself speaks, off the fast path.
 //!
-//! Each is a state machine that does no I/O. [`Protocols`] feeds them what the workers have punted
-//! to the bridge's slow path, and injects their replies there. To add one, give it a field, widen
-//! the filter in [`Protocols::new`] to its frames, and call it from [`Protocols::turn`].
+//! Each is a state machine that does no I/O. [`Protocols`] has loop detection, which must act within a
+//! pass and so allocates nothing. [`Stack`] has those that a control thread turns.
 
+mod bond;
+mod lacp;
+mod lldp;
 mod loops;
+mod membership;
+pub mod rstp;
+mod snooping;
+mod stack;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use control::{Instant, PortId};
 
+pub use self::bond::{BondSettings, LacpSettings, MemberState, MemberStatus};
+pub use self::lacp::{End, Lacpdu};
+pub use self::lldp::Advertisement;
 pub use self::loops::Loop;
 use self::loops::{LoopDetection, Probes};
+pub use self::membership::Membership;
+pub use self::snooping::MAX_GROUPS;
+pub use self::stack::{Stack, StackPort, StackSettings, StackStatus, Topic};
 use crate::bridge::{Memory, Punt};
+use crate::frame::ethernet::Address;
 
-/// All the protocols of one switch.
+/// The time that is left until something is due.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Timer(Duration);
+
+impl Timer {
+    /// Says whether it is over.
+    fn run(&mut self, elapsed: Duration) -> bool {
+        self.0 = self.0.saturating_sub(elapsed);
+        self.is_over()
+    }
+
+    fn is_over(self) -> bool {
+        self.0.is_zero()
+    }
+}
+
+/// An Ethernet header.
+fn start_frame(destination: [u8; 6], source: Address, ethertype: u16) -> Vec<u8> {
+    [&destination[..], &source.octets(), &ethertype.to_be_bytes()].concat()
+}
+
+/// The protocols that any worker may turn.
 pub struct Protocols {
     memory: Arc<Memory>,
     loops: LoopDetection,

@@ -131,6 +131,7 @@ impl Model {
             engine.inputs.push(input);
             engine.outputs.push(output);
             plan.ports[port] = Some(PortPlan {
+                way: Some(port),
                 when_full,
                 overflow_bytes: 0,
                 sends_pauses: false,

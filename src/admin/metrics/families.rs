@@ -23,7 +23,15 @@ pub fn of(status: &Status) -> Vec<MetricFamily> {
     let messages = status.config.messages.iter().flat_map(|_| super::messages::of(status));
     let help = "Time from a frame's arrival until its output accepts it.";
     let latency = histogram("latency_seconds", help, &status.report.latency);
-    let all = chain!(of_ports(status), of_switch(status), [latency], fabric, network, messages);
+    let all = chain!(
+        of_ports(status),
+        of_switch(status),
+        [latency],
+        super::protocols::of(status),
+        fabric,
+        network,
+        messages
+    );
     // The encoder refuses a family without series.
     all.filter(|family| !family.get_metric().is_empty()).collect()
 }

@@ -5,6 +5,7 @@ mod family;
 mod http;
 mod messages;
 mod network;
+mod protocols;
 
 use std::net::{SocketAddr, TcpListener};
 

@@ -1,6 +1,7 @@
 //! What a running switch logs: each change, once.
 
 mod port;
+mod protocols;
 mod switches;
 
 use std::time::{Duration, Instant};
@@ -12,6 +13,7 @@ use itertools::Itertools;
 use tracing::{info, warn};
 
 use self::port::{PortJournal, log_port};
+use self::protocols::log_protocol_changes;
 use self::switches::{log_fabric_changes, log_network_changes};
 use crate::runtime::{PortStatus, Status};
 
@@ -65,6 +67,7 @@ impl Journal {
         }
         self.log_flap(&now);
         self.log_table(&now);
+        log_protocol_changes(&self.before, &now);
         log_fabric_changes(&self.before, &now);
         log_network_changes(&self.before, &now);
         self.before = now;

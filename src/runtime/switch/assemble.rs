@@ -1,6 +1,7 @@
 //! Joining workers, arbiter and uplink into a switch that no thread turns yet.
 
 use std::io;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crossbeam_queue::ArrayQueue;
@@ -31,6 +32,9 @@ pub struct Shared {
     pub slots: SlotCounter,
     pub successor: Successor,
     pub refusals: Refusals,
+    /// Whether the node has notices from other nodes that have not been taken.
+    pub has_notices: Arc<AtomicBool>,
+    pub signals: Signals,
 }
 
 impl Shared {
@@ -62,8 +66,11 @@ pub fn assemble(config: &Config, placement: &Placement, pools: &Pools) -> io::Re
         slots: SlotCounter::default(),
         successor: Arc::new(ArrayQueue::new(1)),
         refusals: Arc::new(ArrayQueue::new(control::MAX_RADIX)),
+        has_notices: Arc::default(),
+        signals: Signals::default(),
     };
-    let Shared { layout, wakeup, memory, slots, successor, refusals, .. } = &shared;
+    let Shared { layout, wakeup, memory, slots, successor, refusals, has_notices, signals, .. } =
+        &shared;
     let idler = |cpu| {
         Idler::new(
             placement.is_shared(cpu),
@@ -85,8 +92,14 @@ pub fn assemble(config: &Config, placement: &Placement, pools: &Pools) -> io::Re
     };
 
     let node = config.membership.as_ref().map(|member| {
-        let (node, uplinks) =
-            LiveNode::new(member, memory.clone(), &layout.adapters, pools, refusals);
+        let (node, uplinks) = LiveNode::new(
+            member,
+            memory.clone(),
+            &layout.adapters,
+            pools,
+            refusals,
+            has_notices.clone(),
+        );
         (Interconnect::Fabric(node.into()), uplinks)
     });
     let router = config.network_membership.as_ref().map(|member| {
@@ -101,7 +114,7 @@ pub fn assemble(config: &Config, placement: &Placement, pools: &Pools) -> io::Re
     let star = |(to, uplinks)| {
         UplinkHandle::star(to, uplinks, Outbound::of(config, &layout.adapters), layout)
     };
-    let signals = Signals::default();
+
     let mut uplinks = node.or(router).map(star).unwrap_or_default().into_iter();
     let policy = Arc::new(config.bridge.policy(layout.uplink()));
     let worker = |(index, wiring): (usize, Mesh)| {

@@ -10,11 +10,12 @@ use itertools::Itertools;
 use super::Switch;
 use super::assemble::Shared;
 use super::port_entry::PortEntry;
-use crate::config::{Config, PortSettings, no_such_port};
+use crate::config::{BondSettings, Config, PortSettings, no_such_port};
 use crate::drivers::Port;
 use crate::error::{Code, Result, usage};
 use crate::runtime::arbiter::SizedArbiter;
 use crate::runtime::footprint::check_room;
+use crate::runtime::plan::members;
 use crate::runtime::worker::Worker;
 
 /// Where a port of the new settings goes, and what becomes of its device.
@@ -50,6 +51,7 @@ impl Switch {
             .zip(&self.config.membership)
             .for_each(|(new, running)| new.keep_places_of(running));
         let moves = self.plan_moves(&wanted)?;
+        self.check_bonds(&wanted, &moves)?;
         let shares_pool = |step: &&Move| {
             let link = self.entries[step.port].as_ref().and_then(|entry| entry.link.as_ref());
             step.settings.device.is_ethdev()
@@ -142,6 +144,16 @@ impl Switch {
             })
         };
         held.into_iter().map(place).collect()
+    }
+
+    fn check_bonds(&self, wanted: &Config, moves: &[Move]) -> Result<()> {
+        let is_split = |bond: &&BondSettings| {
+            let members = members(bond, moves.iter().map(|step| (step.port, step.settings)));
+            !members.into_iter().map(|port| self.shared.layout.owners[port].worker()).all_equal()
+        };
+        wanted.bonds().find(is_split).map_or(Ok(()), |bond| {
+            Err(usage!("{bond}: its members would have different workers. Restart the switch to give them one").with_code(Code::NeedsRestart))
+        })
     }
 
     /// Tells the arbiter and the workers which numbers the ports have now. No frame uses a new one yet.
@@ -243,7 +255,7 @@ impl Switch {
         self.entry(port).is_enabled = is_enabled;
         self.publish()?;
         self.shared.protocols().release(port);
-        if !is_enabled {
+        if !is_enabled && !self.entry(port).settings.is_bonded() {
             self.forget_learnt(port);
         }
         Ok(())

@@ -33,8 +33,8 @@ impl Switch {
         self.entries().filter_map(|(port, entry)| Some((port, entry.link.as_ref()?.endpoint()?)))
     }
 
-    /// The number that this switch has in its endpoints' addresses.
-    fn number(&self) -> u32 {
+    /// The number that this switch has among others.
+    pub(super) fn number(&self) -> u32 {
         let in_fabric = self.config.membership.as_ref().map(|member| member.fabric.own().key().0);
         in_fabric.or(self.config.network_membership.as_ref().map(|member| member.me.0)).unwrap_or(0)
     }

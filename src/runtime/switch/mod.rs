@@ -6,6 +6,7 @@ mod endpoints;
 mod fabric;
 mod handover;
 mod port_entry;
+mod protocols;
 
 use std::collections::HashSet;
 use std::os::fd::AsFd;
@@ -18,6 +19,7 @@ use control::{PerPort, PortId, PortSet, Slots};
 use dataplane::bridge::{Memory, Station};
 use dataplane::carrier::routed::Router;
 use dataplane::crossbar::Account;
+use dataplane::protocols::Stack;
 use dpdk::Mbuf;
 use linux::Monitor;
 use rustix::event::{PollFd, PollFlags, poll};
@@ -26,19 +28,22 @@ use self::assemble::{Parts, Shared, assemble};
 pub use self::fabric::Disagreements;
 pub use self::handover::{History, Learnt, Offer};
 use self::port_entry::PortEntry;
+use self::protocols::Published;
 use super::threads::Threads;
 use super::worker::Worker;
 use super::{PortStatus, Report, Status};
 use crate::config::{ArbiterCore, Config};
 use crate::drivers::{Link, Pools, Port, link};
 use crate::error::{Code, Error, Result, failure, usage};
-use crate::host::{Placement, spawn};
+use crate::host::{Identity, Placement, spawn};
 use crate::telemetry::capture::{CaptureReader, CaptureWriter, Expression, Filter};
 
 /// How long a stopping switch goes on sending what it holds.
 const DRAIN_LIMIT: Duration = Duration::from_secs(5);
 /// Closing a port discards its ring, so what is in it gets this long to be read.
 const LINGER: Duration = Duration::from_millis(100);
+/// While protocols run, neighbours can wake the thread that watches the links, but no more often than this.
+const PROTOCOL_GAP: Duration = Duration::from_millis(1);
 const MAX_CAPTURES: usize = 4;
 
 /// Dropping it stops its threads at once, and then closes its ports.
@@ -56,6 +61,9 @@ pub struct Switch {
     blocked: PortSet,
     captures: Vec<u64>,
     disagreements: Disagreements,
+    identity: Identity,
+    stack: Stack,
+    published: Published,
 }
 
 impl Switch {
@@ -83,6 +91,9 @@ impl Switch {
         let monitor =
             Monitor::new().map_err(|error| failure!("cannot listen to netlink: {error}"))?.into();
         let mut switch = Self {
+            identity: Identity::of(config),
+            stack: Stack::new(shared.memory.clone(), fastrand::u32(..)),
+            published: Published::default(),
             threads,
             shared,
             config: Arc::new(config.clone()),
@@ -146,6 +157,7 @@ impl Switch {
             uplink: self.shared.layout.uplink(),
             disagreements: self.disagreements.clone(),
             report,
+            protocols: self.stack.status(),
             removed: self.removed,
             slots: Slots(self.shared.slots.load(Ordering::Relaxed)),
             addresses: self.shared.memory.table.learnt(),
@@ -160,7 +172,7 @@ impl Switch {
         memory.table.age(now);
         memory.flush_remote_ports();
         self.shared.protocols().turn(now);
-        if !self.config.bridge.loop_detection {
+        if !self.config.bridge.detects_loops() {
             memory.blocked.get().into_iter().for_each(|port| self.shared.protocols().release(port));
         }
         // While a loop was open, it made the bridge learn wrong ports at both of its ends.
@@ -267,13 +279,18 @@ impl Handle {
         act(switch.as_mut().ok_or_else(stopping)?)
     }
 
-    /// Starts a thread that tells the switch as soon as a Linux interface or a peer has changed.
+    /// Starts a thread that tells the switch as soon as a Linux interface or a peer has changed, or a neighbour has spoken.
     pub fn watch_interfaces(&self) -> Result<()> {
         let (switch, monitor) = (self.clone(), self.with(|switch| Ok(switch.monitor.clone()))?);
         let changes =
             link::changes().map_err(|error| failure!("cannot listen to the drivers: {error}"))?;
         let watch = move || {
-            while switch.with(Switch::watch_links).is_ok() {
+            while let Ok(has_protocols) =
+                switch.with(|it| it.watch_links().map(|()| it.config.has_protocols()))
+            {
+                if has_protocols {
+                    thread::sleep(PROTOCOL_GAP);
+                }
                 // A wait that is interrupted only costs one more look.
                 _ = poll(
                     &mut [monitor.descriptor(), changes.as_fd()]

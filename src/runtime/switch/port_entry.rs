@@ -65,6 +65,10 @@ impl PortEntry {
         !(self.settings.device.is_ethdev() && matches!(self.settings.device, Device::Virtual(_)))
     }
 
+    pub(super) fn carrier(&self) -> Carrier {
+        self.condition.carrier
+    }
+
     fn ignores_pauses(&self) -> bool {
         self.overruns.periods >= OVERRUNS_OF_A_DEAF_SENDER
     }
@@ -126,15 +130,35 @@ impl Switch {
 
     /// Tells the workers how things stand.
     pub(super) fn publish(&mut self) -> Result<()> {
+        self.configure_stack();
+        self.turn_stack()?;
+        self.publish_plan()
+    }
+
+    fn publish_plan(&mut self) -> Result<()> {
         let outputs = self.shared.layout.outputs();
-        let open =
-            self.entries().filter(|(port, entry)| entry.is_enabled && outputs.contains(*port));
+        // A member that has been taken down keeps its queue, which leaves by another.
+        let open = self.entries().filter(|(port, entry)| {
+            (entry.is_enabled || entry.settings.is_bonded()) && outputs.contains(*port)
+        });
         let open = open.map(|(id, PortEntry { settings, link, condition, .. })| {
             let sent =
                 link.as_ref().map(|it| it.capabilities().flow_control(settings.flow_control()));
-            OpenPort { id, settings, condition: *condition, flow_control: sent.unwrap_or_default() }
+            let way = self
+                .published
+                .ways
+                .iter()
+                .find(|(member, _)| *member == id)
+                .map_or(Some(id), |&(_, way)| way);
+            OpenPort {
+                id,
+                settings,
+                condition: *condition,
+                flow_control: sent.unwrap_or_default(),
+                way,
+            }
         });
-        let plan = Arc::new(plan(&self.config, &self.shared.layout, open));
+        let plan = Arc::new(plan(&self.config, &self.shared.layout, &open.collect::<Vec<_>>()));
         let devices = || {
             self.entries().filter(|(port, entry)| {
                 outputs.contains(*port) && entry.settings.device.is_ethdev()
@@ -222,7 +246,7 @@ impl Switch {
     }
 
     pub(super) fn forget_learnt(&self, port: PortId) {
-        self.shared.memory.flush_port(port);
+        self.shared.memory.flush_ports(PortSet::from_iter([port]));
     }
 
     /// Whether [`watch_links`](Self::watch_links) should be called more often than [`tend`](Self::tend).
@@ -230,7 +254,7 @@ impl Switch {
         self.entries().any(|(_, entry)| entry.link.as_deref().is_some_and(Link::needs_watching))
     }
 
-    /// Finds the ports whose link has changed, and tells the workers.
+    /// Finds the ports whose link has changed, turns the protocols, and tells the workers.
     pub fn watch_links(&mut self) -> Result<()> {
         let (max_mtu, mut has_changed) = (self.pools.size.max_mtu, false);
         let (changes, mut replugged): (Vec<_>, _) =
@@ -248,12 +272,21 @@ impl Switch {
             let is_replaced = before != Carrier::Down && matches!(ends, Some(Some(_)));
             let has_flipped = entry.condition.carrier != before;
             entry.link_changes += if is_replaced { 2 } else { has_flipped.into() };
-            if is_replaced || (has_flipped && entry.condition.carrier == Carrier::Down) {
+            // A bond's addresses stay for as long as any member does.
+            if !entry.settings.is_bonded()
+                && (is_replaced || (has_flipped && entry.condition.carrier == Carrier::Down))
+            {
                 self.forget_learnt(port);
             }
             replugged.extend(ends.map(|ends| (port, ends)));
         }
-        if has_changed || !replugged.is_empty() { self.commission(replugged) } else { Ok(()) }
+        if has_changed || !replugged.is_empty() {
+            self.commission(replugged)
+        } else if self.turn_stack()? {
+            self.publish_plan()
+        } else {
+            Ok(())
+        }
     }
 
     /// Leaving a NIC unread saves nothing if its sender does not obey pauses.

@@ -51,16 +51,19 @@ fn forwarding_allocates_nothing() {
     let plan = plan(
         &config,
         &layout,
-        ports().map(|(id, settings)| OpenPort {
-            id,
-            settings,
-            condition: Condition {
-                carrier: Carrier::Up(None),
-                holds_by: if id.index() == 3 { HoldsBy::Nothing } else { HoldsBy::Ring },
-                interface_mtu: None,
-            },
-            flow_control: settings.flow_control(),
-        }),
+        &ports()
+            .map(|(id, settings)| OpenPort {
+                id,
+                settings,
+                condition: Condition {
+                    carrier: Carrier::Up(None),
+                    holds_by: if id.index() == 3 { HoldsBy::Nothing } else { HoldsBy::Ring },
+                    interface_mtu: None,
+                },
+                flow_control: settings.flow_control(),
+                way: Some(id),
+            })
+            .collect::<Vec<_>>(),
     );
     let filter = Filter {
         ports: layout.outputs(),

@@ -3,6 +3,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use control::Instant;
 use crossbeam_queue::ArrayQueue;
@@ -17,7 +18,7 @@ use ringbuf::{HeapCons, HeapProd, HeapRb};
 
 use super::cable::Cable;
 use crate::config::Membership;
-use crate::drivers::Pools;
+use crate::drivers::{Pools, link};
 use crate::telemetry::Recorder;
 
 /// Datagrams on their way to an uplink. Cells stop at half, and leave the rest to control.
@@ -84,6 +85,7 @@ impl Outlet for Uplinks {
 pub struct LiveNode {
     pub gateway: Gateway<Mbuf, Node<Recorder>>,
     uplinks: Uplinks,
+    has_notices: Arc<AtomicBool>,
 }
 
 impl LiveNode {
@@ -93,6 +95,7 @@ impl LiveNode {
         local: &AdapterConfig,
         pools: &Pools,
         refusals: &Refusals,
+        has_notices: Arc<AtomicBool>,
     ) -> (Self, Vec<LiveUplink>) {
         let join = |(index, settings)| {
             let ((departures, outgoing), (incoming, arrivals)) =
@@ -114,6 +117,7 @@ impl LiveNode {
             Self {
                 gateway: Gateway::new(node, memory, local),
                 uplinks: Uplinks { rings, margins: member.fabric.margins() },
+                has_notices,
             },
             uplinks,
         )
@@ -132,6 +136,9 @@ impl LiveNode {
                     remote.store,
                 );
             }
+        }
+        if self.gateway.carrier.has_notices() && !self.has_notices.swap(true, Ordering::Relaxed) {
+            link::announce_change();
         }
         self.gateway.unload(remote)
     }

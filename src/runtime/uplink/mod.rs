@@ -6,7 +6,7 @@ pub mod fabric;
 mod gateway;
 pub mod network;
 
-use control::{Instant, MAX_PORTS, PortId, Request};
+use control::{Instant, MAX_PORTS, Request};
 use dataplane::bridge::Bridge;
 use dataplane::carrier::routed::Router;
 use dataplane::carrier::segment::Node;
@@ -171,8 +171,11 @@ impl UplinkHandle {
 
 impl engine::Uplink<Live> for UplinkHandle {
     fn follow(&mut self, plan: &Plan) {
-        let vlan_of = |port: PortId| plan.ports[port].map(|_| plan.policy.only_vlan(port));
-        self.node().into_iter().for_each(|node| node.set_ports(vlan_of));
+        if let Some(LiveGateway { interconnect: Interconnect::Fabric(fabric), .. }) = self.gateway()
+        {
+            fabric.gateway.follow(&plan.policy);
+            fabric.gateway.carrier.set_ports(|port| plan.policy.announced_vlan(port));
+        }
     }
 
     #[inline]

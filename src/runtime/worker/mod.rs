@@ -23,8 +23,8 @@ use super::layout::Layout;
 use super::uplink::{LiveGateway, Outbound, UplinkHandle};
 use super::wiring::Mesh;
 use crate::config::Config;
-use crate::drivers::Pools;
 use crate::drivers::port::Receiver;
+use crate::drivers::{Pools, link};
 use crate::telemetry::Recorder;
 
 /// A virtual port without an interrupt waits this long at most, and so does a timer. In a virtual machine
@@ -112,6 +112,9 @@ impl Worker {
             wiring.send_remote(poller, signals, &mut driver.recorder);
             wiring.flush();
             self.engine.receive_messages();
+        }
+        if self.engine.bridge.memory().take_mail_notice() {
+            link::announce_change();
         }
         // The control thread turns the protocols too, but a loop would flood the ports with
         // thousands of frames before that thread had a CPU. A worker never waits for the lock.

@@ -171,9 +171,7 @@ impl Outlet for Cables<'_> {
 
 impl Uplink<Simulated> for SimulatedUplink {
     fn follow(&mut self, plan: &Plan) {
-        self.gateway
-            .carrier
-            .set_ports(|port| plan.ports[port].map(|_| plan.policy.only_vlan(port)));
+        self.gateway.carrier.set_ports(|port| plan.policy.announced_vlan(port));
     }
 
     fn receive(&mut self, _: &mut Outside, remote: RemoteInputs<Ledger>) -> bool {

@@ -48,10 +48,17 @@ fn plan(config: &Config, absent: Absences) -> Plan {
     {
         let rules = PortRules { max_frame: port.max_frame(), ..PortRules::default() };
         policy.add(id, &Tagging::Transparent, rules);
-        lossy.set(id, port.when_slow == WhenSlow::Drop);
+        lossy.set(id, port.when_slow() == WhenSlow::Drop);
         let (when_full, cable) = (port.when_full, port.cable(None, config.bridge.high()));
         let (overflow_bytes, sends_pauses, has_link) = (0, false, true);
-        ports[id] = Some(PortPlan { when_full, overflow_bytes, sends_pauses, cable, has_link });
+        ports[id] = Some(PortPlan {
+            when_full,
+            overflow_bytes,
+            sends_pauses,
+            cable,
+            has_link,
+            way: Some(id),
+        });
     }
     Plan { policy: Arc::new(policy), adapters, ports, lossy }
 }
@@ -111,7 +118,7 @@ impl Host {
                 (!absent.ports.contains(input.port)).then_some(()),
             );
             if before.is_some() && input.receiver.is_none() {
-                self.0.bridge.memory().flush_port(input.port);
+                self.0.bridge.memory().flush_ports(PortSet::from_iter([input.port]));
             }
         }
     }

@@ -143,6 +143,18 @@ fn entries(directory: impl AsRef<Path>) -> impl Iterator<Item = PathBuf> {
     fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path())
 }
 
+/// The files of a guest that has these programs, and Linux's own driver for virtio NICs.
+fn with_virtio(programs: &[&str]) -> TempDir {
+    let files = tempdir().unwrap();
+    let root = files.path().join("root");
+    programs.iter().map(Path::new).for_each(|program| install(&root, program, program));
+    for module in entries(Path::new(KERNEL).join("virtio")) {
+        copy_into(&root, &module, &Path::new("/modules").join(module.file_name().unwrap()));
+    }
+    fs::write(root.join("init"), BUSYBOX_INIT).unwrap();
+    files
+}
+
 fn driver_plugins() -> impl Iterator<Item = PathBuf> {
     let libraries = run(Command::new("pkg-config").args(["--variable=libdir", "libdpdk"]));
     let is_wanted = |path: &PathBuf| {
@@ -194,16 +206,7 @@ impl Guest {
         queues: usize,
         address: &str,
     ) -> Self {
-        let files = tempdir().unwrap();
-        let root = files.path().join("root");
-        for program in ["/bin/busybox", "/usr/bin/iperf3"].map(Path::new) {
-            install(&root, program, program);
-        }
-        for module in entries(Path::new(KERNEL).join("virtio")) {
-            copy_into(&root, &module, &Path::new("/modules").join(module.file_name().unwrap()));
-        }
-        fs::write(root.join("init"), BUSYBOX_INIT).unwrap();
-
+        let files = with_virtio(&["/bin/busybox", "/usr/bin/iperf3"]);
         // Open vSwitch lacks ECN and UFO in large sends, and a guest that has those cannot move to it.
         let arguments = format!(
             "{MACHINE} -m 512 -object memory-backend-memfd,id=ram,size=512M,share=on -machine memory-backend=ram \
@@ -214,6 +217,25 @@ impl Guest {
         );
         let mut guest = Self::start(namespace, files, &arguments);
         guest.run(&format!("ip address add {address} dev eth0; ip link set eth0 up"));
+        guest
+    }
+
+    /// Boots into a shell whose two NICs, on `tap0` and `tap1`, are an LACP bond at `address`.
+    pub fn boot_with_bond(namespace: &Namespace, address: &str) -> Self {
+        let nic = |nth| {
+            format!(
+                "-netdev tap,id=wire{nth},ifname=tap{nth},script=no,downscript=no -device virtio-net-pci,id=nic{nth},netdev=wire{nth},speed=1000,duplex=full,romfile="
+            )
+        };
+        let mut guest = Self::start(
+            namespace,
+            with_virtio(&["/bin/busybox"]),
+            &format!("{MACHINE} -m 256 {} {}", nic(0), nic(1)),
+        );
+        guest.run(&format!(
+            "cd /sys/class/net/bond0/bonding; echo 802.3ad > mode; echo fast > lacp_rate; echo 10 > miimon; echo layer2+3 > xmit_hash_policy
+             echo +eth0 > slaves; echo +eth1 > slaves; ip address add {address} dev bond0; ip link set bond0 up"
+        ));
         guest
     }
 

@@ -5,6 +5,8 @@ use std::fs::File;
 use std::path::Path;
 use std::time::Duration;
 
+use dataplane::frame::ethernet::Address;
+use dataplane::protocols::{End, Lacpdu};
 use etherparse::PacketBuilder;
 use pcap_file::pcap::{PcapPacket, PcapWriter};
 
@@ -23,6 +25,8 @@ pub enum Mix {
     AccessAndTrunks,
     /// Each port sends only to the next but one, which two workers give to the same worker.
     Pairs,
+    /// As `Plain`, but the first two ports are one bond, and so send nothing to each other.
+    Bonded,
 }
 
 /// The shape of the traffic.
@@ -47,6 +51,20 @@ fn address(port: usize, host: usize) -> [u8; 6] {
     address
 }
 
+/// The LACPDU of a partner that is ready, for the member at `port` of a switch that has [`Replay::BOND`].
+fn agreement(port: usize) -> Vec<u8> {
+    let end = |system: [u8; 6]| End {
+        system_priority: 0x8000,
+        system: Address::from_octets(system),
+        key: 1,
+        port_priority: 0x8000,
+        port: port as u16 + 1,
+        state: 0x3d,
+    };
+    let (actor, partner) = (end([2, 2, 0, 0, 0, 0]), end([2, 1, 0, 0, 0, 0]));
+    Lacpdu { actor, partner }.emit(actor.system)
+}
+
 /// Writes `frames` to a pcap file.
 pub fn write_pcap(path: &Path, frames: impl IntoIterator<Item = Vec<u8>>) {
     let mut file = PcapWriter::new(File::create(path).unwrap()).unwrap();
@@ -57,6 +75,9 @@ pub fn write_pcap(path: &Path, frames: impl IntoIterator<Item = Vec<u8>>) {
 }
 
 impl Replay {
+    /// What a file needs for [`Mix::Bonded`].
+    pub const BOND: &str = "[bridge]\naddress = '02:01:00:00:00:00'\n[[bond]]\nname = 'bond'\nports = ['p0', 'p1']\nlacp_rate = 'slow'\n";
+
     /// Files of 1,024 frames of 64 bytes, or of as many as it takes for each host to send.
     pub const fn new(ports: usize, hosts_per_port: usize) -> Self {
         let frames = if hosts_per_port > FRAMES { hosts_per_port } else { FRAMES };
@@ -74,10 +95,11 @@ impl Replay {
         let mut rng = fastrand::Rng::with_seed(1);
         let device = |port| {
             let path = directory.join(format!("in{port}.pcap"));
+            let frames = (0..self.frames)
+                .map(|index| self.frame(port, index % self.hosts_per_port, &mut rng));
             write_pcap(
                 &path,
-                (0..self.frames)
-                    .map(|index| self.frame(port, index % self.hosts_per_port, &mut rng)),
+                frames.chain((self.mix == Mix::Bonded && port < 2).then(|| agreement(port))),
             );
             format!("net_pcap{port},rx_pcap={},infinite_rx=1", path.display())
         };
@@ -98,6 +120,8 @@ impl Replay {
             Mix::Plain | Mix::BothVersions => rng.usize(1..self.ports),
             Mix::AccessAndTrunks => 1 + 2 * rng.usize(..self.ports / 2),
             Mix::Pairs => 2,
+            Mix::Bonded if port < 2 => rng.usize(2..self.ports) - port,
+            Mix::Bonded => rng.usize(1..self.ports),
         };
         let (source, destination) = (
             address(port, host),
@@ -126,6 +150,7 @@ impl fmt::Display for Replay {
             Mix::BothVersions => ", IPv4 and IPv6",
             Mix::AccessAndTrunks => ", access ports and trunks",
             Mix::Pairs => ", in pairs",
+            Mix::Bonded => ", with a bond",
         })?;
         if self.frames == FRAMES { Ok(()) } else { write!(f, ", files of {}", self.frames) }
     }

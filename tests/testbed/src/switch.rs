@@ -136,6 +136,18 @@ impl Switch {
             .collect()
     }
 
+    /// Waits until `osmosis show` has a row with all these fields.
+    pub fn wait_for_row(&self, view: &str, fields: &[(&str, &str)]) {
+        let is_wanted = |row: &Value| fields.iter().all(|&(key, value)| row[key] == value);
+        wait_for(&format!("{fields:?} in {view}"), || {
+            // Each look starts a process, and this may take seconds.
+            self.show(view).iter().any(is_wanted).then_some(()).or_else(|| {
+                std::thread::sleep(std::time::Duration::from_millis(30));
+                None
+            })
+        });
+    }
+
     /// Scrapes it, from the calling thread's namespace.
     pub fn metrics(&self) -> Metrics {
         Metrics(http(self.address, "/metrics").unwrap())

@@ -14,6 +14,7 @@ use self::ports::Ports;
 pub use self::transmit::Outlet;
 use super::config::Tuning;
 use super::peer::Peer;
+use super::record::NOTICES;
 use super::wire::NodeKey;
 use super::{Counters, FabricConfig, MAX_NODE_PORTS, NodeId, SessionEnd};
 use crate::carrier::RemotePort;
@@ -32,9 +33,11 @@ pub struct Node<S: CargoStore> {
     tuning: Tuning,
     rng: fastrand::Rng,
     ports: Ports<S::Frame>,
-    /// What it tells the others of its ports and its file.
+    /// What it tells the others.
     own_ports: [RemotePort; MAX_NODE_PORTS],
-    terms: Vec<u8>,
+    notices: [Vec<u8>; NOTICES],
+    /// The peers whose notices have changed since they were last taken.
+    noticed: PortSet64,
 
     /// By place.
     peers: Vec<Peer<S::Frame>>,
@@ -77,15 +80,16 @@ impl<S: CargoStore> Node<S> {
     /// `seed` must differ from one start to the next, since epochs are drawn from it.
     pub fn new(config: &FabricConfig, now: Instant, seed: u64) -> Self {
         let (me, tuning, mut rng) = (config.me, config.tuning(), fastrand::Rng::with_seed(seed));
-        let (own_ports, terms, peers, places, succession) = Default::default();
-        let [others, reachable, proven, awaited, changed] = Default::default();
+        let (own_ports, notices, peers, places, succession) = Default::default();
+        let [others, reachable, proven, awaited, changed, noticed] = Default::default();
         let mut node = Self {
             me,
             tuning,
             ports: Ports::new(config, &mut rng),
             rng,
             own_ports,
-            terms,
+            notices,
+            noticed,
             peers,
             places,
             succession,
@@ -209,6 +213,7 @@ impl<S: CargoStore> Node<S> {
         self.ports.abandon(node);
         self.arbiter.forget(node);
         self.counters.peers[node].terms = 0;
+        self.noticed.insert(node);
         self.reachable.remove(node);
         self.proven.remove(node);
         self.changed.insert(node);

@@ -8,6 +8,7 @@ use super::config::{HELLOS, Tuning};
 use super::outbox::Outbox;
 use super::paths::Paths;
 use super::receiver::Receiver;
+use super::record::NOTICES;
 use super::sender::Sender;
 use super::wire::{Entry, NodeKey};
 use super::{MAX_NODE_PORTS, Retransmission};
@@ -100,13 +101,13 @@ pub(super) struct Peer<F> {
     pub outbox: Outbox<F>,
     pub sender: Sender,
     pub receiver: Receiver<F>,
-    /// What it has last said of its ports and its file, and whether it has done so in this session.
+    /// Its ports and its notices as it has last given them, and whether it has listed its ports in this session.
     pub ports: [RemotePort; MAX_NODE_PORTS],
-    pub terms: Vec<u8>,
+    pub notices: [Vec<u8>; NOTICES],
     pub has_listed_ports: bool,
     /// Whether it has yet to be told this node's.
     pub lacks_ports: bool,
-    pub lacks_terms: bool,
+    pub lacks_notices: [bool; NOTICES],
 }
 
 impl<F: AsRef<[u8]>> Peer<F> {
@@ -127,20 +128,22 @@ impl<F: AsRef<[u8]>> Peer<F> {
             sender: Sender::new(&tuning),
             receiver: Receiver::new(&tuning),
             ports: Default::default(),
-            terms: Vec::with_capacity(if has_streams { u16::MAX.into() } else { 0 }),
+            notices: std::array::from_fn(|_| {
+                Vec::with_capacity(if has_streams { u16::MAX.into() } else { 0 })
+            }),
             has_listed_ports: false,
             lacks_ports: true,
-            lacks_terms: true,
+            lacks_notices: [true; _],
         }
     }
 
     /// Ends the session, and puts `next` in its place.
     pub fn reset(&mut self, next: Session, tuning: &Tuning) {
         (self.session, self.access, self.arbiter) = (next, Access::default(), NodeKey::default());
-        (self.has_listed_ports, self.lacks_ports, self.lacks_terms) = (false, true, true);
+        (self.has_listed_ports, self.lacks_ports, self.lacks_notices) = (false, true, [true; _]);
         (self.channel.sent, self.channel.heard) = Default::default();
         self.channel.entries.clear();
-        self.terms.clear();
+        self.notices.iter_mut().for_each(Vec::clear);
         self.paths.reset();
         self.outbox.reset();
         self.sender.reset(tuning);

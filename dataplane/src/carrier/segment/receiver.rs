@@ -133,7 +133,7 @@ impl<F> Receiver<F> {
             Record::Packet(packet) => {
                 (Some(packet.ports[1]), packet.len.into(), packet.segment_size)
             }
-            Record::Ports(len) | Record::Terms(len) => (None, len.into(), None),
+            Record::Ports(len) | Record::Notice(_, len) => (None, len.into(), None),
         };
         match self.repeated.take() {
             Some(buffer) => Arriving { record, buffer, len: 0, filled: 0 },

@@ -22,7 +22,9 @@ const GRANT: u8 = 3;
 const ACK: u8 = 4;
 const NACK: u8 = 5;
 const PORTS: u8 = 6;
-const TERMS: u8 = 7;
+const NOTICE: u8 = 7;
+/// How many subjects a node keeps a notice about. The first is its terms.
+pub const NOTICES: usize = 3;
 
 const IS_HIGH: u8 = 1;
 const IS_SPECULATIVE: u8 = 1 << 1;
@@ -63,8 +65,8 @@ pub enum Record {
     Packet(Packet),
     /// This many bytes list the sender's ports.
     Ports(u16),
-    /// This many bytes are the sender's terms.
-    Terms(u16),
+    /// The sender's notice about one subject, and how many bytes that has.
+    Notice(u8, u16),
 }
 
 /// Writes or reads the headers of one stream.
@@ -97,7 +99,9 @@ impl Codec {
         let Packet { ports, lane, signal, len, segment_size, is_repeated } = match record {
             Record::Packet(packet) => packet,
             Record::Ports(len) => return out.put_u32(u32::from(PORTS) << 24 | u32::from(len)),
-            Record::Terms(len) => return out.put_u32(u32::from(TERMS) << 24 | u32::from(len)),
+            Record::Notice(subject, len) => {
+                return out.put_u32(u32::from_be_bytes([NOTICE, subject, 0, 0]) | u32::from(len));
+            }
         };
         let flag = |flag: u8, is_set: bool| if is_set { flag } else { 0 };
         let mut start = |kind, flags, FlowId(flow), words: &[u32]| {
@@ -155,7 +159,7 @@ impl Codec {
         let (kind, flags) = (bytes.try_get_u8()?, bytes.try_get_u8()?);
         let (ports, lane, place) = match kind {
             PORTS => return Ok(Record::Ports(bytes.try_get_u16()?)),
-            TERMS => return Ok(Record::Terms(bytes.try_get_u16()?)),
+            NOTICE => return Ok(Record::Notice(flags, bytes.try_get_u16()?)),
             DATA if flags & FOLLOWS != 0 => self.next.ok_or(Unread::Violation)?,
             DATA..=NACK => {
                 let ports = bytes.try_get_u16()?.to_be_bytes().map(usize::from);
@@ -223,6 +227,6 @@ mod tests {
             assert!((0..again.len()).all(|len| read(len) == Ok(None)));
             kinds.insert(again[0]);
         }
-        assert_eq!(kinds.len(), usize::from(TERMS));
+        assert_eq!(kinds.len(), usize::from(NOTICE));
     }
 }

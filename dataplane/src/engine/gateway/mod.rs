@@ -17,7 +17,7 @@ use control::{
 };
 
 use self::directory::Directory;
-use crate::bridge::{Memory, RemotePorts};
+use crate::bridge::{Memory, Policy, RemotePorts};
 use crate::carrier::Carrier;
 use crate::crossbar::{
     AdapterConfig, BURST, Credit, Crossbar, Ingress, Mode, Permit, Train, WhenFull,
@@ -40,6 +40,8 @@ struct Demand {
 
 /// One receive queue.
 struct Sender<F> {
+    /// The port that it belongs to, and the one that it sends as, which for a member is its bond.
+    owner: PortId,
     port: PortId,
     demand: Box<PerPort<[Demand; Lane::COUNT]>>,
     /// For each lane, the outputs whose VOQ is owed anything.
@@ -80,8 +82,10 @@ impl<F, C: Carrier<F>> Gateway<F, C> {
     /// Each receive queue is taken for the port with its number, until [`set_port`](Self::set_port) says otherwise.
     pub fn new(carrier: C, memory: Arc<Memory>, local: &AdapterConfig) -> Self {
         memory.remote.has_tree.store(C::HAS_TREE, Ordering::Relaxed);
+        let port = |input| PortId::new(if input < local.outputs { input } else { 0 });
         let sender = |input| Sender {
-            port: PortId::new(if input < local.outputs { input } else { 0 }),
+            owner: port(input),
+            port: port(input),
             demand: Box::default(),
             waiting: Default::default(),
             for_all: VecDeque::with_capacity(if C::HAS_TREE { MAX_GRANT } else { 0 }),
@@ -103,7 +107,15 @@ impl<F, C: Carrier<F>> Gateway<F, C> {
 
     /// Says which port the receive queue `input` belongs to.
     pub fn set_port(&mut self, input: PortId, port: PortId) {
-        self.senders[input.index()].port = port;
+        let sender = &mut self.senders[input.index()];
+        if std::mem::replace(&mut sender.owner, port) != port {
+            sender.port = port;
+        }
+    }
+
+    /// Learns which ports are members of bonds.
+    pub fn follow(&mut self, policy: &Policy) {
+        self.senders.iter_mut().for_each(|sender| sender.port = policy.logical(sender.owner));
     }
 
     /// Frames that have left their adapters, and that the carrier does not have yet.
@@ -129,7 +141,7 @@ impl<F, C: Carrier<F>> Gateway<F, C> {
     #[inline]
     pub fn poll_permits(&mut self, permits: &mut Vec<Permit>) {
         for input in self.busy {
-            let Sender { port, demand, waiting, for_all } = &mut self.senders[input.index()];
+            let Sender { port, demand, waiting, for_all, .. } = &mut self.senders[input.index()];
             for lane in Lane::ALL {
                 for output in waiting[lane.index()] {
                     let flows = self

@@ -43,8 +43,12 @@ impl<F: AsRef<[u8]>, C: Carrier<F>> Gateway<F, C> {
             while allowance > 0
                 && let Some(delivery) =
                     self.carrier.receive(now, port, |Party { endpoint, lane }| {
-                        inputs[self.directory.input_of(endpoint, count)]
-                            .has_room_for_burst(now, stalled, port, lane)
+                        let input = &mut inputs[self.directory.input_of(endpoint, count)];
+                        bridge
+                            .policy
+                            .queues_of(port)
+                            .iter()
+                            .all(|&queue| input.has_room_for_burst(now, stalled, queue, lane))
                     })
             {
                 let Delivery { from, contents, len, .. } = delivery;

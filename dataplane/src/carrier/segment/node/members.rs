@@ -9,7 +9,7 @@ use control::{PortId, PortSet64};
 use super::Node;
 use crate::carrier::RemotePort;
 use crate::carrier::segment::peer::Peer;
-use crate::carrier::segment::record::{MAX_CARGO, Record, Violation};
+use crate::carrier::segment::record::{MAX_CARGO, NOTICES, Record, Violation};
 use crate::carrier::segment::wire::NodeKey;
 use crate::carrier::segment::{FabricConfig, MAX_NODE_PORTS, NodeId, PeerStatus};
 use crate::crossbar::CargoStore;
@@ -18,6 +18,8 @@ use crate::transport::session::Session;
 
 /// For each port: whether it is open, its count of flushes, and its VLAN.
 const PORT_BYTES: usize = 4;
+/// The subject of the notice that describes a node's file.
+pub(super) const TERMS: usize = 0;
 /// Longer terms are cut short.
 const MAX_TERMS: usize = 60_000;
 
@@ -32,8 +34,7 @@ impl<S: CargoStore> Node<S> {
                 self.remove(node);
             }
         }
-        let terms = &config.terms.as_bytes()[..config.terms.len().min(MAX_TERMS)];
-        let has_other_terms = std::mem::replace(&mut self.terms, terms.into()) != terms;
+        self.set_notice(TERMS, config.terms.as_bytes()[..config.terms.len().min(MAX_TERMS)].into());
         for node in &config.nodes {
             let mut new = |key, has_streams| {
                 Peer::new(key, Session::new(&mut self.rng), has_streams, &self.tuning)
@@ -45,7 +46,7 @@ impl<S: CargoStore> Node<S> {
                 *peer = new(node.key(), node.place != self.me);
             }
             peer.paths.resize(node.uplinks.max(self.uplinks.len()));
-            peer.lacks_terms |= has_other_terms;
+
             self.others.set(node.place, node.place != self.me);
         }
         self.choose_leader();
@@ -91,13 +92,35 @@ impl<S: CargoStore> Node<S> {
 
     /// What `node` has said of its file in this session.
     pub fn terms_of(&self, node: NodeId) -> &[u8] {
-        self.peers.get(node.index()).map_or(&[], |peer| &peer.terms)
+        self.peers.get(node.index()).map_or(&[], |peer| &peer.notices[TERMS])
+    }
+
+    /// Keeps up to 65,535 bytes about `subject` before all other nodes. A node may be told only the last of several.
+    pub fn set_notice(&mut self, subject: usize, mut notice: Vec<u8>) {
+        notice.truncate(u16::MAX.into());
+        if self.notices[subject] != notice {
+            self.notices[subject] = notice;
+            self.peers.iter_mut().for_each(|peer| peer.lacks_notices[subject] = true);
+        }
+    }
+
+    /// Whether [`take_notices`](Self::take_notices) would yield any.
+    #[inline]
+    pub fn has_notices(&self) -> bool {
+        !self.noticed.is_empty()
+    }
+
+    /// The notices of each node that has changed one since the last call. Those of a node without a session are empty.
+    pub fn take_notices(&mut self) -> impl Iterator<Item = (NodeId, &[Vec<u8>; NOTICES])> {
+        std::mem::take(&mut self.noticed)
+            .into_iter()
+            .map(|node| (node, &self.peers[node.index()].notices))
     }
 
     /// Writes into a peer's stream what it has not been told, unless the stream is backed up.
     #[cold]
     pub(super) fn introduce(&mut self, node: NodeId) {
-        let Peer { outbox, sender, lacks_ports, lacks_terms, .. } = &mut self.peers[node.index()];
+        let Peer { outbox, sender, lacks_ports, lacks_notices, .. } = &mut self.peers[node.index()];
         if sender.unsent() < MAX_CARGO && std::mem::take(lacks_ports) {
             let list = self.own_ports.map(|RemotePort { is_open, vlan, flushes, .. }| {
                 let [high, low] = vlan.number().to_be_bytes();
@@ -109,8 +132,10 @@ impl<S: CargoStore> Node<S> {
                 sender,
             );
         }
-        if sender.unsent() < MAX_CARGO && std::mem::take(lacks_terms) {
-            outbox.write(Record::Terms(self.terms.len() as u16), &self.terms, sender);
+        for (subject, (notice, is_lacking)) in self.notices.iter().zip(lacks_notices).enumerate() {
+            if sender.unsent() < MAX_CARGO && std::mem::take(is_lacking) {
+                outbox.write(Record::Notice(subject as u8, notice.len() as u16), notice, sender);
+            }
         }
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use control::{Answer, Cells, Instant, Petition};
 
 use super::Node;
-use super::members::read_ports;
+use super::members::{TERMS, read_ports};
 use crate::carrier::segment::config::HELLOS;
 use crate::carrier::segment::peer::Peer;
 use crate::carrier::segment::record::{Record, Violation};
@@ -93,7 +93,7 @@ impl<S: CargoStore> Node<S> {
         cells: &[u8],
         store: &S,
     ) -> Result<(), Violation> {
-        let Peer { receiver, outbox, ports, terms, has_listed_ports, .. } =
+        let Peer { receiver, outbox, ports, notices, has_listed_ports, .. } =
             &mut self.peers[from.index()];
         receiver.handle_cells(first, cells, store, |record, cargo| {
             let bytes = cargo.as_ref().map_or(&[][..], AsRef::as_ref);
@@ -106,9 +106,17 @@ impl<S: CargoStore> Node<S> {
                     (*ports, *has_listed_ports) = (read_ports(bytes)?, true);
                     self.changed.insert(from);
                 }
-                Record::Terms(_) => {
-                    bytes.clone_into(terms);
-                    self.counters.peers[from].terms = crc32fast::hash(terms).max(1);
+                // It is not sent again, so a session that had no buffer for one must start afresh.
+                Record::Notice(_, len) if bytes.len() != usize::from(len) => return Err(Violation),
+                Record::Notice(subject, _) => {
+                    notices
+                        .get_mut(usize::from(subject))
+                        .into_iter()
+                        .for_each(|notice| bytes.clone_into(notice));
+                    self.noticed.insert(from);
+                    if usize::from(subject) == TERMS {
+                        self.counters.peers[from].terms = crc32fast::hash(bytes).max(1);
+                    }
                 }
             }
             if outbox.is_flooded() { Err(Violation) } else { Ok(()) }

@@ -51,7 +51,7 @@ impl<S: CargoStore> Node<S> {
 
     #[inline]
     fn tend_paths(&mut self, now: Instant, node: NodeId, outlet: &mut impl Outlet) {
-        let Peer { session, paths, sender, lacks_ports, lacks_terms, .. } =
+        let Peer { session, paths, sender, lacks_ports, lacks_notices, .. } =
             &mut self.peers[node.index()];
         if sender.suspects != 0 {
             paths.doubt(now, std::mem::take(&mut sender.suspects));
@@ -66,7 +66,7 @@ impl<S: CargoStore> Node<S> {
                 self.uplinks[uplink].spend(now, self.tuning.line.time_for(Cells(cells)));
             });
         }
-        if *lacks_ports || *lacks_terms {
+        if *lacks_ports || lacks_notices.contains(&true) {
             self.introduce(node);
         }
     }
