@@ -15,8 +15,11 @@ libfuzzer_sys::fuzz_target!(|frame: &[u8]| {
         assert_eq!(Lacpdu::parse(&pdu.emit(source)), Some(pdu));
     }
     if let Some((heard, _)) = Advertisement::parse(frame) {
-        let texts = [heard.system, heard.system_description, heard.port_description].into_iter().flatten();
-        assert!(texts.chain([heard.chassis, heard.port]).all(|text| !text.contains(char::is_control)));
+        let texts =
+            [heard.system, heard.system_description, heard.port_description].into_iter().flatten();
+        assert!(
+            texts.chain([heard.chassis, heard.port]).all(|text| !text.contains(char::is_control))
+        );
     }
     if let Some(Membership::Report(groups)) = Membership::parse(frame) {
         assert!(4 * groups.len() < frame.len());

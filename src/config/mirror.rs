@@ -46,9 +46,11 @@ impl MirrorSettings {
     }
 
     /// As the file gives them.
-    pub fn vlans_in_words(&self) -> String { if self.vlans.is_empty() { "all".into() } else { self.vlans.iter().join(",") } }
+    pub fn vlans_in_words(&self) -> String {
+        if self.vlans.is_empty() { "all".into() } else { self.vlans.iter().join(",") }
+    }
 
-/// Whether it names the port, or the port's bond.
+    /// Whether it names the port, or the port's bond.
     pub fn watches(&self, port: &PortSettings) -> bool {
         self.from.iter().any(|Name(name)| name == port.name() || name == port.logical().name())
     }

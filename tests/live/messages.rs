@@ -228,7 +228,8 @@ fn collectives_in_a_network_survive_loss_and_the_death_of_a_spine() {
             .then_some(())
     });
     for &spine in &spines {
-        let rule = "table netdev t { chain c { type filter hook ingress devices = { link0, link1 } priority 0; numgen random mod 100 < 5 drop; }; }";
+        // A frame that is dropped here would only be offered again, so it is spoilt instead.
+        let rule = "table netdev t { chain c { type filter hook egress devices = { link0, link1 } priority 0; numgen random mod 100 < 5 ether type set 0x1234; }; }";
         run(network.namespaces[spine].command("nft").arg(rule));
     }
     let mut job = Process::spawn(&mut parallel.ranks("collectives", 0, &homes));

@@ -11,6 +11,9 @@ pub(super) const HELLO: Duration = Duration::from_secs(2);
 const MIGRATE_TIME: Duration = Duration::from_secs(3);
 /// The most BPDUs in a burst, after which one goes each second.
 const TX_HOLD_COUNT: u32 = 10;
+/// An agreement does not say which proposal it answers. So after a port has sent a worse vector, it acts on
+/// none until its neighbour has had this long to hear that. The standard acts at once, and can close a loop.
+const ROUND_TRIP: Duration = Duration::from_millis(200);
 const ROLE_OF_DESIGNATED: u8 = 3;
 
 /// What a port is to the tree.
@@ -103,6 +106,10 @@ pub(super) struct Port {
     pub new_info: bool,
     pub agree: bool,
     pub agreed: bool,
+    /// An agreement that waits for `agreement_while`, which starts when the worse vector has been sent.
+    has_agreement: bool,
+    is_worse_unsent: bool,
+    agreement_while: Timer,
     pub proposed: bool,
     pub proposing: bool,
     pub disputed: bool,
@@ -138,6 +145,7 @@ impl Port {
             (self.info, self.send_rstp) =
                 (if settings.is_enabled { Info::Aged } else { Info::Disabled }, true);
             (self.mdelay_while, self.tx_count) = (Timer(MIGRATE_TIME), Timer::default());
+            self.has_agreement = false;
         }
         if (settings.is_enabled, settings.is_edge) != (before.is_enabled, before.is_edge) {
             self.oper_edge = settings.is_edge == Some(true);
@@ -157,6 +165,8 @@ impl Port {
         [fd_while, mdelay_while, rb_while, rr_while, tc_while, tx_count]
             .into_iter()
             .for_each(|timer| _ = timer.run(elapsed));
+        self.agreement_while.run(elapsed);
+        self.accept_agreement();
         if self.hello_when.run(elapsed) {
             self.hello_when = Timer(HELLO);
             self.new_info |= self.role == Role::Designated
@@ -170,6 +180,12 @@ impl Port {
             && self.settings.is_edge.is_none()
             && self.send_rstp
             && self.proposing;
+    }
+
+    fn accept_agreement(&mut self) {
+        if self.has_agreement && !self.is_worse_unsent && self.agreement_while.is_over() {
+            (self.has_agreement, self.agreed, self.proposing) = (false, true, false);
+        }
     }
 
     /// The receive, migration and information machines.
@@ -187,6 +203,7 @@ impl Port {
         let sender = |vector: Vector| (vector.bridge.address(), vector.port & 0xfff);
         let is_designated =
             kind == Kind::Configuration || flags >> ROLE_SHIFT & 3 == ROLE_OF_DESIGNATED;
+        self.has_agreement &= !is_designated;
         match kind {
             Kind::Notification => self.rcvd_tcn = true,
             _ if is_designated
@@ -215,8 +232,9 @@ impl Port {
             }
             _ if vector >= self.vector && flags >> ROLE_SHIFT & 3 != 0 => {
                 // An agreement that names another root answers an earlier proposal.
-                self.agreed = bpdu.has(AGREEMENT) && vector.root == self.vector.root;
-                self.proposing &= !self.agreed;
+                self.has_agreement = bpdu.has(AGREEMENT) && vector.root == self.vector.root;
+                self.agreed &= self.has_agreement;
+                self.accept_agreement();
             }
             _ => return,
         }
@@ -238,6 +256,8 @@ impl Port {
         // then close a loop, so here it must be agreed to again, if its neighbour knows how.
         self.sync |= !is_no_worse && self.send_rstp;
         self.agreed &= is_no_worse;
+        self.has_agreement &= is_no_worse;
+        self.is_worse_unsent |= !is_no_worse;
         self.synced &= self.agreed;
         (self.proposing, self.proposed, self.new_info) = (false, false, true);
         (self.info, self.vector, self.times) = (Info::Mine, self.designated, self.designated_times);
@@ -283,6 +303,9 @@ impl Port {
                 (Kind::Rapid, role << ROLE_SHIFT | change | state | handshake)
             }
         };
+        if std::mem::take(&mut self.is_worse_unsent) {
+            self.agreement_while = Timer(ROUND_TRIP);
+        }
         (self.tc_ack, self.hello_when, self.tx_count) =
             (false, Timer(HELLO), Timer(self.tx_count.0 + Duration::from_secs(1)));
         Some(Bpdu { kind, flags, vector: self.designated, times: self.designated_times })

@@ -176,7 +176,9 @@ impl World {
 
 #[test]
 fn links_that_come_and_go_never_make_a_loop_and_end_in_one_tree() {
-    for seed in 0..std::env::var("SCHEDULES").map_or(150, |count| count.parse().unwrap()) {
+    let count = std::env::var("SCHEDULES").map_or(150, |count| count.parse().unwrap());
+    // In the first three a late agreement could close a loop, and the others are slow to settle.
+    for seed in [283, 288, 736, 4780, 5643, 5946].into_iter().chain(0..count) {
         println!("seed {seed}");
         let mut world = World::new(seed);
         // The nodes of each fabric meet first.
@@ -188,13 +190,19 @@ fn links_that_come_and_go_never_make_a_loop_and_end_in_one_tree() {
             world.run(millis);
             world.flip(cable);
         }
-        world.run(25_000);
         let mut parents: Vec<_> = (0..world.nodes.len()).collect();
         let spanning = world
             .cables
             .iter()
             .filter(|cable| cable.is_up && join(&mut parents, world.bridges(cable)))
             .count();
-        assert_eq!(world.tree(), spanning);
+        // The vector of a root that has gone can circle until it is too old, at one hop a second.
+        let mut whole_for = 0;
+        let is_settled = (0..90).any(|_| {
+            world.run(1000);
+            whole_for = if world.tree() == spanning { whole_for + 1 } else { 0 };
+            whole_for > 6
+        });
+        assert!(is_settled, "the tree does not reach every bridge");
     }
 }
