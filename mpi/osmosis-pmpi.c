@@ -54,6 +54,8 @@ static struct fid_av *vector;
 static struct fid_cq *completions;
 static struct fid_eq *events;
 static struct fid_ep *endpoint;
+/* Nothing is sent in it, so a probe there finds nothing, and makes the MPI library work. */
+static MPI_Comm silent;
 
 static void leave(struct group *group)
 {
@@ -80,7 +82,8 @@ static void open_endpoint(void)
     struct fid_fabric *fabric;
     struct fid_domain *domain;
 
-    if (PMPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, forget, &key, NULL) != MPI_SUCCESS || !hints)
+    if (PMPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, forget, &key, NULL) != MPI_SUCCESS ||
+        PMPI_Comm_split(MPI_COMM_SELF, 0, 0, &silent) != MPI_SUCCESS || !hints)
         return;
     hints->caps = FI_COLLECTIVE;
     hints->fabric_attr->prov_name = strdup("osmosis");
@@ -96,7 +99,7 @@ static void open_endpoint(void)
 }
 
 /* Any thread may find another's completion. Returns whether the operation has succeeded. */
-static bool wait_for(status *operation, bool is_join, MPI_Comm comm)
+static bool wait_for(status *operation, bool is_join)
 {
     for (unsigned polls = 1; *operation == PENDING; polls++) {
         struct fi_cq_err_entry completion = {0};
@@ -111,12 +114,12 @@ static bool wait_for(status *operation, bool is_join, MPI_Comm comm)
         if (count > 0 || (count == -FI_EAVAIL && fi_eq_readerr(events, &event, 0) > 0))
             *(status *)event.context = count > 0 ? DONE : FAILED;
         if (polls % POLLS_PER_PROBE == 0)
-            PMPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, comm, &is_found, MPI_STATUS_IGNORE);
+            PMPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, silent, &is_found, MPI_STATUS_IGNORE);
     }
     return *operation == DONE;
 }
 
-static bool join(struct group *group, const struct introduction *ranks, int size, MPI_Comm comm)
+static bool join(struct group *group, const struct introduction *ranks, int size)
 {
     struct fi_av_set_attr empty = {.start_addr = FI_ADDR_NOTAVAIL, .end_addr = FI_ADDR_NOTAVAIL};
     struct fid_av_set *set;
@@ -129,7 +132,7 @@ static bool join(struct group *group, const struct introduction *ranks, int size
     bool has_begun = group->size == size && !fi_join_collective(endpoint, FI_ADDR_NOTAVAIL, set, 0, &group->handle, &joined);
     fi_close(&set->fid);
     groups += has_begun;
-    return has_begun && wait_for(&joined, true, comm);
+    return has_begun && wait_for(&joined, true);
 }
 
 /* Makes a group of a communicator's ranks, unless any of them cannot be in it. */
@@ -145,7 +148,7 @@ static struct group *form_group(MPI_Comm comm, int size)
     int is_joined = PMPI_Allgather(&own, sizeof own, MPI_BYTE, ranks, sizeof own, MPI_BYTE, comm) == MPI_SUCCESS;
     for (int rank = 0; rank < size; rank++)
         is_joined = is_joined && ranks[rank].can_join;
-    is_joined = is_joined && join(group, ranks, size, comm);
+    is_joined = is_joined && join(group, ranks, size);
     if (has_turn)
         pthread_mutex_unlock(&joining);
     free(ranks);
@@ -172,7 +175,7 @@ static struct group *group_of(MPI_Comm comm)
 
 static int finish(ssize_t posted, status *operation, MPI_Comm comm)
 {
-    if (posted == 0 && wait_for(operation, false, comm))
+    if (posted == 0 && wait_for(operation, false))
         return MPI_SUCCESS;
     PMPI_Comm_call_errhandler(comm, MPI_ERR_OTHER);
     return MPI_ERR_OTHER;
@@ -261,7 +264,7 @@ int MPI_Allreduce(const void *input, void *output, int count, MPI_Datatype type,
     const struct group *group = is_ours ? group_of(comm) : NULL;
     status operation = PENDING;
 
-    if (!group)
+    if (!group || output == MPI_IN_PLACE)
         return PMPI_Allreduce(input, output, count, type, op, comm);
     ssize_t posted = fi_allreduce(endpoint, input == MPI_IN_PLACE ? output : input, count, NULL, output, NULL, fi_mc_addr(group->handle),
                                   kind, operator, 0, &operation);

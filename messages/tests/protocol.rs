@@ -485,3 +485,15 @@ fn damaged_frames_from_a_member_of_the_job_crash_nothing_and_keep_their_true_sen
     }
     assert!(admitted > 300);
 }
+
+#[test]
+fn a_message_that_is_waited_for_comes_from_behind_any_amount_that_is_not() {
+    const UNWANTED: usize = 20_000;
+    let mut world = World::new(2, 2, 4, MAX_MTU, 1);
+    (0..UNWANTED).for_each(|number| world.send(0, 1, 1, vec![0; 4000], number));
+    world.send(0, 1, 2, vec![7], UNWANTED);
+    world.run(10_000);
+    assert!((15_000..UNWANTED).contains(&world.processes[0].done.len()), "the sender is held");
+    let wanted = world.receive(1, 0, 2, 1, 0);
+    assert_eq!((world.wait(1, 0).outcome, &wanted.bytes()[..]), (Ok(()), &[7][..]));
+}

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::fs::{self, DirBuilder, Permissions};
+use std::os::fd::AsFd;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -10,7 +11,10 @@ use std::time::{Duration, Instant};
 
 use messages::{Identity, JobId};
 use rings::{Applicant, Listener};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::retry_on_intr;
 use rustix::net::sockopt::socket_peercred;
+use rustix::process::{PidfdFlags, pidfd_open};
 use tracing::{info, warn};
 
 use super::Server;
@@ -141,7 +145,17 @@ fn attend(applicant: &Applicant, settings: &MessageSettings, server: &Server) {
         }
     };
     let mut heard_at = Instant::now();
-    while applicant.0.listen(true) {
+    // A child that the process has forked keeps the socket open. A process in another PID namespace has no number here.
+    let process =
+        socket_peercred(&applicant.0).and_then(|who| pidfd_open(who.pid, PidfdFlags::empty())).ok();
+    let has_ended = || {
+        process.as_ref().is_some_and(|process| {
+            let mut both = [process.as_fd(), applicant.0.as_fd()]
+                .map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN));
+            retry_on_intr(|| poll(&mut both, None)).is_ok() && !both[0].revents().is_empty()
+        })
+    };
+    while !has_ended() && applicant.0.listen(true) {
         port.wake();
         std::thread::sleep(
             WAKING_GAP.saturating_sub(std::mem::replace(&mut heard_at, Instant::now()).elapsed()),

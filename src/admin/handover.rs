@@ -197,6 +197,11 @@ impl Predecessor {
         channel.send(&(), &[]).map_err(&broken)?;
         let ((offers, learnt), descriptors): ((Vec<Offer>, Learnt), _) =
             channel.receive(BUILDING).map_err(&broken)?;
+        if let Some(device) = offers.iter().find_map(|offer| offer.orphan(switch.config())) {
+            return Err(failure!(
+                "the running switch has a port on {device}, and this one would not. Give it the same file and --state-dir, or first reload the running one"
+            ));
+        }
         let is_offered = |port: &&PortSettings| offers.iter().any(|offer| offer.serves(port));
         let others: Vec<_> =
             switch.config().devices().filter(|port| !is_offered(port)).cloned().collect();

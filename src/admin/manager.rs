@@ -127,6 +127,12 @@ impl Manager {
         outcome
     }
 
+    /// The name of the port in the file that has this one's name or device. It would win over a kept one.
+    fn rival_in_file(&self, port: &PortSettings) -> Option<String> {
+        let file = (self.settings)().ok()?;
+        file.ports.iter().find(|other| is_twin(other, port)).map(|other| other.name().into())
+    }
+
     pub fn add(
         &self,
         mut table: toml::Table,
@@ -136,31 +142,31 @@ impl Manager {
         let port = PortSettings::from_table(&table)?;
         self.change(persist, |config, overlays| {
             let has_name = |other: &PortSettings| other.name() == port.name();
-            let twin = config
-                .ports
-                .iter()
-                .find(|other| other.device.is_same_as(&port.device) || has_name(other));
-            match twin {
+let twin = config.ports.iter().find(|other| is_twin(other, &port));
+match twin {
                 Some(twin)
                     if may_exist
                         && twin.device == port.device
                         && (has_name(twin) || port.name().is_empty()) =>
                 {
                     table.retain(|key, _| !PortSettings::FIXED_KEYS.contains(&key));
-                    set(
-                        config,
+self.set_keys(config,
                         overlays,
                         twin.name(),
                         Keys { set: table, ..Keys::default() },
                         persist,
                     )
                 }
-                _ => {
-                    let wanted = config.with_port(port.clone());
-                    let wanted = wanted.map_err(|error| {
-                        if twin.is_some() { error.with_code(Code::Exists) } else { error }
-                    })?;
-                    overlays.note_added(wanted.ports.last().expect("it has been added"), persist);
+                Some(twin) if twin.device == port.device && has_name(twin) => {
+ Err(usage!("{twin} is there already. Use `port set`, or --may-exist").with_code(Code::Exists))
+}
+None if persist && let Some(rival) = self.rival_in_file(&port) => Err(usage!(
+ "port {rival} of the file has that name or device, and would come back in its place. Take it out of the file first"
+).with_code(Code::Exists)),
+_ => {
+let wanted = config.with_port(port.clone());
+let wanted = wanted.map_err(|error| if twin.is_some() { error.with_code(Code::Exists) } else { error })?;
+overlays.note_added(wanted.ports.last().expect("it has been added"), persist);
                     Ok(wanted)
                 }
             }
@@ -168,7 +174,26 @@ impl Manager {
     }
 
     pub fn set(&self, name: &str, keys: Keys, persist: bool) -> Result<Vec<String>> {
-        self.change(persist, |config, overlays| set(config, overlays, name, keys, persist))
+        self.change(persist, |config, overlays| {
+            self.set_keys(config, overlays, name, keys, persist)
+        })
+    }
+
+    fn set_keys(
+        &self,
+        config: &Config,
+        overlays: &mut Overlays,
+        name: &str,
+        keys: Keys,
+        persist: bool,
+    ) -> Result<Config> {
+        let wanted = config.with_keys(name, &keys)?;
+        let port = wanted.port(name)?;
+        if persist && self.rival_in_file(port).is_some_and(|rival| rival == name) {
+            overlays.note_in_file(name);
+        }
+        overlays.note_changed(port, keys, persist);
+        Ok(wanted)
     }
 
     /// A port that only the state directory has, because the file left no room for it, is removed too.
@@ -193,14 +218,6 @@ impl Manager {
     }
 }
 
-fn set(
-    config: &Config,
-    overlays: &mut Overlays,
-    name: &str,
-    keys: Keys,
-    persist: bool,
-) -> Result<Config> {
-    let wanted = config.with_keys(name, &keys)?;
-    overlays.note_changed(wanted.port(name)?, keys, persist);
-    Ok(wanted)
+fn is_twin(one: &PortSettings, other: &PortSettings) -> bool {
+    one.device.is_same_as(&other.device) || one.name() == other.name()
 }

@@ -243,7 +243,9 @@ impl Server {
 /// A request, and whether it has a version.
 fn parse(line: &[u8]) -> (Result<Request>, bool) {
     let value = serde_json::from_slice(line).unwrap_or(Value::Null);
-    let has_version = value.get("version").is_some();
+    // A versioned request that is cut short still gets its code.
+    let has_version =
+        value.get("version").is_some() || (value.is_null() && line.starts_with(b"{\"version\""));
     let unknown = |error: serde_json::Error| {
         let why: String = error.to_string().chars().take(200).collect();
         usage!(
@@ -252,6 +254,7 @@ fn parse(line: &[u8]) -> (Result<Request>, bool) {
     };
     let request = match has_version {
         false => serde_json::from_slice(line).map_err(unknown),
+        true if value.is_null() => Err(usage!("the request is not JSON, or it is over 1 MiB")),
         true if value["version"] == VERSION => {
             serde_json::from_value(value).map(|call: Call<_>| call.request).map_err(unknown)
         }

@@ -49,7 +49,7 @@ enum Command {
     Check(check::Arguments),
     /// Say whether this host is ready and a running switch is well, and what would mend them
     Doctor(doctor::Arguments),
-    /// Print a running switch's ports, addresses, queues, drops, arbiter, fabric, links, traffic or config
+    /// Print one of a running switch's tables, such as its ports, addresses, drops, bonds or config
     Show(show::Arguments),
     /// Watch a running switch's rates and queues
     Top(top::Arguments),

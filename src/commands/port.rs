@@ -78,6 +78,7 @@ fn key(text: &str) -> std::result::Result<Key, &'static str> {
     let (key, value) = pair.ok_or("expected KEY=VALUE, after the device or the name")?;
     let scalar = |text: &str| match text.trim().parse() {
         Ok(number) => toml::Value::Integer(number),
+        Err(_) if let Ok(truth) = text.trim().parse() => toml::Value::Boolean(truth),
         Err(_) => text.trim_matches([' ', '"']).into(),
     };
     let is_given = !value.is_empty();

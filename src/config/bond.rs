@@ -96,8 +96,14 @@ impl BondSettings {
                 "`lacp_rate`, `lacp_activity` and `lacp_fallback` are for `mode = \"lacp\"`"
             ));
         }
+        let mut mtu = None;
         for name in &self.ports {
             let port = find_named(ports, name)?;
+            if port.requested_mtu().is_some_and(|own| *mtu.get_or_insert(own) != own) {
+                return Err(usage!(
+                    "its members differ in `mtu`, so some flows would lose their long frames. Make them equal"
+                ));
+            }
             if let Some(other) = port.bond.replace(logical.clone()) {
                 return Err(usage!("{port} is in bond {} already. Name it once", other.name()));
             } else if let Some(key) = port.bridging_key() {

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{Config, Keys, Membership, PortSettings};
-use crate::error::{Code, Result, nearest, usage};
+use crate::error::{Code, Error, Result, nearest, usage};
 use itertools::Itertools;
 
 /// As JSON pointers.
@@ -101,10 +101,18 @@ impl Config {
 
     /// The port with this name.
     pub fn port(&self, name: &str) -> Result<&PortSettings> {
-        self.ports
-            .iter()
-            .find(|port| port.name() == name)
-            .ok_or_else(|| no_such_port(name, self.ports.iter().map(PortSettings::name)))
+        self.ports.iter().find(|port| port.name() == name).ok_or_else(|| {
+            self.bond_for_port(name)
+                .unwrap_or_else(|| no_such_port(name, self.ports.iter().map(PortSettings::name)))
+        })
+    }
+
+    /// The error for a command that has named a bond where it needs a port.
+    pub fn bond_for_port(&self, name: &str) -> Option<Error> {
+        let members = self.bonds().find(|bond| bond.name.0 == name)?.ports.iter().join(", ");
+        Some(usage!(
+            "{name} is a bond. Name one of its members ({members}), or change it in the file"
+        ))
     }
 
     pub fn with_keys(&self, name: &str, keys: &Keys) -> Result<Self> {

@@ -58,6 +58,10 @@ impl MirrorSettings {
     fn settle(&self, ports: &mut [PortSettings]) -> Result<()> {
         if self.from.is_empty() && self.vlans.is_empty() {
             return Err(usage!("it copies nothing. Give it `from` or `vlans`"));
+        } else if self.from.is_empty() && self.direction != Direction::Both {
+            return Err(usage!(
+                "`direction` is that of the ports in `from`. Name some, or remove it"
+            ));
         }
         VlanRange::check_list("vlans", &self.vlans)?;
         for name in &self.from {

@@ -83,8 +83,14 @@ impl Overlays {
     pub fn note_added(&mut self, port: &PortSettings, is_kept: bool) {
         if is_kept {
             self.passing.forget(port.name());
+            self.passing.removed.remove(port.name());
         }
         if is_kept { &mut self.kept } else { &mut self.passing }.put(port);
+    }
+
+    /// Drops a kept port that the file has gained, so that later changes go to the file's.
+    pub fn note_in_file(&mut self, name: &str) {
+        self.kept.added.retain(|port| port.name() != name);
     }
 
     /// `port` has `keys` already. To keep a change is to keep the port as it now is, because the change

@@ -29,20 +29,26 @@ struct PreparedSocket(SocketAddr);
 
 fn prepare(port: &PortSettings) -> Result<Option<Box<dyn Prepared>>> {
     let Device::Udp(address, _) = port.device else { return Ok(None) };
+    // The port itself may be in use by the switch that is running.
+    std::net::UdpSocket::bind((address.ip(), 0)).map_err(explain)?;
     Ok(Some(Box::new(PreparedSocket(address))))
+}
+
+fn explain(error: std::io::Error) -> crate::error::Error {
+    match error.kind() {
+        ErrorKind::AddrNotAvailable => {
+            failure!("this host has no such address. Give it to an interface, or check --node")
+        }
+        ErrorKind::AddrInUse => {
+            failure!("another program has that UDP port. Choose another in `address`")
+        }
+        _ => failure!("cannot open its socket: {error}"),
+    }
 }
 
 impl Prepared for PreparedSocket {
     fn start(self: Box<Self>, _: &PortSettings, pools: &Pools, _: bool) -> Result<Port> {
-        let socket = Arc::new(UdpSocket::bind(self.0).map_err(|error| match error.kind() {
-            ErrorKind::AddrNotAvailable => {
-                failure!("this host has no such address. Give it to an interface, or check --node")
-            }
-            ErrorKind::AddrInUse => {
-                failure!("another program has that UDP port. Choose another in `address`")
-            }
-            _ => failure!("cannot open its socket: {error}"),
-        })?);
+        let socket = Arc::new(UdpSocket::bind(self.0).map_err(explain)?);
         let buffers = Buffers::on_demand(pools.eal, BUFFERS, Pool::MAX_ROOM)
             .map_err(|error| failure!("cannot reserve its buffers. {error}"))?;
         let link = SocketLink(Facts::of_own_driver("udp", &buffers));

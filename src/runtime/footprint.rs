@@ -126,7 +126,7 @@ pub(super) fn check_room(
 ) -> Result<()> {
     if let Some(port) = wanted.devices().find(|port| room_for(port) > size.room) {
         return Err(usage!(
-            "{port}: buffers of {} bytes were made at start, and its `mtu` needs more. Restart the switch",
+            "{port}: buffers of {} bytes were made at start, and its `mtu` needs more. Restart the switch with a port of that `mtu` in its file",
             size.room
         ));
     }

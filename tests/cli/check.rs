@@ -85,6 +85,11 @@ fn mistakes_in_bonds_mirrors_and_the_spanning_tree_are_named() {
         (BOND.replace("'b'", "'p2'"), "a port has the same name"),
         (format!("vlan = 5\n{}", BOND.replace("p1", "p2")), "Move it to the bond"),
         (format!("{BOND}mode = 'active-backup'\nlacp_rate = 'fast'"), "are for `mode"),
+        (
+            "mtu = 9000\n[[port]]\ndevice = 'eth3'\nmtu = 1500\n[[bond]]\nname = 'b'\nports = ['p2', 'p3']".into(),
+            "differ in `mtu`",
+        ),
+        (mirror("to = 'p2'\nvlans = [1]\ndirection = 'rx'"), "Name some, or remove it"),
         (mirror("to = 'p2'"), "Give it `from` or `vlans`"),
         (mirror("to = 'p2'\nfrom = ['p2']"), "cannot be in a `from`"),
         (format!("{BOND}{}", mirror("to = 'p1'\nfrom = ['p2']")), "a port of its own"),

@@ -32,9 +32,10 @@ fn a_host_that_cannot_be_held_loses_only_what_it_sends_to_the_slow_one() {
     assert_eq!(network.switch.show("ports")[0]["holds_by"], "nothing");
     assert_eq!(network.middle.enter(|| network.switch.metrics()).sum("port_lossless", &[]), 0);
     network.middle.run("tc qdisc delete dev veth2 root");
+    // The totals could also have a host's ARP request that came while the switch was stopping.
+    assert_eq!(network.switch.show("ports")[0]["missed"], 0);
     let totals = network.switch.stop();
     assert!(matches!(totals.drops()[..], [("p0", "queue_full", 20_000..)]), "{:?}", totals.drops());
-    assert_eq!(totals.sum("missed_frames"), 0);
 }
 
 #[test]

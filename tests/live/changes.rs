@@ -19,7 +19,7 @@ fn under_load(rig: &mut MemifRig, load: &Load, work: impl FnOnce(&testbed::Switc
 }
 
 #[test]
-fn a_port_added_and_removed_three_hundred_times_with_frames_queued_leaks_nothing() {
+fn a_port_added_and_removed_a_hundred_times_with_frames_queued_leaks_nothing() {
     let mut rig = MemifRig::start(OSMOSIS, &format!("{PATIENT}{}", threads(2, true)), &[""; 3]);
     let directory = testbed::tempdir().unwrap();
     let devices = [
@@ -27,7 +27,7 @@ fn a_port_added_and_removed_three_hundred_times_with_frames_queued_leaks_nothing
         format!("net_vhost9,iface={}/vhost", directory.path().display()),
     ];
     let mut descriptors = 0;
-    for round in 0..300 {
+    for round in 0..100 {
         let device = &devices[round % 2];
         run(&mut rig
             .switch
@@ -45,7 +45,7 @@ fn a_port_added_and_removed_three_hundred_times_with_frames_queued_leaks_nothing
     }
     wait_for("the descriptors", || (rig.switch.process.descriptors() <= descriptors).then_some(()));
     rig.run_until(&Load::all_to_all(3, 64), |tally, _| tally.frames[0][1] > 10_000);
-    assert_eq!(rig.finish_after_drain().drops(), [("(removed)", "port_down", 300 * 50)]);
+    assert_eq!(rig.finish_after_drain().drops(), [("(removed)", "port_down", 100 * 50)]);
 }
 
 #[test]

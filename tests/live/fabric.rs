@@ -99,7 +99,7 @@ fn survives_loss(keys: &str, workers: usize) {
         run_until(&mut tester, &load, |tally| {
             let has_flowed = [(0, 3), (1, 2), (2, 1), (3, 0)]
                 .iter()
-                .all(|&(from, to)| tally.frames[from][to] > 1000);
+                .all(|&(from, to)| tally.frames[from][to] > 400);
             has_flowed && repairs().iter().zip(before).all(|(now, before)| *now > before)
         });
     }

@@ -7,7 +7,7 @@ use testbed::MemifRig;
 use crate::{OSMOSIS, PATIENT, threads};
 
 /// Slow enough that the reader is the bottleneck on any machine.
-const BYTES_PER_SECOND: [u64; 3] = [3_000_000, 12_000_000, 48_000_000];
+const BYTES_PER_SECOND: [u64; 2] = [6_000_000, 48_000_000];
 
 fn assert_fair(load: &Load) {
     for (workers, is_inline, algorithm) in

@@ -127,6 +127,36 @@ fn kept_changes_outlast_a_reload_and_a_restart_and_others_do_not() {
 }
 
 #[test]
+fn a_kept_change_is_never_hidden_by_the_file_or_dropped_by_a_take_over() {
+    let (_turn, state) = (Exclusive::acquire(), tempdir().unwrap());
+    let switch = with_state(FILE, state.path());
+    run(&mut switch.tool("port remove own"));
+    assert_refused(&mut switch.tool("port add nosuch0 --persist"), 2, "Take it out of the file");
+    run(&mut switch.tool("port add nosuch1 name=both vlan=10 edge=true --persist"));
+    assert_refused(&mut switch.tool("port add nosuch1 name=both"), 2, "--may-exist");
+    let file = std::fs::read_to_string(switch.file()).unwrap();
+    std::fs::write(switch.file(), format!("{file}\n[[port]]\nname = 'both'\ndevice = 'nosuch1'"))
+        .unwrap();
+    for words in ["reload", "port set both vlan=30 --persist", "reload"] {
+        run(&mut switch.tool(words));
+    }
+    assert_eq!(vlans(&switch)["both"], "access 30");
+
+    run(&mut switch.tool(&format!("port add memif:{}/memif --persist", state.path().display())));
+    let mut forgetful = Command::new(OSMOSIS);
+    forgetful.args(["run", "--take-over", "--metrics", "off", "--config"]).arg(switch.file());
+    let said = forgetful
+        .arg("--socket")
+        .arg(switch.file().with_file_name("socket"))
+        .output()
+        .unwrap()
+        .stderr;
+    assert!(String::from_utf8_lossy(&said).contains("the same file and --state-dir"));
+    assert_eq!(vlans(&switch).len(), 3);
+    switch.stop();
+}
+
+#[test]
 fn the_settings_that_it_shows_give_the_same_switch() {
     let (_turn, state) = (Exclusive::acquire(), tempdir().unwrap());
     let (_key, key) = testbed::new_key(OSMOSIS);

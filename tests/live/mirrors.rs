@@ -15,6 +15,8 @@ fn a_mirror_copies_what_it_names_as_that_is_on_the_wire() {
         ("from = ['p0']", vec![plain(0), plain(1)]),
         ("from = ['p1']\ndirection = 'tx'", vec![tagged(0)]),
         ("from = ['p1']\ndirection = 'rx'", vec![tagged(1)]),
+        ("from = ['p0']\nvlans = [8]", vec![]),
+        ("from = ['p0']\nvlans = [7]", vec![plain(0), plain(1)]),
         ("vlans = [7]", vec![tagged(0), tagged(1)]),
     ] {
         let file = std::fs::read_to_string(rig.switch.file()).unwrap();
@@ -33,7 +35,7 @@ fn a_mirror_copies_what_it_names_as_that_is_on_the_wire() {
     }
     rig.ports[2].send(frame(2, None, &LOCAL, 60));
     rig.switch.wait_for_row("drops", &[("port", "p2"), ("reason", "vlan")]);
-    assert_eq!(rig.switch.show("mirrors")[0]["copies"], 6);
+    assert_eq!(rig.switch.show("mirrors")[0]["copies"], 8);
     assert_eq!(rig.finish().drops(), [("p2", "vlan", 1)]);
 }
 

@@ -91,6 +91,26 @@ fn only_members_get_a_stream_in_every_version_and_link_local_groups_reach_all() 
 }
 
 #[test]
+fn an_old_report_reaches_a_second_switch_that_snoops_when_there_is_no_router() {
+    let Some(Network { switch, hosts, middle, .. }) = &Network::start(SNOOPING, &["veth1"]) else {
+        return;
+    };
+    let (far, group) = (Namespace::create(), "239.1.2.3".parse().unwrap());
+    let host = far.add_host("host", "10.0.0.9/24");
+    middle.cable("trunk", &far, "trunk");
+    testbed::run(&mut switch.tool("port add trunk name=trunk"));
+    let second = Switch::start(far.command(crate::OSMOSIS), SNOOPING, &["host", "trunk"]);
+    second.wait_for_row("groups", &[("group", "224.0.0.22"), ("port", "p1")]);
+    [&hosts[0], &host].into_iter().enumerate().for_each(|(nth, host)| prepare(host, nth));
+    host.run("sysctl net.ipv4.conf.eth0.force_igmp_version=2");
+    let member = join(&host, group);
+    switch.wait_for_row("groups", &[("group", "239.1.2.3"), ("port", "trunk")]);
+    second.wait_for_row("groups", &[("group", "239.1.2.3"), ("port", "p0")]);
+    stream(&hosts[0], group, &[&member]);
+    second.stop();
+}
+
+#[test]
 fn a_stream_crosses_a_fabric_only_to_the_nodes_that_want_it_or_have_a_router() {
     let Some(fabric) = patient_fabric(SNOOPING, Edge::Hosts, &[0, 1, 2]) else { return };
     let (mut fabric, group) = (fabric.started(1), "239.1.2.3".parse().unwrap());

@@ -111,6 +111,8 @@ fn a_guard_shuts_its_port_and_a_flood_of_bpdus_disturbs_no_other() {
     });
     rig.switch.wait_for_row("spanning-tree", &[("port", "p0"), ("state", "guarded")]);
     rig.switch.process.wait_for_output("shut by `bpdu_guard`");
+    rig.switch.take_over(std::process::Command::new(OSMOSIS));
+    rig.switch.wait_for_row("spanning-tree", &[("port", "p0"), ("state", "guarded")]);
     rig.ports[0].send(frame(0, None, &[0x88, 0xb5], 60));
     rig.switch.wait_for_row("drops", &[("port", "p0"), ("reason", "discarding")]);
 

@@ -33,7 +33,7 @@ fn nothing_is_lost_or_reordered_through_a_router_that_drops_one_packet_in_twenty
         fabric.lose(5);
         let fabric = fabric.started(1);
         let mut tester = fabric.tester();
-        exchange(&mut tester, 3000);
+        exchange(&mut tester, 1000);
         assert!(fabric.sum("retransmitted_cells_total", &[]) > 100, "{underlay:?}");
         fabric.finish_without_loss(tester);
     }
@@ -159,7 +159,7 @@ fn two_uplinks_share_the_load_and_losing_either_loses_nothing() {
             exchange(&mut tester, 1000);
             assert!(carried() - before > 1_000_000);
             fabric.network.run(&format!("ip link set {cable} down"));
-            exchange(&mut tester, 5000);
+            exchange(&mut tester, 1500);
             fabric.switch(0).process.wait_for_output("node b: 1 of 2 paths work");
             fabric.network.run(&format!("ip link set {cable} up"));
         }

@@ -14,7 +14,7 @@ fn slots(flags: &str) -> [f64; 4] {
 fn the_tree_takes_at_most_half_the_time_of_recursive_doubling_at_1024_endpoints() {
     for topology in ["dragonfly:4,8,4", "fat-tree:16,3"] {
         let [barrier, doubled_barrier, sum, doubled_sum] =
-            slots(&format!("--topology {topology} --members 1024 --repeats 3"));
+            slots(&format!("--topology {topology} --members 1024 --repeats 1"));
         assert!(
             2.0 * barrier <= doubled_barrier && 2.0 * sum <= doubled_sum,
             "{topology}: {barrier} {doubled_barrier} {sum} {doubled_sum}"

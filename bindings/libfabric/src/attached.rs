@@ -9,7 +9,7 @@ use rings::Channel;
 use crate::domain::Resources;
 use crate::fabric::Events;
 use crate::ffi::{Span, UserContext, lock};
-use crate::queue::{Entry, error_number};
+use crate::queue::{Entry, report};
 use crate::region::finder;
 use crate::sys::*;
 use crate::vector::NO_ADDRESS;
@@ -162,14 +162,16 @@ impl Bindings {
         let flags = if is_last { context.flags } else { context.flags & !FI_MULTI_RECV };
         let mut entry =
             self.entry(Context { flags, ..context }, received.unwrap_or_default(), resources);
-        entry.error = outcome.err().map(error_number).or(entry.error);
+        entry.error = outcome.err().map(report).or(entry.error);
         // A collective counts as a send.
         let kind = if flags & FI_COLLECTIVE != 0 { FI_SEND } else { flags };
         self.count(kind, entry.error.is_none(), resources);
         let side = if flags & FI_RECV != 0 { self.receive } else { self.transmit };
-        if let Some(queue) = side
-            .queue
-            .filter(|_| flags & (FI_COMPLETION | FI_MULTI_RECV) != 0 || entry.error.is_some())
+        // Open MPI crashes on an error without a context, as an `inject` has. The next call for that peer fails instead.
+        let is_error_told =
+            entry.error.is_some() && !(context.user.is_null() && flags & FI_SEND != 0);
+        if let Some(queue) =
+            side.queue.filter(|_| flags & (FI_COMPLETION | FI_MULTI_RECV) != 0 || is_error_told)
         {
             resources.queues[queue].entries.push_back(entry);
         }

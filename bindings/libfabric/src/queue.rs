@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::ffi::{CStr, c_char, c_int};
+use std::sync::Once;
 
 use messages::Failure;
 
@@ -40,6 +41,17 @@ const FAILURES: [(Failure, u32, &CStr); 8] = [
 pub fn error_number(why: Failure) -> (c_int, c_int) {
     let place = FAILURES.iter().position(|failure| failure.0 == why).expect("each is listed");
     (FAILURES[place].1 as c_int, place as c_int + 1)
+}
+
+/// The same, and prints the first failure of a peer of each kind, since MPI libraries do not show the reason.
+pub fn report(why: Failure) -> (c_int, c_int) {
+    static TOLD: [Once; FAILURES.len()] = [const { Once::new() }; _];
+    let numbers @ (_, place) = error_number(why);
+    if !matches!(why, Failure::Cancelled | Failure::WrongKey | Failure::OutOfBounds) {
+        let place = place as usize - 1;
+        TOLD[place].call_once(|| eprintln!("osmosis: {}", FAILURES[place].2.to_string_lossy()));
+    }
+    numbers
 }
 
 pub fn explain(

@@ -10,6 +10,7 @@ use crate::domain::{Resources, State};
 use crate::endpoint::EndpointObject as Ep;
 use crate::ffi::{Bytes, Items, Result, Span, Unused, UserContext, ensure, table};
 use crate::info::INJECT_BYTES;
+use crate::queue::report;
 use crate::sys::*;
 use crate::vector::NO_ADDRESS;
 
@@ -124,6 +125,11 @@ impl Ep {
                 attached.address(call.peer, resources)?,
             );
             ensure(flags & (FI_FENCE | FI_COMMIT_COMPLETE) == 0, FI_EBADFLAGS)?;
+            if let Flags::Injected = call.flags
+                && let Some(why) = attached.endpoint.failure_of(to)
+            {
+                return Err(report(why).0 as _);
+            }
             if flags & FI_TRIGGER == 0 {
                 ensure(attached.endpoint.has_room(to), FI_EAGAIN)?;
                 attached.endpoint.post(to, prepare(flags)?(), context);

@@ -1,6 +1,6 @@
 //! Where frames for multicast groups go, by what snooping has learnt (RFC 4541).
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use control::PortSet;
 use control::topology::Endpoint;
@@ -9,6 +9,9 @@ use rustc_hash::FxHashMap;
 use super::{Bridge, Inbox, Parsed};
 use crate::frame::ethernet::Vlan;
 use crate::frame::ip::{ICMPV6, IGMP, PIM, Packet, is_link_local};
+
+/// The group of IGMP's reports. Its members are the ports with another switch that snoops, and they get all reports.
+pub(crate) const REPORTS: IpAddr = IpAddr::V4(Ipv4Addr::new(224, 0, 0, 22));
 
 /// Some ports of this switch and of others.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -68,7 +71,7 @@ impl Bridge {
             Kind::Announcement => return None,
             // With no router, the other switches that snoop must hear it.
             Kind::Report if routers.is_none() => return None,
-            Kind::OldReport | Kind::Report => None,
+            Kind::OldReport | Kind::Report => table.members.get(&(vlan, REPORTS)),
             Kind::Data
                 if is_link_local(packet.destination)
                     || (members.is_none() && table.is_incomplete) =>

@@ -14,17 +14,31 @@ pub struct Mirror {
     pub received: PortSet,
     /// Those whose frames are copied as they will leave.
     pub sent: PortSet,
-    /// The VLANs whose frames are copied with a tag, whichever of this switch's ports they arrive by. They are in order.
+    /// If there are any, only these VLANs are copied. They are in order.
     pub vlans: Vec<Vlan>,
     /// The analyser's port.
     pub to: PortId,
 }
 
+impl Mirror {
+    /// Whether it copies its VLANs with a tag, whichever of this switch's ports they arrive by.
+    fn is_for_all_ports(&self) -> bool {
+        (self.received | self.sent).is_empty()
+    }
+
+    fn takes(&self, vlan: Vlan) -> bool {
+        self.vlans.is_empty() || self.vlans.binary_search(&vlan).is_ok()
+    }
+}
+
 impl Policy {
     /// Call it once all ports and bonds have been added.
     pub fn add_mirror(&mut self, mirror: Mirror) {
-        let in_vlans =
-            mirror.vlans.iter().fold(PortSet::EMPTY, |all, &vlan| all | self.members(vlan).all);
+        let in_vlans = mirror
+            .vlans
+            .iter()
+            .filter(|_| mirror.is_for_all_ports())
+            .fold(PortSet::EMPTY, |all, &vlan| all | self.members(vlan).all);
         self.mirrored_inputs =
             self.mirrored_inputs | mirror.received | in_vlans.without(self.uplink);
         self.mirrored_outputs = mirror
@@ -65,15 +79,11 @@ impl Bridge {
     ) {
         let (input, vlan) = (parsed.metadata.input, parsed.metadata.vlan);
         let is_in_vlan = |mirror: &Mirror| {
-            mirror.vlans.binary_search(&vlan).is_ok()
-                && self.policy.members(vlan).all.contains(input)
+            mirror.is_for_all_ports() && self.policy.members(vlan).all.contains(input)
         };
-        for mirror in self
-            .policy
-            .mirrors
-            .iter()
-            .filter(|mirror| mirror.received.contains(input) || is_in_vlan(mirror))
-        {
+        for mirror in self.policy.mirrors.iter().filter(|mirror| {
+            mirror.takes(vlan) && (mirror.received.contains(input) || is_in_vlan(mirror))
+        }) {
             let mut copy = store.share(frame);
             // Without a buffer for the tag, the copy goes as it is.
             _ = is_in_vlan(mirror) && rewrite::retag(store, &mut copy, &parsed.header, vlan, true);
@@ -91,7 +101,12 @@ impl Bridge {
         ingress: &mut Ingress<D::Frame>,
         store: &mut D,
     ) {
-        for mirror in self.policy.mirrors.iter().filter(|mirror| mirror.sent.contains(output)) {
+        for mirror in self
+            .policy
+            .mirrors
+            .iter()
+            .filter(|mirror| mirror.sent.contains(output) && mirror.takes(parsed.metadata.vlan))
+        {
             self.copy_to(mirror.to, store.share(frame), parsed, ingress, store);
         }
     }

@@ -27,6 +27,7 @@ use crossbeam_queue::ArrayQueue;
 pub use self::bonding::MAX_MEMBERS;
 pub use self::flaps::Flap;
 use self::flaps::Flaps;
+pub(crate) use self::groups::REPORTS;
 pub use self::groups::{GroupTable, Listeners};
 pub(crate) use self::mail::{
     BPDUS, Inbox, Letter, Mail, NEAREST_BRIDGE, OUTBOX_FRAMES, Refused, SLOW_PROTOCOLS,

@@ -86,6 +86,8 @@ struct Session {
     id: u64,
     sending: LessSafeKey,
     receiving: LessSafeKey,
+    /// The leader's attempt that made it.
+    attempt: u64,
     sent: u64,
     window: ReplayWindow,
     began: Instant,
@@ -95,7 +97,7 @@ struct Session {
 }
 
 impl Session {
-    fn new(now: Instant, mut handshake: HandshakeState) -> Box<Self> {
+    fn new(now: Instant, attempt: u64, mut handshake: HandshakeState) -> Box<Self> {
         let hash = u64::from_be_bytes(
             *handshake.get_handshake_hash().first_chunk().expect("a hash is longer"),
         );
@@ -106,7 +108,17 @@ impl Session {
         });
         let window = ReplayWindow { highest: 0, seen: [0; _] };
         let (id, began, heard_at) = (hash >> COUNTER_BITS, now, now);
-        Box::new(Self { id, sending, receiving, sent: 0, window, began, heard_at, ends_at: None })
+        Box::new(Self {
+            id,
+            sending,
+            receiving,
+            attempt,
+            sent: 0,
+            window,
+            began,
+            heard_at,
+            ends_at: None,
+        })
     }
 
     fn end_by(&mut self, time: Instant) {
@@ -253,14 +265,23 @@ impl Tunnel {
                 .ok_or(Unsealed::Replayed)?;
             state.read_message(noise, &mut []).map_err(|_| Unsealed::Unauthentic)?;
             let state = self.handshake.take().expect("it has just been read");
-            self.adopt(now, Session::new(now, *state));
+            self.adopt(now, Session::new(now, attempt, *state));
             return Ok(true);
         } else if kind != INITIATION {
             return Err(Unsealed::Unauthentic);
         }
         let mut state = self.begin(false, attempt);
         state.read_message(noise, &mut []).map_err(|_| Unsealed::WrongKey)?;
-        if self.their_attempt.wrapping_sub(attempt) <= u32::MAX.into() || now < self.answer_at {
+        // While the leader is heard, it has not restarted, so an attempt that does not follow its last is of an earlier run.
+        let is_of_another_run = !self.leads()
+            && self.current.as_ref().is_some_and(|session| {
+                now.since(session.heard_at) <= self.patience
+                    && attempt.wrapping_sub(session.attempt) > u32::MAX.into()
+            });
+        if is_of_another_run
+            || self.their_attempt.wrapping_sub(attempt) <= u32::MAX.into()
+            || now < self.answer_at
+        {
             return Err(Unsealed::Replayed);
         }
         (self.their_attempt, self.answer_at) = (attempt, now + ANSWER_GAP);
@@ -268,7 +289,7 @@ impl Tunnel {
             (self.is_asked, self.retry_at) = (true, self.retry_at.min(now));
         } else {
             self.response = Some(Self::write(&mut state, RESPONSE, attempt));
-            self.pending = Some(Session::new(now, state));
+            self.pending = Some(Session::new(now, attempt, state));
             // The leader's first frame in the new session may be a hello away.
             self.retry_at = self.retry_at.max(now + self.patience);
         }
@@ -328,5 +349,27 @@ impl Tunnel {
             self.adopt(now, confirmed);
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_handshake_of_another_run_is_a_replay_until_the_leader_falls_silent() {
+        let patience = Duration::from_millis(100);
+        let start = |ends, seed: u64| Tunnel::new(Key([1; 32]), ends, patience, seed << 40);
+        let (mut leader, mut follower, now) =
+            (start([1, 2], 1), start([2, 1], 2), Instant::default());
+        follower.handle_handshake(now, &leader.poll_handshake(now).unwrap()).unwrap();
+        leader.handle_handshake(now, &follower.poll_handshake(now).unwrap()).unwrap();
+        let mut frame = [0; 2 * TRAILER];
+        assert!(leader.seal(&mut frame, 0));
+        follower.open(now, &mut frame, 0).unwrap();
+
+        let other = start([1, 2], 3).poll_handshake(now).unwrap();
+        assert_eq!(follower.handle_handshake(now + patience, &other), Err(Unsealed::Replayed));
+        assert_eq!(follower.handle_handshake(now + 2 * patience, &other), Ok(false));
     }
 }

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Timer;
 use super::membership::{Membership, QUERY_SECONDS, Subject};
-use crate::bridge::{GroupTable, Listeners};
+use crate::bridge::{GroupTable, Listeners, REPORTS};
 use crate::frame::ethernet::Vlan;
 use crate::frame::ip::is_link_local;
 
@@ -128,9 +128,26 @@ impl Snooping {
         }
     }
 
+    /// A switch that asks on its own behalf is no router, but must hear the reports. It is asked in return,
+    /// so that it knows the same of this one.
+    fn note_switch(&mut self, port: PortId, vlan: Vlan) {
+        let key = (vlan, REPORTS);
+        if (self.members.len() < MAX_GROUPS || self.members.contains_key(&key))
+            && self
+                .members
+                .entry(key)
+                .or_default()
+                .insert(port, (Stage::Joined, Timer(LIFETIME)))
+                .is_none()
+        {
+            self.has_changed = true;
+            self.ask(port, [vlan].into_iter(), false);
+        }
+    }
+
     pub fn handle_message(&mut self, port: PortId, vlan: Vlan, message: Membership) {
         let records = match message {
-            Membership::Query { querier: None, .. } => return,
+            Membership::Query { querier: None, .. } => return self.note_switch(port, vlan),
             Membership::Query { querier: Some(querier), group } => {
                 if group.is_none() && self.queriers.len() < 2 * MAX_ROUTER_PORTS {
                     self.has_changed |=
@@ -187,7 +204,8 @@ impl Snooping {
         self.routers.retain(|_, timer| lasts(timer, elapsed));
         self.queriers.retain(|_, timer| lasts(timer, elapsed));
         members.retain(|&(vlan, group), ports| {
-            let ages = self.is_querier || self.hears_querier(vlan, group.is_ipv6());
+            let ages =
+                group != REPORTS && (self.is_querier || self.hears_querier(vlan, group.is_ipv6()));
             ports.retain(|&port, (stage, timer)| {
                 if *stage == Stage::Leaving(false) && timer.0 < LEAVING - LAST_MEMBER_PATIENCE {
                     *stage = Stage::Leaving(true);

@@ -1,6 +1,7 @@
 //! The protocols that a control thread turns: bonds, and above them the spanning tree, LLDP and snooping.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::cell::LazyCell;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -270,6 +271,11 @@ impl Stack {
         self.heard[topic as usize].insert(place, (first, bytes));
     }
 
+    /// Shuts a port that BPDU guard had shut in an earlier process.
+    pub fn guard(&mut self, port: PortId) {
+        self.guarded.insert(port);
+    }
+
     /// What this node says now. It is empty if it does not run that protocol.
     pub fn notice(&self, topic: Topic) -> &[u8] {
         &self.notices[topic as usize]
@@ -382,6 +388,8 @@ impl Stack {
 
     /// Sends a RARP request in the name of each station behind the other ports, so that the next switch learns where they are now.
     fn teach(&mut self, bond: PortId) {
+        // Snooping asks the ports afresh, so that their hosts tell that switch of their groups too.
+        self.forwarding = PortSet::EMPTY;
         let memory = self.memory.clone();
         for (Station { address, vlan, .. }, _) in
             memory.table.stations().filter(|(station, _)| station.location != Location::Port(bond))
@@ -469,12 +477,24 @@ impl Stack {
             self.logical_ports().map(|(port, _)| port).filter(forwards).collect();
         let before = std::mem::replace(&mut self.forwarding, forwarding);
         (before - forwarding).into_iter().for_each(|port| snooping.forget(port, |_| true));
+        let heard = LazyCell::new(|| {
+            let place = |(Station { vlan, location, .. }, _)| match location {
+                Location::Port(port) => Some((port, vlan)),
+                Location::Endpoint(_) => None,
+            };
+            self.memory.table.stations().filter_map(place).collect::<BTreeSet<_>>()
+        });
         for port in forwarding.into_iter().filter(|&port| is_query_due || !before.contains(port)) {
             let tagging = &self.ports[&port].tagging;
             // A transparent port carries all VLANs, and is asked only in those that it is known to use.
-            let most = if *tagging == Tagging::Transparent { 1 } else { usize::MAX };
-            snooping.ask(port, tagging.vlans().take(most), before.contains(port));
+            let is_used = |&vlan: &Vlan| {
+                *tagging != Tagging::Transparent
+                    || vlan == tagging.untagged()
+                    || heard.contains(&(port, vlan))
+            };
+            snooping.ask(port, tagging.vlans().filter(is_used), before.contains(port));
         }
+        drop(heard);
         for Query { port, vlan, subject, patience } in snooping.queries.drain(..) {
             self.queue(port, vlan, query(self.source(port), subject, patience));
         }

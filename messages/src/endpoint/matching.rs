@@ -9,7 +9,8 @@ use super::{Buffer, Completion, Endpoint, Event, PeerId, Receive, Received, Sele
 use crate::terms::OVERHEAD;
 use crate::{Address, Failure};
 
-/// While it keeps this much that no receive has asked for, an endpoint gives no credit back.
+/// While it keeps this much that no receive has asked for, an endpoint gives credit only to the peers that it
+/// waits for. What it wants from those may be behind any amount that it does not.
 const MAX_UNEXPECTED_BYTES: usize = 64 << 20;
 
 pub(super) enum Content<T> {
@@ -104,8 +105,14 @@ impl<B, C> Matching<B, C> {
         Self { posted, unexpected, claimed, unexpected_bytes }
     }
 
-    pub fn is_full(&self) -> bool {
+    fn is_full(&self) -> bool {
         self.unexpected_bytes > MAX_UNEXPECTED_BYTES
+    }
+
+    pub fn withholds_credit(&self, peer: Address) -> bool {
+        let is_waiting =
+            |posted: &Posted<B, C>| posted.receive.selector.from.is_none_or(|from| from == peer);
+        self.is_full() && !self.posted.iter().any(is_waiting)
     }
 
     /// The peers that receives name.
@@ -156,6 +163,16 @@ impl<B: Buffer, C: Copy> Endpoint<B, C> {
         }
     }
 
+    /// Gives the peers that could have the message any credit that has been withheld.
+    fn seek(&mut self, selector: &Selector) {
+        for id in 0..if self.matching.is_full() { self.peers.len() } else { 0 } {
+            if selector.from.is_none_or(|from| from == self.peers[id].address) {
+                let stream = &mut self.wake(PeerId(id)).stream;
+                stream.released = stream.consumed;
+            }
+        }
+    }
+
     fn take_unexpected(&mut self, selector: &Selector) -> Option<Unexpected> {
         let (was_full, Matching { unexpected, unexpected_bytes, .. }) =
             (self.matching.is_full(), &mut self.matching);
@@ -179,6 +196,7 @@ impl<B: Buffer, C: Copy> Endpoint<B, C> {
                 return;
             }
         }
+        self.seek(&selector);
         let peer = selector.from.and_then(|from| self.ids.get(&from));
         match self.failure.or(peer.and_then(|id| self.peers[id.0].failure)) {
             Some(why) => self.end_receive(posted, why),
@@ -213,14 +231,16 @@ impl<B: Buffer, C: Copy> Endpoint<B, C> {
 
     /// Looks at the message that a receive would get. With `claim`, it is kept under that number, out of the way of receives.
     pub fn peek(&mut self, selector: &Selector, claim: Option<usize>) -> Option<Received> {
-        let Some(claim) = claim else {
-            return self
-                .matching
-                .unexpected
-                .iter()
-                .map(|message| message.received)
-                .find(|message| selector.takes(message));
-        };
+        let found = self
+            .matching
+            .unexpected
+            .iter()
+            .map(|message| message.received)
+            .find(|message| selector.takes(message));
+        if found.is_none() {
+            self.seek(selector);
+        }
+        let Some(claim) = claim else { return found };
         let message = self.take_unexpected(selector)?;
         Some(self.matching.claimed.entry(claim).insert_entry(message).get().received)
     }

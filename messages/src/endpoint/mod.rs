@@ -109,6 +109,11 @@ impl<B: Buffer, C: Copy> Endpoint<B, C> {
         self.ids.get(&to).is_none_or(|id| self.peers[id.0].queued() < Self::QUEUE)
     }
 
+    /// Why that peer cannot be reached, if that is known.
+    pub fn failure_of(&self, peer: Address) -> Option<Failure> {
+        self.failure.or_else(|| self.peers[self.ids.get(&peer)?.0].failure)
+    }
+
     /// Starts an operation, whether or not it [has room](Self::has_room).
     pub fn post(&mut self, to: Address, request: Request<B>, context: C) {
         let id = self.id_of(to);

@@ -50,7 +50,7 @@ impl<B: Buffer, C: Copy> Endpoint<B, C> {
         let Some(window) = peer.window.filter(|_| !peer.owes_probe) else {
             return !peer.owes_probe;
         };
-        if !self.matching.is_full() {
+        if !self.matching.withholds_credit(peer.address) {
             peer.stream.released = peer.stream.consumed;
         }
         if !(self.flush_outbox(id, window, send) && self.serve(id, regions, send)) {

@@ -45,6 +45,8 @@ struct Network {
     ipam: ipam::Settings,
     dns: Option<Value>,
     prev_result: Option<Value>,
+    #[serde(flatten)]
+    others: serde_json::Map<String, Value>,
 }
 
 fn variable(name: &str) -> Result<String> {
@@ -64,6 +66,10 @@ fn carry_out(command: &str, text: &str) -> Result<Option<Value>> {
     })?;
     if !VERSIONS.contains(&&*network.cni_version) {
         return Err(Code::Version.error(format!("`cniVersion` must be {}", VERSIONS.join(" or "))));
+    }
+    // Without its VLAN, a container would be in all of them.
+    if let Some(key) = network.others.keys().find(|key| key.to_lowercase().starts_with("vlan")) {
+        return Err(Code::Configuration.error(format!("unknown key `{key}`. Did you mean `vlan`?")));
     }
     let attachment =
         Attachment::new(&network, text, &variable("CNI_CONTAINERID")?, variable("CNI_IFNAME")?)?;

@@ -241,7 +241,11 @@ impl Switch {
         let found = self.entries().find(|(_, entry)| entry.settings.name() == name);
         let network = self.config.network_membership.iter().find(|it| it.gateway.name() == name);
         let port = found.map(|(port, _)| port).or(network.map(|_| self.shared.layout.uplink()));
-        port.ok_or_else(|| no_such_port(name, names().collect_vec().into_iter()))
+        port.ok_or_else(|| {
+            self.config
+                .bond_for_port(name)
+                .unwrap_or_else(|| no_such_port(name, names().collect_vec().into_iter()))
+        })
     }
 
     /// A port that is down keeps its link, and drops all that comes from it or for it.

@@ -17,7 +17,7 @@ use dpdk::Losses;
 use serde::{Deserialize, Serialize};
 
 use super::{LINGER, Switch};
-use crate::config::{Device, PortSettings};
+use crate::config::{Config, Device, PortSettings};
 use crate::drivers::link::Handover;
 use crate::drivers::{Port, inherit};
 use crate::error::{Result, failure};
@@ -42,6 +42,12 @@ impl Offer {
     pub fn serves(&self, port: &PortSettings) -> bool {
         self.device == port.device && self.mtu == port.requested_mtu()
     }
+
+    /// Its device, if none of these ports would have that.
+    pub fn orphan(&self, config: &Config) -> Option<&Device> {
+        Some(&self.device)
+            .filter(|device| !config.devices().any(|port| port.device.is_same_as(device)))
+    }
 }
 
 /// What a port has come to, under its name.
@@ -49,6 +55,7 @@ impl Offer {
 #[serde(default)]
 struct PortHistory {
     is_down: bool,
+    is_guarded: bool,
     link_changes: u64,
     /// They go by name, so that a later release can have others.
     counters: BTreeMap<String, u64>,
@@ -202,6 +209,7 @@ impl Switch {
                 port.name().into(),
                 PortHistory {
                     is_down: !port.is_enabled,
+                    is_guarded: status.protocols.guarded.contains(port.id),
                     link_changes: port.link_changes,
                     ..counters
                 },
@@ -291,7 +299,7 @@ impl Switch {
                 port.and_then(|port| Some((port, self.entries[port].as_mut()?)))
             {
                 (entry.is_enabled, entry.past_losses) = (!past.is_down, losses);
-                changes.push((port, past.link_changes));
+                changes.push((port, past));
             }
         }
         self.threads.ask(|_| {
@@ -308,7 +316,12 @@ impl Switch {
             installed.push((port, self.install(port, device).or(ends)));
         }
         self.commission(installed)?;
-        changes.into_iter().for_each(|(port, count)| self.entry(port).link_changes = count);
+        for (port, past) in changes {
+            self.entry(port).link_changes = past.link_changes;
+            if past.is_guarded {
+                self.stack.guard(port);
+            }
+        }
         Ok(())
     }
 }
