@@ -36,7 +36,7 @@ fn everything_but_the_device_has_a_default() {
 }
 
 const THREE_PORTS: &str =
-    "[[port]]\ndevice = 'eth0'\n[[port]]\ndevice = 'eth1'\n[[port]]\ndevice = 'eth2'\n";
+    "[[port]]\ndevice = 'nosuch0'\n[[port]]\ndevice = 'nosuch1'\n[[port]]\ndevice = 'nosuch2'\n";
 const BOND: &str = "[[bond]]\nname = 'b'\nports = ['p0', 'p1']\n";
 
 #[test]
@@ -86,7 +86,7 @@ fn mistakes_in_bonds_mirrors_and_the_spanning_tree_are_named() {
         (format!("vlan = 5\n{}", BOND.replace("p1", "p2")), "Move it to the bond"),
         (format!("{BOND}mode = 'active-backup'\nlacp_rate = 'fast'"), "are for `mode"),
         (
-            "mtu = 9000\n[[port]]\ndevice = 'eth3'\nmtu = 1500\n[[bond]]\nname = 'b'\nports = ['p2', 'p3']".into(),
+            "mtu = 9000\n[[port]]\ndevice = 'nosuch3'\nmtu = 1500\n[[bond]]\nname = 'b'\nports = ['p2', 'p3']".into(),
             "differ in `mtu`",
         ),
         (mirror("to = 'p2'\nvlans = [1]\ndirection = 'rx'"), "Name some, or remove it"),

@@ -250,6 +250,7 @@ fn carry_traffic_and_pull_cables(machine: Machine, expected: [[&str; 2]; 2]) {
 }
 
 #[test]
+#[ignore = "scripts/emulated-nics runs it"]
 fn e1000e_and_vmxnet3_without_an_iommu_carry_jumbo_frames_and_outlive_their_cables() {
     if Guest::is_possible() {
         let machine = Machine { nics: [Nic::E1000e, Nic::Vmxnet3], has_iommu: false };

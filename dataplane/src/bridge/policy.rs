@@ -175,7 +175,7 @@ impl Policy {
     /// What other switches are told of `port`: the one VLAN that it is in, or [`Vlan::NONE`] if it may be in
     /// several. It is `None` if they are to send it nothing.
     pub fn announced_vlan(&self, port: PortId) -> Option<Vlan> {
-        let is_open = (self.ports - self.followers).contains(port)
+        let is_open = (self.ports - self.followers).without(self.uplink).contains(port)
             && self.mirrors.iter().all(|mirror| mirror.to != port);
         is_open.then(|| if self.trunks.contains(port) { Vlan::NONE } else { self.untagged[port] })
     }

@@ -97,9 +97,12 @@ impl Fabric {
 
     /// Starts a node with this many workers, sharing the CPUs out.
     pub fn start(&mut self, node: usize, workers: usize) {
+        self.switches[node] = Some(self.launch(node, workers));
+    }
+
+    fn launch(&self, node: usize, workers: usize) -> Switch {
         let (command, flags) = (self.nodes[node].command(&self.binary), ["--node", NAMES[node]]);
-        self.switches[node] =
-            Some(Switch::start_inline(command, &self.file, (node, workers), &flags));
+        Switch::start_inline(command, &self.file, (node, workers), &flags)
     }
 
     /// With [`Edge::Memif`]: starts a lone switch on each node, whose last port is the uplink.
@@ -120,10 +123,10 @@ impl Fabric {
         self
     }
 
-    /// Starts every node, the arbiter's last, and waits until they have met.
+    /// Starts every node, and waits until they have met.
     #[must_use]
     pub fn started(mut self, workers: usize) -> Self {
-        (0..NAMES.len()).rev().for_each(|node| self.start(node, workers));
+        self.switches = Switch::start_together(NAMES.len(), |node| self.launch(node, workers));
         self.wait_for_sessions();
         self
     }

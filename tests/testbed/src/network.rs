@@ -81,15 +81,19 @@ impl Network {
 
     /// Starts a switch with this many workers, sharing the CPUs out.
     pub fn start(&mut self, switch: usize, workers: usize) {
+        self.switches[switch] = Some(self.launch(switch, workers));
+    }
+
+    fn launch(&self, switch: usize, workers: usize) -> Switch {
         let command = self.namespaces[switch].command(&self.binary);
-        self.switches[switch] =
-            Some(Switch::start_inline(command, &self.files[switch], (switch, workers), &[]));
+        Switch::start_inline(command, &self.files[switch], (switch, workers), &[])
     }
 
     /// Starts every switch, and waits until all links are up.
     #[must_use]
     pub fn started(mut self, workers: usize) -> Self {
-        (0..self.files.len()).for_each(|switch| self.start(switch, workers));
+        self.switches =
+            Switch::start_together(self.files.len(), |switch| self.launch(switch, workers));
         self.wait_for_links();
         self
     }

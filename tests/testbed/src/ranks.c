@@ -78,7 +78,8 @@ static void attach(void)
     CHECK(!fi_cq_open(domain, &(struct fi_cq_attr){.format = FI_CQ_FORMAT_TAGGED, .wait_obj = FI_WAIT_UNSPEC}, &queue, NULL));
     CHECK(!fi_endpoint(domain, info, &endpoint, NULL) && !fi_ep_bind(endpoint, &vector->fid, 0) && !fi_ep_bind(endpoint, &events->fid, 0));
     CHECK(!fi_ep_bind(endpoint, &queue->fid, FI_TRANSMIT | FI_RECV) && !fi_enable(endpoint));
-    CHECK(!fi_getname(&endpoint->fid, shared->names[rank], &(size_t){sizeof shared->names[0]}));
+    size_t name_bytes = sizeof shared->names[0];
+    CHECK(!fi_getname(&endpoint->fid, shared->names[rank], &name_bytes));
     shared->processes[rank] = getpid();
     meet();
     for (int peer = 0; peer < ranks; peer++)

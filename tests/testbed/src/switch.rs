@@ -111,6 +111,18 @@ impl Switch {
         )
     }
 
+    /// Much of a start is waiting, so several start at once.
+    pub(crate) fn start_together(
+        count: usize,
+        start: impl Fn(usize) -> Self + Sync,
+    ) -> Vec<Option<Self>> {
+        let start = &start;
+        std::thread::scope(|scope| {
+            let threads: Vec<_> = (0..count).map(|nth| scope.spawn(move || start(nth))).collect();
+            threads.into_iter().map(|thread| Some(thread.join().unwrap())).collect()
+        })
+    }
+
     /// The file that it was started with.
     pub fn file(&self) -> PathBuf {
         self.directory.path().join("switch.toml")
