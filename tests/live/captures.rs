@@ -38,7 +38,8 @@ fn decode(frame: &[u8]) -> Option<(&'static str, Vec<String>)> {
             ),
         ];
         // MSTP has the bridge and the port in other places of its text.
-        let facts = facts.into_iter().skip(usize::from(frame[19] > 2));
+        let facts =
+            facts.into_iter().skip(usize::from(frame[if frame[12] == 0x81 { 23 } else { 19 }] > 2));
         Some((
             "STP",
             if kind == Kind::Notification {
@@ -109,6 +110,13 @@ fn each_parser_agrees_with_tcpdump() {
                 .iter()
                 .find(|(_, marks)| marks.iter().any(|mark| text.contains(mark)))
                 .map(|(protocol, _)| *protocol);
+            // tcpdump also reads the BPDUs of providers' bridges and of Cisco's trees for each VLAN, which have other
+            // addresses, and LLDP that lacks a mandatory field. The switch must take none of those.
+            let theirs = theirs.filter(|&protocol| match protocol {
+                "STP" => packet.data().starts_with(&[1, 0x80, 0xc2, 0, 0, 0]),
+                "LLDP" => text.contains("Time to Live TLV"),
+                _ => true,
+            });
             match decode(packet.data()) {
                 _ if is_damaged => {}
                 None if theirs.is_none() => {}

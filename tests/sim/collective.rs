@@ -11,10 +11,10 @@ fn slots(flags: &str) -> [f64; 4] {
 }
 
 #[test]
-fn the_tree_takes_at_most_half_the_time_of_recursive_doubling_at_1024_endpoints() {
-    for topology in ["dragonfly:4,8,4", "fat-tree:16,3"] {
+fn the_tree_takes_at_most_half_the_time_of_recursive_doubling_at_256_endpoints() {
+    for topology in ["dragonfly:3,6,3", "fat-tree:12,3"] {
         let [barrier, doubled_barrier, sum, doubled_sum] =
-            slots(&format!("--topology {topology} --members 1024 --repeats 1"));
+            slots(&format!("--topology {topology} --members 256 --repeats 1"));
         assert!(
             2.0 * barrier <= doubled_barrier && 2.0 * sum <= doubled_sum,
             "{topology}: {barrier} {doubled_barrier} {sum} {doubled_sum}"

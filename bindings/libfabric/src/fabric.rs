@@ -70,7 +70,8 @@ fn read(
     timeout: c_int,
     flags: u64,
 ) -> Result<usize> {
-    ensure(len >= size_of::<fi_eq_entry>(), FI_ETOOSMALL)?;
+    // A program may ask for only the kind of the event.
+    ensure(len == 0 || len >= size_of::<fi_eq_entry>(), FI_ETOOSMALL)?;
     let domains: Vec<_> = lock(&queue.domains).iter().filter_map(Weak::upgrade).collect();
     let attempt = || {
         domains.iter().for_each(|domain| drop(domain.progress()));
@@ -79,8 +80,10 @@ fn read(
         Some(ensure(failure.is_none(), FI_EAVAIL).map(|()| {
             entries.pop_front_if(|_| flags & FI_PEEK == 0);
             event.set(FI_JOIN_COMPLETE);
-            entry.cast().set(first);
-            size_of::<fi_eq_entry>()
+            if len > 0 {
+                entry.cast().set(first);
+            }
+            len.min(size_of::<fi_eq_entry>())
         }))
     };
     wait(domains.first().map(|it| &**it), timeout, attempt).unwrap_or(Err(FI_EAGAIN))

@@ -101,7 +101,12 @@ pub struct Bpdu {
 impl Bpdu {
     /// Validates a frame as clause 9.3.4 says.
     pub fn parse(frame: &[u8]) -> Option<Self> {
-        let (len, rest) = frame.get(ADDRESSES..)?.split_first_chunk()?;
+        let (len, rest) = match frame.get(ADDRESSES..)? {
+            // Some switches give their BPDUs a tag that has only a priority.
+            [0x81, 0, high, 0, rest @ ..] if high & 0xf == 0 => rest,
+            rest => rest,
+        }
+        .split_first_chunk()?;
         let [_, kind, rest @ ..] =
             rest.get(..u16::from_be_bytes(*len).into())?.strip_prefix(&START)?
         else {
