@@ -251,6 +251,11 @@ impl Link for InterfaceLink {
         self.was_deleted |= change == Change::Deleted(index);
     }
 
+    fn poll_carrier(&mut self) {
+        let is_running = |state: Option<State>| state.is_some_and(|state| state.is_running);
+        self.is_stale |= is_running(self.state) && !is_running(self.attachment.interface.state());
+    }
+
     fn condition(&mut self, wanted: FlowControl) -> Condition {
         let Attachment { interface, was_running, .. } = &*self.attachment;
         if std::mem::take(&mut self.is_stale) {

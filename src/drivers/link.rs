@@ -164,6 +164,9 @@ pub trait Link: Send {
     /// Called when the kernel announces a change to any Linux interface.
     fn handle_interface_change(&mut self, _change: linux::Change) {}
 
+    /// Looks whether its link has gone, if it would otherwise wait to be told. Linux can take a second to tell.
+    fn poll_carrier(&mut self) {}
+
     /// Reads the device's present state. `wanted` is the flow control that its settings ask for.
     fn condition(&mut self, wanted: FlowControl) -> Condition;
 

@@ -108,7 +108,8 @@ fn look_up(socket: &NlSocket, name: &str) -> io::Result<State> {
         mtu: mtu.map_err(io::Error::other)? as usize,
         is_ethernet: *link.ifi_type() == Arphrd::Ether,
         is_up: link.ifi_flags().contains(Iff::UP),
-        is_running: link.ifi_flags().contains(Iff::RUNNING),
+        // The first flag can lag a second behind the second.
+        is_running: link.ifi_flags().contains(Iff::RUNNING | Iff::LOWERUP),
         is_promiscuous: link.ifi_flags().contains(Iff::PROMISC),
         tx_dropped,
     })

@@ -271,6 +271,11 @@ impl Stack {
         self.heard[topic as usize].insert(place, (first, bytes));
     }
 
+    /// Whether the spanning tree's root is reached through `port`.
+    pub fn is_root_port(&self, port: PortId) -> bool {
+        self.tree.as_ref().is_some_and(|tree| tree.status_of(port).role == rstp::Role::Root)
+    }
+
     /// Shuts a port that BPDU guard had shut in an earlier process.
     pub fn guard(&mut self, port: PortId) {
         self.guarded.insert(port);

@@ -251,7 +251,11 @@ impl Switch {
 
     /// Whether [`watch_links`](Self::watch_links) should be called more often than [`tend`](Self::tend).
     pub fn has_silent_links(&self) -> bool {
-        self.entries().any(|(_, entry)| entry.link.as_deref().is_some_and(Link::needs_watching))
+        self.entries().any(|(_, entry)| {
+            let is_bonded_interface =
+                entry.settings.is_bonded() && entry.condition.interface_mtu.is_some();
+            is_bonded_interface || entry.link.as_deref().is_some_and(Link::needs_watching)
+        })
     }
 
     /// Finds the ports whose link has changed, turns the protocols, and tells the workers.
@@ -260,7 +264,11 @@ impl Switch {
         let (changes, mut replugged): (Vec<_>, _) =
             (std::iter::from_fn(|| self.monitor.take()).collect(), Vec::new());
         for port in self.entries().map(|(port, _)| port).collect::<PortSet>() {
-            let entry = self.entry(port);
+            let (is_root, entry) = (self.stack.is_root_port(port), self.entry(port));
+            // Another port waits to take over from these.
+            if is_root || entry.settings.is_bonded() {
+                entry.link.iter_mut().for_each(|link| link.poll_carrier());
+            }
             for &change in &changes {
                 entry.reconnect_at.get_or_insert_default();
                 entry.link.iter_mut().for_each(|link| link.handle_interface_change(change));

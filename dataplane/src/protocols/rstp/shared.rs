@@ -237,10 +237,14 @@ impl SpanningTree {
         self.followed.iter().map(|(&port, order)| (PortId::new(port.into()), order.status))
     }
 
-    pub fn state(&self, port: PortId) -> State {
+    pub fn status_of(&self, port: PortId) -> PortStatus {
         self.followed
             .get(&(port.index() as u16))
-            .map_or(State::Discarding, |order| order.status.state)
+            .map_or_else(PortStatus::default, |order| order.status)
+    }
+
+    pub fn state(&self, port: PortId) -> State {
+        self.status_of(port).state
     }
 
     /// The topology changes that the leader has counted.
