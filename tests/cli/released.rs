@@ -53,3 +53,15 @@ fn captures_of_wire_version_1_are_dissected() {
         ["ack", "broadcast", "reservation", "speculative", "verdict"]
     );
 }
+
+#[test]
+fn captures_of_wire_version_2_are_dissected() {
+    if !has(&["tshark"]) {
+        return;
+    }
+    for name in ["fabric", "network"] {
+        let file = Path::new(SAMPLES).join(format!("{name}-wire-2.pcap"));
+        let fields = "osmosis.version osmosis.checksum_ok _ws.expert";
+        assert_eq!(dissect(&file, "frame", fields), ["2 1 "]);
+    }
+}
