@@ -87,11 +87,9 @@ fn marked_header(frame: &[u8]) -> Option<(usize, [u8; IPV4_CHECKSUM + 2])> {
     }
     new[1] |= field;
     if ethertype == IPV4 {
-        let checksum = internet_checksum::update(
-            [old[IPV4_CHECKSUM], old[IPV4_CHECKSUM + 1]],
-            &old[..2],
-            &new[..2],
-        );
+        // RFC 1624 takes the old words out of the sum, and puts the new one in.
+        let without = [IPV4_CHECKSUM, IPV4_CHECKSUM + 1, 0, 1].map(|at| !old[at]);
+        let checksum = crate::frame::checksum::checksum([&without, &new[..2]]);
         new[IPV4_CHECKSUM..].copy_from_slice(&checksum);
     }
     Some((at, new))

@@ -4,9 +4,9 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::time::Duration;
 
 use bytes::BufMut;
-use internet_checksum::{Checksum, checksum};
 
 use super::start_frame;
+use crate::frame::checksum::checksum;
 use crate::frame::ethernet::{Address, MIN_FRAME};
 use crate::frame::ip::{HOP_BY_HOP, ICMPV6, IGMP, IPV4, IPV6, PIM, Packet};
 
@@ -45,20 +45,13 @@ fn octets(address: IpAddr) -> Vec<u8> {
 
 /// IGMP's checksum covers only its message, and that of ICMPv6 the addresses too.
 fn sum(&Packet { source, destination, payload, .. }: &Packet) -> [u8; 2] {
-    let mut sum = Checksum::new();
-    if source.is_ipv6() {
-        sum.add_bytes(
-            &[
-                octets(source),
-                octets(destination),
-                (payload.len() as u16).to_be_bytes().into(),
-                vec![0, ICMPV6],
-            ]
-            .concat(),
-        );
+    let [high, low] = (payload.len() as u16).to_be_bytes();
+    match source {
+        IpAddr::V4(_) => checksum([payload]),
+        IpAddr::V6(_) => {
+            checksum([&octets(source), &octets(destination), &[high, low, 0, ICMPV6], payload])
+        }
     }
-    sum.add_bytes(payload);
-    sum.checksum()
 }
 
 impl Membership {
@@ -154,7 +147,7 @@ pub(super) fn query(source: Address, subject: Subject, patience: Duration) -> Ve
             &[0x94, 4, 0, 0],
         ]
         .concat();
-        let total = checksum(&header);
+        let total = checksum([&header]);
         header[10..12].copy_from_slice(&total);
         [start_frame([0x01, 0x00, 0x5e, b & 0x7f, c, d], source, IPV4), header].concat()
     };

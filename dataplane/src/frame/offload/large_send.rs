@@ -32,7 +32,7 @@ impl LargeSend {
         };
         let size =
             NonZeroU16::new(size.try_into().ok()?).filter(|_| Self(segmenter).is_plain(packet))?;
-        let sum = inner.sum_pseudo_header(packet).checksum().map(|byte| !byte);
+        let sum = inner.sum_pseudo_header(packet);
         packet[inner.transport + TCP_CHECKSUM..][..2].copy_from_slice(&sum);
         Some(size)
     }

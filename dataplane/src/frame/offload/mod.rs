@@ -9,7 +9,8 @@ mod virtio;
 use std::ops::Range;
 
 use crc::{CRC_32_ISCSI, Crc};
-use internet_checksum::Checksum;
+
+use super::checksum::{checksum, sum};
 
 pub use self::large_send::LargeSend;
 pub use self::virtio::VirtioHeader;
@@ -130,14 +131,15 @@ fn finish_checksum(transport: &mut [u8], offset: usize) {
         transport[offset..offset + 4].copy_from_slice(&crc.to_le_bytes());
     } else {
         // The field already holds the sum of the pseudo-header.
-        store_checksum(Checksum::new(), transport, offset);
+        store_checksum([0; 2], transport, offset);
     }
 }
 
-fn store_checksum(mut sum: Checksum, transport: &mut [u8], offset: usize) {
-    sum.add_bytes(transport);
+fn store_checksum(pseudo_header: [u8; 2], transport: &mut [u8], offset: usize) {
     // To UDP, zero means that there is no checksum.
-    let value = Some(sum.checksum()).filter(|&value| value != [0, 0]).unwrap_or([0xff, 0xff]);
+    let value = Some(checksum([&pseudo_header, transport]))
+        .filter(|&value| value != [0, 0])
+        .unwrap_or([0xff, 0xff]);
     transport[offset..offset + 2].copy_from_slice(&value);
 }
 
@@ -252,7 +254,7 @@ impl Layer {
             let header = &mut frame[self.ip..self.transport];
             write_u16(header, 4, usize::from(u16::from_be_bytes([header[4], header[5]])) + index);
             write_u16(header, 10, 0);
-            let checksum = internet_checksum::checksum(header);
+            let checksum = checksum([header]);
             header[10..12].copy_from_slice(&checksum);
         }
         if self.protocol == UDP {
@@ -264,14 +266,14 @@ impl Layer {
         if self.protocol == TCP { TCP_CHECKSUM } else { UDP_CHECKSUM }
     }
 
-    fn sum_pseudo_header(&self, frame: &[u8]) -> Checksum {
-        let mut sum = Checksum::new();
+    fn sum_pseudo_header(&self, frame: &[u8]) -> [u8; 2] {
         let (source, len) = if self.is_v6 { (self.ip + 8, 16) } else { (self.ip + 12, 4) };
-        sum.add_bytes(&frame[source..][..len]);
-        sum.add_bytes(&frame[self.destination..][..len]);
-        sum.add_bytes(&[0, self.protocol]);
-        sum.add_bytes(&((frame.len() - self.transport) as u16).to_be_bytes());
-        sum
+        let [high, low] = ((frame.len() - self.transport) as u16).to_be_bytes();
+        sum([
+            &frame[source..][..len],
+            &frame[self.destination..][..len],
+            &[0, self.protocol, high, low],
+        ])
     }
 
     fn sum_transport(&self, frame: &mut [u8]) {
@@ -364,7 +366,7 @@ impl Segmenter {
                 tunnel.sum_transport(frame);
             } else if tunnel.protocol == GRE && frame[tunnel.transport] & GRE_CHECKSUM != 0 {
                 write_u16(frame, tunnel.transport + 4, 0);
-                store_checksum(Checksum::new(), &mut frame[tunnel.transport..], 4);
+                store_checksum([0; 2], &mut frame[tunnel.transport..], 4);
             }
         }
     }
