@@ -141,35 +141,32 @@ impl Manager {
     ) -> Result<Vec<String>> {
         let port = PortSettings::from_table(&table)?;
         self.change(persist, |config, overlays| {
-            let has_name = |other: &PortSettings| other.name() == port.name();
-let twin = config.ports.iter().find(|other| is_twin(other, &port));
-match twin {
-                Some(twin)
-                    if may_exist
-                        && twin.device == port.device
-                        && (has_name(twin) || port.name().is_empty()) =>
-                {
-                    table.retain(|key, _| !PortSettings::FIXED_KEYS.contains(&key));
-self.set_keys(config,
-                        overlays,
-                        twin.name(),
-                        Keys { set: table, ..Keys::default() },
-                        persist,
-                    )
-                }
-                Some(twin) if twin.device == port.device && has_name(twin) => {
- Err(usage!("{twin} is there already. Use `port set`, or --may-exist").with_code(Code::Exists))
-}
-None if persist && let Some(rival) = self.rival_in_file(&port) => Err(usage!(
- "port {rival} of the file has that name or device, and would come back in its place. Take it out of the file first"
-).with_code(Code::Exists)),
-_ => {
-let wanted = config.with_port(port.clone());
-let wanted = wanted.map_err(|error| if twin.is_some() { error.with_code(Code::Exists) } else { error })?;
-overlays.note_added(wanted.ports.last().expect("it has been added"), persist);
-                    Ok(wanted)
-                }
+            let twin = config.ports.iter().find(|other| is_twin(other, &port));
+            let same = twin.filter(|twin| twin.device == port.device);
+            let has_name = same.is_some_and(|same| same.name() == port.name());
+            if let Some(same) = same.filter(|_| may_exist && (has_name || port.name().is_empty())) {
+                table.retain(|key, _| !PortSettings::FIXED_KEYS.contains(&key));
+                let keys = Keys { set: table, ..Keys::default() };
+                return self.set_keys(config, overlays, same.name(), keys, persist);
             }
+            if let Some(same) = same.filter(|_| has_name) {
+                let error = usage!("{same} is there already. Use `port set`, or --may-exist");
+                return Err(error.with_code(Code::Exists));
+            }
+            if twin.is_none()
+                && persist
+                && let Some(rival) = self.rival_in_file(&port)
+            {
+                let error = usage!(
+                    "port {rival} of the file has that name or device, and would come back in its place. Take it out of the file first"
+                );
+                return Err(error.with_code(Code::Exists));
+            }
+            let wanted = config.with_port(port.clone()).map_err(|error| {
+                if twin.is_some() { error.with_code(Code::Exists) } else { error }
+            })?;
+            overlays.note_added(wanted.ports.last().expect("it has been added"), persist);
+            Ok(wanted)
         })
     }
 

@@ -106,8 +106,10 @@ fn has_switch(hints: &fi_info) -> bool {
     static WARNING: Once = Once::new();
     let (path, is_named) = (socket(), text(attribute(hints.fabric_attr).prov_name) == Some(NAME));
     let found = path.metadata().inspect_err(|error| {
-        let is_chosen = ["FI_PROVIDER", "OMPI_MCA_mtl_ofi_provider_include"].into_iter().any(|name| std::env::var(name).is_ok_and(|it| it == "osmosis"));
-if is_named || is_chosen || std::env::var_os("FI_OSMOSIS_SOCKET").is_some() {
+        let is_chosen = ["FI_PROVIDER", "OMPI_MCA_mtl_ofi_provider_include"]
+            .into_iter()
+            .any(|name| std::env::var(name).is_ok_and(|it| it == "osmosis"));
+        if is_named || is_chosen || std::env::var_os("FI_OSMOSIS_SOCKET").is_some() {
             WARNING.call_once(|| {
                 eprintln!("osmosis: cannot find a switch at {}: {error}. Give the switch a [messages] table, and name its socket in FI_OSMOSIS_SOCKET", path.display())
             });

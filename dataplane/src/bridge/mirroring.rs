@@ -2,7 +2,7 @@
 
 use control::{PortId, PortSet};
 
-use super::{Bridge, FrameStore, Parsed, Policy, longest_frame, rewrite};
+use super::{Bridge, FrameStore, Parsed, Policy, rewrite};
 use crate::crossbar::Ingress;
 use crate::frame::DropReason;
 use crate::frame::ethernet::Vlan;
@@ -62,7 +62,7 @@ impl Bridge {
     ) {
         let len = copy.as_ref().len();
         store.ledger()[parsed.metadata.input].flood_copies += 1;
-        if longest_frame::<D>(&copy) > self.policy.rules[to].max_frame {
+        if !self.fits::<D>(&copy, to) {
             store.discard(to, DropReason::OutputMtu, copy.as_ref());
         } else if let Err(copy) = ingress.enqueue_copy(to, parsed.metadata.lane, copy, len) {
             store.discard(to, DropReason::SlowReader, copy.as_ref());

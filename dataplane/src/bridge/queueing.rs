@@ -82,7 +82,7 @@ impl Bridge {
     }
 
     #[inline]
-    fn fits<D: FrameStore>(&self, frame: &D::Frame, port: PortId) -> bool {
+    pub(super) fn fits<D: FrameStore>(&self, frame: &D::Frame, port: PortId) -> bool {
         longest_frame::<D>(frame) <= self.policy.rules[port].max_frame
     }
 

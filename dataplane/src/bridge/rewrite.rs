@@ -3,12 +3,10 @@
 use control::PortId;
 
 use super::FrameStore;
-use crate::frame::ethernet::{ADDRESSES, Header, MIN_FRAME, TAG, Vlan, is_tag, tag};
-
-use crate::frame::ip::{IPV4, IPV6};
+use crate::frame::ethernet::{ADDRESSES, Header, MIN_FRAME, TAG, Vlan, tag};
+use crate::frame::ip::{IPV4, IPV6, past_tags};
 
 const IPV4_CHECKSUM: usize = 10;
-const MAX_TAGS: usize = 2;
 
 /// Makes the frame as it leaves a port that has `vlan` tagged, or untagged, and says whether there
 /// was a buffer for that. Its priority is kept.
@@ -69,13 +67,9 @@ pub(super) fn mark<D: FrameStore>(store: &mut D, mut frame: D::Frame, port: Port
 /// Where the IP header is, and what its start becomes.
 #[inline]
 fn marked_header(frame: &[u8]) -> Option<(usize, [u8; IPV4_CHECKSUM + 2])> {
-    let ethertype_at = |at: usize| Some(u16::from_be_bytes(*frame.get(at..)?.first_chunk()?));
-    let mut at = ADDRESSES;
-    while is_tag(ethertype_at(at)?) && at < ADDRESSES + MAX_TAGS * TAG {
-        at += TAG;
-    }
-    let (ethertype, at) = (ethertype_at(at)?, at + 2);
-    let old: [u8; _] = *frame[at..].first_chunk()?;
+    let (ethertype, packet) = past_tags(frame)?;
+    let at = frame.len() - packet.len();
+    let old: [u8; _] = *packet.first_chunk()?;
     let mut new = old;
     let field = match (ethertype, new[0] >> 4) {
         (IPV4, 4) => 0x03,

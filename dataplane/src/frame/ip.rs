@@ -10,15 +10,15 @@ pub(crate) const HOP_BY_HOP: u8 = 0;
 pub(crate) const IGMP: u8 = 2;
 pub(crate) const ICMPV6: u8 = 58;
 pub(crate) const PIM: u8 = 103;
-const TCP: u8 = 6;
-const UDP: u8 = 17;
-const SCTP: u8 = 132;
+pub(crate) const TCP: u8 = 6;
+pub(crate) const UDP: u8 = 17;
+pub(crate) const SCTP: u8 = 132;
 /// Stands for the protocol of a fragment, whose payload may begin anywhere.
 const FRAGMENT: u8 = 44;
 
 /// The EtherType after up to two tags, and what follows it.
 #[inline(always)]
-fn past_tags(frame: &[u8]) -> Option<(u16, &[u8])> {
+pub(crate) fn past_tags(frame: &[u8]) -> Option<(u16, &[u8])> {
     let split = |at: usize| {
         frame.get(at..)?.split_first_chunk().map(|(word, rest)| (u16::from_be_bytes(*word), rest))
     };

@@ -197,8 +197,7 @@ impl<B: Buffer, C: Copy> Endpoint<B, C> {
             }
         }
         self.seek(&selector);
-        let peer = selector.from.and_then(|from| self.ids.get(&from));
-        match self.failure.or(peer.and_then(|id| self.peers[id.0].failure)) {
+        match selector.from.map_or(self.failure, |from| self.failure_of(from)) {
             Some(why) => self.end_receive(posted, why),
             None => self.matching.posted.push_back(posted),
         }

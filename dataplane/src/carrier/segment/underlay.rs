@@ -11,13 +11,13 @@ use etherparse::{
 
 use super::{MAX_UPLINKS, Rejection};
 use crate::frame::ethernet::{CUSTOMER_TAG, HEADER, MIN_FRAME, TAG};
+use crate::frame::ip::IPV4;
 
 pub(super) type Mac = [u8; 6];
 pub(super) const BROADCAST: Mac = [0xff; 6];
 
 /// IEEE 802's second local experimental EtherType.
 const FABRIC: u16 = 0x88b6;
-const IPV4: u16 = 0x0800;
 const ARP: u16 = 0x0806;
 const IPV4_AND_UDP: usize = 28;
 const IPV6_AND_UDP: usize = 48;

@@ -10,18 +10,14 @@ use std::ops::Range;
 
 use crc::{CRC_32_ISCSI, Crc};
 
-use super::checksum::{checksum, sum};
-
 pub use self::large_send::LargeSend;
 pub use self::virtio::VirtioHeader;
 use super::DropReason;
+use super::checksum::{checksum, sum};
 use super::ethernet::{HEADER, TAG, is_tag};
+use super::ip::{HOP_BY_HOP, SCTP, TCP, UDP};
 
-const TCP: u8 = 6;
-const UDP: u8 = 17;
 const GRE: u8 = 47;
-const SCTP: u8 = 132;
-const HOP_BY_HOP: u8 = 0;
 const ROUTING: u8 = 43;
 const DESTINATION_OPTIONS: u8 = 60;
 const UDP_HEADER: usize = 8;
